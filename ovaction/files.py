@@ -1,0 +1,53 @@
+"""Reading and writing the files that users keep."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ovaction.errors import ConfigError
+
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(content)
+        os.replace(partial, path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def read_limited(path: Path, limit: int, fix: str) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise ConfigError(f"{path} is over the limit of {limit // 2**20} MiB. {fix}")
+        with path.open("rb") as file:
+            return file.read(min(limit, os.fstat(file.fileno()).st_size or limit))
+    except OSError as error:
+        raise ConfigError(f"Can't read {path}: {error.strerror}. {fix}") from None
+
+
+def decode_versioned(content: bytes, kind: type[T], newest: int, name: str, fix: str) -> T:
+    """Decodes a JSON file that carries a format number."""
+    try:
+        text = content.decode("utf-8-sig")
+        found = msgspec.json.decode(text, type=_Versioned).format
+        if found > newest:
+            raise ConfigError(f"{name} has format {found}, but this ovaction reads up to {newest}. Upgrade ovaction.")
+        return msgspec.json.decode(text, type=kind)
+    except UnicodeDecodeError:
+        raise ConfigError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        problem = "it holds an unresolved merge conflict" if b"\n<<<<<<< " in content else error
+        raise ConfigError(f"{name} is damaged: {problem}. {fix}") from None

@@ -1,0 +1,62 @@
+"""Which files a model may name. Both the workers and the result cache ask here, and nothing here opens a file."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import PureWindowsPath
+
+
+class EscapeError(ValueError):
+    """The location leaves the model's folder; the message says how."""
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Both must be real paths."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def stays_within(path: str, folders: Iterable[str]) -> bool:
+    """Whether the path, with its links resolved, is in one of these real folders or is a Hugging Face cache's file."""
+    real = os.path.realpath(path)
+    return any(is_inside(real, folder) for folder in folders) or _is_cached_blob(path, real)
+
+
+def _is_cached_blob(path: str, real: str) -> bool:
+    # That cache keeps content in models--*/blobs/ and links to it from models--*/snapshots/.
+    snapshot = re.match(r"(.*/models--[^/]+)/snapshots/[^/]+(/|$)", os.path.realpath(os.path.dirname(path)))
+    return snapshot is not None and os.path.dirname(real) == f"{snapshot[1]}/blobs"
+
+
+def check_spelling(location: str) -> None:
+    windows = PureWindowsPath(location)
+    if windows.drive or windows.root:
+        raise EscapeError("is an absolute path")
+    # Either slash may be a separator where the model is deployed, so both readings must stay inside.
+    for parts in (location.split("/"), windows.parts):
+        depth = 0
+        for part in parts:
+            depth += -1 if part == ".." else part not in ("", ".")
+            if depth < 0:
+                raise EscapeError("climbs out of the model's folder")
+
+
+def home_of(owner: str, location: str) -> str:
+    """The folder where a location starts: the owner's own or, where only that has it, that of its link's target."""
+    folder = os.path.dirname(owner)
+    if os.path.islink(owner) and not os.path.lexists(os.path.join(folder, location)):
+        target = os.path.realpath(owner)
+        if not _is_cached_blob(owner, target):
+            return os.path.dirname(target)
+    return folder
+
+
+def locate(owner: str, location: str) -> str:
+    """The real path of the external data that the file `owner` names. It needn't exist."""
+    check_spelling(location)
+    if "\0" in location:
+        raise EscapeError("holds a NUL character, where native code would cut it short")
+    folder = home_of(owner, location)
+    path = os.path.join(folder, location)
+    if not stays_within(path, [os.path.realpath(folder)]):
+        raise EscapeError("leads out of the model's folder through a link")
+    return os.path.realpath(path)

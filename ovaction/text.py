@@ -1,0 +1,47 @@
+"""Wording that messages and reports share."""
+
+import re
+from decimal import ROUND_CEILING, Context, Decimal
+
+# Controls, lone surrogates, non-characters, and the marks that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey and what XML or UTF-8 can't hold. Keeps line feeds."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    return shorten(printable(text).replace("\n", " "), limit)
+
+
+def shorten(text: str, limit: int | None) -> str:
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+def log_safe(text: str) -> str:
+    """Breaks up the markers that CI systems read as commands in a log."""
+    text = printable(text).replace("##[", "## [").replace("##vso[", "## vso[").replace("##teamcity[", "## teamcity[")
+    return re.sub(r"(?m)^([^\S\n]*)::", r"\1: :", text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size_in_words(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024 or unit == "GiB":
+            break
+        size /= 1024
+    return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+
+
+def round_up(value: float) -> float:
+    """To two digits, never down, so that a suggested tolerance passes when pasted."""
+    return float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(Decimal(repr(float(value)))))
+
+
+def shape_in_words(shape: tuple[int | str, ...]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
