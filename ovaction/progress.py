@@ -1,0 +1,20 @@
+"""What a run tells its caller while it goes. This base class ignores it all."""
+
+from ovaction.records import Judged
+
+
+class Progress:
+    def downloading(self, label: str, done: int, total: int | None) -> None:
+        """Called from any thread, often."""
+
+    def started(self, models: int) -> None:
+        """The sources are on disk, and this many models are selected."""
+
+    def running(self, model_id: str) -> None:
+        """A worker has taken this model. Called again for each further attempt."""
+
+    def finished(self, model: Judged) -> None:
+        """The model has its verdict."""
+
+    def explaining(self, model_id: str) -> None:
+        """Every model has its verdict, and a worker is looking for this one's faulty node."""
