@@ -1,0 +1,38 @@
+"""Sorts a run's models into the lists that the summaries print."""
+
+from typing import Self
+
+from ovaction.records import Judged, Record, Run
+from ovaction.reports.evidence import blamed, unchecked
+
+
+class Chapters(Record, frozen=True):
+    faults: dict[str, list[Judged]]  # by heading, the gravest first
+    fixed: list[Judged]
+    flaky: list[Judged]
+    changed: list[Judged]  # known, but not as the baseline has them
+    known: list[Judged]
+    unchecked: list[Judged]
+    warned: list[Judged]
+    skipped: list[Judged]
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        faults = [model for model in run.models if blamed(model)]
+        others = [model for model in run.models if not blamed(model)]
+        known = [model for model in others if model.verdict == "known"]
+        return cls(
+            faults={
+                "Regressed": [model for model in faults if model.verdict == "regressed"],
+                "Failing": [model for model in faults if model.verdict == "failing"],
+                "Known failures with no xfail": [m for m in faults if m.verdict not in ("regressed", "failing")],
+            },
+            fixed=[model for model in others if model.verdict == "fixed"],
+            flaky=[model for model in others if model.verdict == "flaky"],
+            changed=[model for model in known if model.note],
+            known=known,
+            # After `validate` that is every model, and the headline says so.
+            unchecked=[model for model in others if unchecked(model)] if run.mode == "run" else [],
+            warned=[model for model in others if model.warnings],
+            skipped=[model for model in others if model.status == "skipped"],
+        )

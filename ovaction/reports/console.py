@@ -1,0 +1,95 @@
+"""Progress and the closing summary: live in a terminal, plain lines in a log."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ovaction.progress import Progress
+from ovaction.records import Judged, Run
+from ovaction.reports import story
+from ovaction.reports.evidence import blamed, reason_code, unchecked
+from ovaction.reports.summary import MOOD_STYLES, Line, summary_lines
+from ovaction.text import counted, log_safe, one_line, size_in_words
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    if _is_terminal():
+        from ovaction.reports.live import live_progress
+
+        with live_progress(result_line) as progress:
+            yield progress
+    else:
+        yield LogProgress()
+
+
+def print_summary(run: Run, out: Path | None) -> None:
+    """`out` is the folder that holds the reports, if they were written."""
+    where = [(f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")]
+    _print([*summary_lines(run), *(where if out else []), (story.headline(run), MOOD_STYLES[story.mood(run)])])
+
+
+def result_line(model: Judged) -> Line:
+    word = model.status if model.verdict == "ok" else model.verdict
+    if model.failed:
+        why = reason_code(model)
+    else:
+        why = f"{reason_code(model)}, no value checked" if unchecked(model) else ""
+    notes = ", ".join(filter(None, (why, "reused" if model.cached else f"{model.seconds:.2f} s")))
+    style = "red" if blamed(model) else {"fixed": "green", "flaky": "yellow"}.get(word, "dim")
+    return f"{word.upper() if blamed(model) else word:<9} {one_line(model.id)} ({notes})", style
+
+
+class LogProgress(Progress):
+    """A line for each model that really ran. The summary tells of the reused ones."""
+
+    def __init__(self) -> None:
+        self._total = self._done = 0
+        self._downloads: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def downloading(self, label: str, done: int, total: int | None) -> None:
+        quarter = 4 * done // total if total and total > 100 * 2**20 else 0
+        with self._lock:
+            if self._downloads.get(label) != quarter:
+                self._downloads[label] = quarter
+                size = f" ({size_in_words(done)} of {size_in_words(total)})" if total else ""
+                _write(f"Downloading {one_line(label)}{size}")
+
+    def started(self, models: int) -> None:
+        self._total = models
+        _write(f"Testing {counted(models, 'model')}")
+
+    def finished(self, model: Judged) -> None:
+        self._done += 1
+        if not model.cached:
+            _write(f"[{self._done:>{len(str(self._total))}}/{self._total}] {result_line(model)[0]}")
+
+    def explaining(self, model_id: str) -> None:
+        _write(f"Looking for the diverging node of {one_line(model_id)}")
+
+
+def _is_terminal() -> bool:
+    return bool(sys.stdout) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _print(lines: Iterable[Line]) -> None:
+    if _is_terminal():
+        from ovaction.reports.live import print_styled
+
+        print_styled(lines)
+    else:
+        _write("\n".join(text for text, _ in lines))
+
+
+def _write(text: str) -> None:
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        print(log_safe(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError:
+        # A reader that has gone, as after `| head`, must cost neither the reports nor the exit code.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
