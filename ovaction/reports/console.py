@@ -28,19 +28,21 @@ def show_progress() -> Iterator[Progress]:
 
 def print_summary(run: Run, out: Path | None) -> None:
     """`out` is the folder that holds the reports, if they were written."""
-    where = [(f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")]
-    _print([*summary_lines(run), *(where if out else []), (story.headline(run), MOOD_STYLES[story.mood(run)])])
+    lines = list(summary_lines(run))
+    if out:
+        lines.append(
+            (f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")
+        )
+    _print([*lines, (story.headline(run), MOOD_STYLES[story.mood(run)])])
 
 
 def result_line(model: Judged) -> Line:
     word = model.status if model.verdict == "ok" else model.verdict
-    if model.failed:
-        why = reason_code(model)
-    else:
-        why = f"{reason_code(model)}, no value checked" if unchecked(model) else ""
-    notes = ", ".join(filter(None, (why, "reused" if model.cached else f"{model.seconds:.2f} s")))
+    notes = [reason_code(model)] if model.failed else []
+    notes += [reason_code(model), "no value checked"] if unchecked(model) else []
+    notes.append(f"{model.seconds:.2f} s")
     style = "red" if blamed(model) else {"fixed": "green", "flaky": "yellow"}.get(word, "dim")
-    return f"{word.upper() if blamed(model) else word:<9} {one_line(model.id)} ({notes})", style
+    return f"{word.upper() if blamed(model) else word:<9} {one_line(model.id)} ({', '.join(notes)})", style
 
 
 class LogProgress(Progress):

@@ -30,7 +30,7 @@ def cell(text: str, limit: int = 100) -> str:
 def prose(text: str, limit: int = 700) -> str:
     """Plain words stay as they are, so that a sentence wraps and reads as one. All else becomes code."""
     words = _tamed(text, limit).split()
-    parts = []
+    parts: list[str] = []
     for harmless, run in groupby(words, key=lambda word: bool(_HARMLESS.fullmatch(word))):
         joined = " ".join(run)
         # At the start of a line, "1." would open a list.

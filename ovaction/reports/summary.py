@@ -60,7 +60,7 @@ def _faults(heading: str, models: Sequence[Judged], name: Callable[[Judged], str
         return
     yield from _heading(heading, "bold red", len(models))
     groups = grouped(models)
-    explained = []
+    unshown: list[Judged] = []
     for group in groups[:MAX_GROUPS]:
         cause = f": {one_line(group.cause, 200)}" if group.cause else ""
         yield f"  {group.title} ({group.code}, {counted(len(group.models), 'model')}){cause}", "red"
@@ -69,10 +69,10 @@ def _faults(heading: str, models: Sequence[Judged], name: Callable[[Judged], str
             for detail in detail_lines(model):
                 yield from ((f"      {line}", "") for line in printable(shorten(detail, 1000)).split("\n"))
         yield from _more(len(group.models) - MAX_EXAMPLES, "more model", "    ")
-        explained += group.models[MAX_EXAMPLES:]
+        unshown += group.models[MAX_EXAMPLES:]
     yield from _more(len(groups) - MAX_GROUPS, "other cause", "  ")
-    explained += [model for group in groups[MAX_GROUPS:] for model in group.models]
-    nodes = [f"{name(model)}: {node}" for model in explained if (node := diverging_node(model))]
+    unshown += [model for group in groups[MAX_GROUPS:] for model in group.models]
+    nodes = [f"{name(model)}: {node}" for model in unshown if (node := diverging_node(model))]
     yield from _listing("Diverging nodes of the others", "red", nodes[:MAX_NODES], len(nodes))
 
 
