@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import PureWindowsPath
 
+_SNAPSHOT = re.compile(r"(?P<cache>.*)/(?P<repo>(models|datasets|spaces)--[^/]+)/snapshots/[^/]+(/|$)")
+
 
 class EscapeError(ValueError):
     """The location leaves the model's folder; the message says how."""
@@ -17,17 +19,28 @@ def is_inside(path: str, folder: str) -> bool:
 
 def stays_within(path: str, folders: Iterable[str]) -> bool:
     """Whether the path, with its links resolved, is in one of these real folders or is a Hugging Face cache's file."""
-    real = os.path.realpath(path)
+    try:
+        real = os.path.realpath(path, strict=True)
+    except OSError:
+        # Links that expand past the longest path defeat realpath, though the kernel follows them.
+        if os.path.exists(path):
+            return False
+        real = os.path.realpath(path)
     return any(is_inside(real, folder) for folder in folders) or _is_cached_blob(path, real)
 
 
 def _is_cached_blob(path: str, real: str) -> bool:
-    # That cache keeps content in models--*/blobs/ and links to it from models--*/snapshots/.
-    snapshot = re.match(r"(.*/models--[^/]+)/snapshots/[^/]+(/|$)", os.path.realpath(os.path.dirname(path)))
-    return snapshot is not None and os.path.dirname(real) == f"{snapshot[1]}/blobs"
+    # That cache links from models--*/snapshots/ to models--*/blobs/, and from there to blobs that all repos share.
+    snapshot = _SNAPSHOT.match(os.path.realpath(os.path.dirname(path)))
+    if not snapshot:
+        return False
+    shared = re.fullmatch(rf"{re.escape(snapshot['cache'])}/blobs/[0-9a-f]{{2}}/[0-9a-f]{{64}}", real)
+    return bool(shared) or os.path.dirname(real) == f"{snapshot['cache']}/{snapshot['repo']}/blobs"
 
 
 def check_spelling(location: str) -> None:
+    if "\0" in location:
+        raise EscapeError("holds a NUL character, where native code would cut it short")
     windows = PureWindowsPath(location)
     if windows.drive or windows.root:
         raise EscapeError("is an absolute path")
@@ -53,8 +66,6 @@ def home_of(owner: str, location: str) -> str:
 def locate(owner: str, location: str) -> str:
     """The real path of the external data that the file `owner` names. It needn't exist."""
     check_spelling(location)
-    if "\0" in location:
-        raise EscapeError("holds a NUL character, where native code would cut it short")
     folder = home_of(owner, location)
     path = os.path.join(folder, location)
     if not stays_within(path, [os.path.realpath(folder)]):

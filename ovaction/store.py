@@ -5,6 +5,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from ovaction.files import write_atomically
 ENTRIES = "entries-v1"
 LABEL = "label.txt"
 CONTENT = "content"
+SCRATCH = "scratch"
 
 # The open label of each entry that this process uses, by device and inode. Its shared lock keeps pruning away.
 _in_use: dict[tuple[int, int], int] = {}
@@ -69,6 +71,18 @@ class Store:
                 yield partial
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for this run alone. If the run is killed, pruning removes it."""
+        folder = self._writable.parent / SCRATCH / _name("run", secrets.token_hex())
+        folder.parent.mkdir(exist_ok=True)
+        with exclusively(folder.with_suffix(".lock")):
+            folder.mkdir()
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def remember(self, kind: str, key: str, content: bytes) -> None:
         """Keeps a small fact that may change, such as which entry a URL gave last time."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -47,17 +48,19 @@ class _Walk:
             raise SourceError(f"Can't read {error.filename}: {error.strerror}. Check its permissions.") from None
 
     def _named(self, paths: Sequence[str]) -> Iterator[Model]:
+        listed: dict[str, list[str]] = {}
         for path in paths:
-            folder, name = os.path.split(os.path.join(self.source.folder, path))
-            names = self._names(folder)
+            folder, _, name = f"{self.source.folder.rstrip('/')}/{path}".rpartition("/")
+            names = listed[folder] = listed.get(folder) or self._names(folder)
             # The user chose this file, wherever it leads.
             self.links.discard(f"{folder}/{name}")
-            siblings = [other for other in names if other != name and layout.may_be_model(other)]
-            yield self._model(folder, name, names, shares_folder=bool(siblings))
+            shared = any(other != name and layout.may_be_model(other) for other in names)
+            yield self._model(folder, name, names, shares_folder=shared)
 
     def _all(self) -> Iterator[Model]:
         top = self.source.folder.rstrip("/")
-        pending: list[tuple[str, tuple[str, ...]]] = [(top, (os.path.realpath(self.source.folder),))]
+        real_top = os.path.realpath(self.source.folder).rstrip("/")
+        pending: list[tuple[str, tuple[str, ...]]] = [(top, (real_top,))]
         while pending:
             folder, ancestors = pending.pop()
             entries = self._entries(folder)
@@ -66,7 +69,7 @@ class _Walk:
             for name in models:
                 yield self._model(folder, name, names, shares_folder=len(models) > 1)
             for entry in entries:
-                if not _is_folder(entry) or (models and self._holds_data(entry.name, models)):
+                if not (_is_folder(entry) or _was_folder(entry)) or (models and self._holds_data(entry.name, models)):
                     continue
                 real = here = f"{ancestors[-1]}/{entry.name}"
                 if entry.is_symlink():
@@ -74,10 +77,13 @@ class _Walk:
                         yield self._refused(entry.path, "external-data-escapes", self._outside(entry.path))
                         continue
                     real = os.path.realpath(entry.path)
-                    # Each link once, or a ladder of links would multiply the zoo at every rung.
-                    if real in ancestors or here in self.followed:
+                    if real in ancestors or not os.path.isdir(real):
                         continue
-                    self.followed.add(here)
+                    # Behind other links, each link counts once, or a ladder would multiply the zoo at every rung.
+                    if here != real_top + entry.path[len(top) :]:
+                        if here in self.followed:
+                            continue
+                        self.followed.add(here)
                 if real not in self.ignored:
                     pending.append((entry.path, (*ancestors, real)))
 
@@ -103,9 +109,10 @@ class _Walk:
         return Model(self._id(path), path, data, self.source.presets, shares_folder, self.source.downloaded)
 
     def _data(self, folder: str, own: str, names: Sequence[str]) -> ShippedData:
-        data = layout.find_data(folder, names, self._names)
-        if own in names:
-            shared_tolerances = data.tolerance_files
+        if own not in names:
+            data = layout.find_data(folder, names, self._names)
+        else:
+            shared_tolerances = layout.tolerance_files(folder, names)
             try:
                 data = layout.find_data(f"{folder}/{own}", self._names(f"{folder}/{own}"), self._names)
             except OSError as error:
@@ -120,7 +127,7 @@ class _Walk:
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         with os.scandir(folder or "/") as scan:
-            entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+            entries = [entry for entry in scan if not layout.is_hidden(entry.name)]
         self.links.update(entry.path for entry in entries if entry.is_symlink())
         return sorted(entries, key=lambda entry: entry.name)
 
@@ -137,6 +144,8 @@ class _Walk:
         return f"{link}, outside every source, so it was not opened. {_LINK_FIX}"
 
     def _id(self, path: str) -> str:
+        if self.source.fixed_id:
+            return self.source.fixed_id
         below = path[len(self.source.folder.rstrip("/")) + 1 :]
         return os.fsencode(self.source.prefix + below).decode(errors="backslashreplace")
 
@@ -149,3 +158,10 @@ class _Walk:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     # DirEntry.is_dir raises on a link that loops.
     return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _was_folder(entry: os.DirEntry[str]) -> bool:
+    """A dead link with no file's suffix. In a container, every link to a folder that isn't mounted is one."""
+    if not entry.is_symlink() or os.path.exists(entry.path):
+        return False
+    return not re.search(r"\.[a-z]\w*$", entry.name, re.IGNORECASE)

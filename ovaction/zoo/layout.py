@@ -9,13 +9,15 @@ from ovaction.models import DataSet, ShippedData
 # ONNX's own suffixes. `.pbtxt`, `.prototxt` and `.txtpb` are mostly other frameworks' files, as are `.pb` and `.json`.
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
 SHARED_TEXT_SUFFIXES = (".textproto", ".txtpb", ".pbtxt", ".prototxt")
+ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".tar.bz2", ".tar.xz")
 OWN_DATA_SUFFIX = ".test_data"
 TOLERANCE_FILES = ("config.txt", "data.json")
 
-_SET_FOLDER = re.compile(r"test_data_set.*", re.IGNORECASE)
+_SET_FOLDER = re.compile(r"test_data_(set.*|\d+)", re.IGNORECASE)
 _NPZ = re.compile(r"test_data.*\.npz", re.IGNORECASE)
 _TENSOR = re.compile(r"(?:test_data_(?P<set>\d+)_)?(?P<kind>input|output)(?:_?(?P<index>\d+))?\.pb", re.IGNORECASE)
-_ONNX_FIELD = re.compile(rb"^\s*(ir_version\s*:|opset_import\s*:?\s*[{<\[])", re.MULTILINE)
+_STRAY = re.compile(r"test_data.*\.(pb|npy)|(input|output)_\d+\.np[yz]", re.IGNORECASE)
+_ONNX_FIELD = re.compile(rb"^[ \t]*(ir_version\s*:|opset_import[\s:]*[{<\[])", re.MULTILINE)
 
 # Gives the names in a folder, without hidden ones. Raises OSError.
 ListFolder = Callable[[str], Sequence[str]]
@@ -23,6 +25,15 @@ ListFolder = Callable[[str], Sequence[str]]
 
 def may_be_model(name: str) -> bool:
     return name.lower().endswith(MODEL_SUFFIXES + SHARED_TEXT_SUFFIXES)
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def is_hidden(name: str) -> bool:
+    """Covers what macOS adds to archives: `._*` and `__MACOSX`."""
+    return name.startswith(".") or name == "__MACOSX"
 
 
 def is_model(path: str) -> bool:
@@ -37,7 +48,7 @@ def is_model(path: str) -> bool:
 
 def is_data_name(name: str) -> bool:
     """Whether a file or folder of this name, beside a model, is test data for all models there."""
-    return name in TOLERANCE_FILES or any(pattern.fullmatch(name) for pattern in (_SET_FOLDER, _NPZ, _TENSOR))
+    return any(pattern.fullmatch(name) for pattern in (_SET_FOLDER, _NPZ, _TENSOR, _STRAY))
 
 
 def own_data_folder(model_name: str) -> str:
@@ -48,9 +59,12 @@ class _Unclear(Exception):
     pass
 
 
+def tolerance_files(folder: str, names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"{folder}/{name}" for name in TOLERANCE_FILES if name in names)
+
+
 def find_data(folder: str, names: Sequence[str], list_folder: ListFolder) -> ShippedData:
     """The test data among the `names` of a folder."""
-    tolerances = tuple(f"{folder}/{name}" for name in TOLERANCE_FILES if name in names)
     try:
         sets = _sets_in(folder, "", names)
         for name in _in_natural_order([name for name in names if _SET_FOLDER.fullmatch(name)]):
@@ -58,7 +72,12 @@ def find_data(folder: str, names: Sequence[str], list_folder: ListFolder) -> Shi
                 sets += _sets_in_folder(f"{folder}/{name}", name, list_folder)
     except _Unclear as unclear:
         return ShippedData(problem=str(unclear))
-    return ShippedData(tuple(sets), tolerances)
+    if sets:
+        return ShippedData(tuple(sets), tolerance_files(folder, names))
+    if strays := [name for name in names if _STRAY.fullmatch(name)]:
+        fix = "Save the tensors as test_data_set_0/input_0.pb, output_0.pb and so on, or as test_data_0.npz."
+        return ShippedData(problem=f"{strays[0]} looks like test data, but is in no known layout. {fix}")
+    return ShippedData()
 
 
 def _sets_in_folder(folder: str, label: str, list_folder: ListFolder) -> list[DataSet]:

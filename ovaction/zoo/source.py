@@ -1,8 +1,17 @@
-"""A source once it is on disk."""
+"""A source once it is on disk, and what fetching one needs."""
 
-from collections.abc import Callable, Sequence
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
+from ovaction.config import parse_size
+from ovaction.errors import SourceError
+from ovaction.options import Options
+from ovaction.paths import EscapeError, check_spelling
 from ovaction.records import Record
+from ovaction.store import Store
 
 # Takes the path of a model or a test tensor, and gives the external data locations that it names, unchecked.
 ListExternalData = Callable[[str], Sequence[str]]
@@ -20,3 +29,43 @@ class Source(Record, frozen=True):
     presets: tuple[str, ...] = ()
     downloaded: bool = False
     notes: tuple[str, ...] = ()
+    fixed_id: str | None = None  # the id of the only model, where that was settled before its path was known
+
+
+def left_out(label: str, ids: Sequence[str]) -> Source:
+    """A source of which nothing was selected."""
+    return Source(label, os.devnull, only=(), unfetched=tuple(ids), downloaded=True)
+
+
+@dataclass(frozen=True)
+class Fetching:
+    options: Options
+    store: Store
+    list_external_data: ListExternalData
+    progress: DownloadProgress
+
+    @property
+    def size_limit(self) -> int:
+        return parse_size(self.options.config.max_unpacked_size)
+
+    def named_by(self, path: str) -> list[str]:
+        """The external data of a file, as plain paths below its folder. The validate stage reports the others."""
+        found = set()
+        for location in self.list_external_data(path):
+            with suppress(EscapeError):
+                check_spelling(location)
+                found.add(posixpath.normpath(location))
+        return sorted(found - {".", os.path.basename(path)})
+
+
+@contextmanager
+def explaining_disk_errors(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, SourceError):
+            raise
+        raise SourceError(
+            f"Can't put {label} into the cache: {error.strerror or type(error).__name__}. "
+            "Make room with `ovaction cache --prune`, or choose another folder with --cache-dir."
+        ) from None

@@ -1,0 +1,113 @@
+"""Reads tar and zip archives, a piece at a time."""
+
+import bz2
+import errno
+import gzip
+import lzma
+import os
+import stat
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO, cast
+
+from ovaction.errors import SourceError
+from ovaction.text import one_line
+from ovaction.zoo.content import BZIP2, GZIP, XZ, ZIP, head_of
+from ovaction.zoo.tree import Limits, Totals, Tree
+
+_NOT_A_FILE = "is a device or a pipe"
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
+# What the members' names cause, as opposed to the disk. Decompressors raise OSError with no number.
+_DAMAGE_NUMBERS = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.EINVAL)
+_LONGEST_READ = 2**22
+
+
+def unpack(archive: Path, folder: Path, limits: Limits) -> Totals:
+    """Makes the folder. Owners, modes and times are not kept. Raises OSError only for a fault of the disk."""
+    tree = Tree(folder, limits)
+    head = head_of(archive)
+    try:
+        if head.startswith(ZIP):
+            _read_zip(archive, tree)
+        else:
+            with _decompressed(archive, head) as stream:
+                _read_tar(_Watched(stream), tree)
+        return tree.finish()
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _DAMAGE_NUMBERS:
+            raise
+        problem = one_line(getattr(error, "strerror", None) or str(error), 200)
+        raise SourceError(
+            f"The archive {limits.label} is damaged or is no archive ({problem}). Download or pack it again."
+        ) from None
+
+
+def _read_zip(archive: Path, tree: Tree) -> None:
+    with zipfile.ZipFile(archive) as zipped:
+        members = zipped.infolist()
+        # zipfile gives no more bytes than a member declares.
+        tree.limits.check(Totals(sum(member.file_size for member in members), len(members)))
+        for member in members:
+            name = member.filename.replace("\\", "/")  # as older Windows tools write it
+            kind = stat.S_IFMT(member.external_attr >> 16)
+            if member.flag_bits & 1:
+                tree.refuse(name, "is encrypted")
+            elif name.endswith("/") or kind == stat.S_IFDIR:
+                tree.add_folder(name)
+            elif kind not in (0, stat.S_IFREG, stat.S_IFLNK):
+                tree.refuse(name, _NOT_A_FILE)
+            else:
+                with zipped.open(member) as content:
+                    if kind == stat.S_IFLNK:
+                        tree.add_link(name, os.fsdecode(content.read(4096)))
+                    else:
+                        tree.add_file(name, member.file_size, content)
+
+
+def _decompressed(archive: Path, head: bytes) -> IO[bytes]:
+    if head.startswith(GZIP):
+        return cast(IO[bytes], gzip.open(archive))
+    if head.startswith(BZIP2):
+        return bz2.open(archive)
+    return lzma.open(archive) if head.startswith(XZ) else archive.open("rb")
+
+
+class _Watched:
+    """tarfile reads a header of any declared size into memory, and takes a damaged header for the end."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream, self.seek, self.tell, self.seekable = stream, stream.seek, stream.tell, stream.seekable
+        self.last = b""
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _LONGEST_READ:
+            raise tarfile.ReadError("a header is too long")
+        self.last = self.stream.read(size)
+        return self.last
+
+    def check_end(self) -> None:
+        """Reading on to the end also has the decompressor compare its checksum."""
+        if self.last != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it is cut off, or a header is unreadable")
+        padding = self.read(_LONGEST_READ)
+        if padding.strip(b"\0") or self.read(1):
+            raise tarfile.ReadError("there is data after its end")
+
+
+def _read_tar(stream: _Watched, tree: Tree) -> None:
+    with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+            if member.isdir():
+                tree.add_folder(member.name)
+            elif member.issym():
+                tree.add_link(member.name, member.linkname)
+            elif member.islnk():
+                tree.add_hard_link(member.name, member.linkname)
+            elif member.isfile() and (content := tar.extractfile(member)):
+                tree.add_file(member.name, member.size, content)
+            else:
+                tree.refuse(member.name, _NOT_A_FILE)
+    stream.check_end()

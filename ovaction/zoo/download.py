@@ -1,0 +1,182 @@
+"""One file over HTTP: streamed to disk, resumed after a drop, and checked against its hash."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import BinaryIO
+
+import requests
+import urllib3
+
+from ovaction import __version__
+from ovaction.errors import SourceError
+from ovaction.text import size_in_words
+from ovaction.zoo.address import Address
+from ovaction.zoo.network import ATTEMPTS, PASSING_STATUSES, NotFoundError, UnreachableError, cause_of, pause
+from ovaction.zoo.receipt import Version
+from ovaction.zoo.source import DownloadProgress
+
+TIMEOUT = (15.0, 60.0)  # seconds to connect, and between two pieces of the answer
+MAX_REQUESTS = 100
+_CHUNK = 2**20
+# Their texts quote URLs, queries included, so they are never shown.
+_NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
+_LASTING_ERRORS = (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError)
+
+
+class _TryAgain(Exception):
+    def __init__(self, cause: str, retry_after: str = "") -> None:
+        self.cause, self.retry_after = cause, retry_after
+
+
+def download(address: Address, target: Path, limit: int, progress: DownloadProgress) -> Version:
+    with target.open("wb") as file:
+        transfer = _Transfer(address, file, limit, progress)
+        failures = furthest = 0
+        for requests_left in reversed(range(MAX_REQUESTS)):
+            try:
+                transfer.attempt()
+                break
+            except _TryAgain as again:
+                failures = 1 if file.tell() > furthest else failures + 1
+                furthest = max(furthest, file.tell())
+                if failures == ATTEMPTS or not requests_left:
+                    raise UnreachableError(
+                        f"Can't download {address.public}: {again.cause} ({MAX_REQUESTS - requests_left} tries). "
+                        "Check the address and the network, then run again."
+                    ) from None
+                time.sleep(pause(failures, again.retry_after))
+        progress(address.public, file.tell(), file.tell())
+    digest = transfer.digest.hexdigest()
+    return Version(digest, target.stat().st_size, transfer.etag, transfer.modified)
+
+
+def is_unchanged(address: Address, known: Version | None) -> bool:
+    """Whether the server vouches that the file is as it was; None says that it was missing. False in any doubt."""
+    try:
+        if known is None:
+            with _request("GET", address, {}) as response:
+                return response.status_code in (404, 410)
+        if known.etag:
+            with _request("GET", address, {"If-None-Match": known.etag}) as response:
+                return response.status_code == 304 or (response.ok and response.headers.get("ETag") == known.etag)
+        if known.modified:
+            # If-Modified-Since would miss a file that was replaced with an older one.
+            with _request("HEAD", address, {}) as response:
+                now = (response.headers.get("Last-Modified"), response.headers.get("Content-Length", str(known.size)))
+                return response.ok and now == (known.modified, str(known.size))
+    except (_TryAgain, SourceError):
+        pass
+    return False
+
+
+class _Transfer:
+    def __init__(self, address: Address, file: BinaryIO, limit: int, progress: DownloadProgress) -> None:
+        self.address, self.file, self.limit, self.progress = address, file, limit, progress
+        self.digest = hashlib.sha256()
+        self.etag: str | None = None
+        self.modified: str | None = None
+        self.total: int | None = None
+        self.resumable = False
+
+    def attempt(self) -> None:
+        self.progress(self.address.public, self.file.tell(), self.total)
+        headers = {}
+        if self.resumable and self.file.tell():
+            headers["Range"] = f"bytes={self.file.tell()}-"
+            if validator := self._validator():
+                headers["If-Range"] = validator
+        with _request("GET", self.address, headers) as response:
+            decode = False
+            if headers and response.status_code in (206, 416):
+                self._check_continues(response)
+            else:
+                _check_status(response, self.address)
+                decode = self._restart(response)
+            self._check_size(self.total or 0)
+            while chunk := response.raw.read1(_CHUNK, decode_content=decode):
+                self._check_size(self.file.tell() + len(chunk))
+                self.file.write(chunk)
+                self.digest.update(chunk)
+                self.progress(self.address.public, self.file.tell(), self.total)
+        if self.total is not None and self.file.tell() != self.total:
+            raise _TryAgain("the server sent only a part")
+
+    def _validator(self) -> str | None:
+        return self.etag if self.etag and not self.etag.startswith("W/") else self.modified
+
+    def _restart(self, response: requests.Response) -> bool:
+        self.file.seek(0)
+        self.file.truncate()
+        self.digest = hashlib.sha256()
+        self.etag, self.modified = response.headers.get("ETag"), _settled_date(response)
+        # Some servers label every .gz as encoded, but its hash is that of the packed bytes.
+        encoded = response.headers.get("Content-Encoding", "identity") != "identity"
+        decode = encoded and not self.address.name.lower().endswith((".gz", ".tgz"))
+        self.total = None if decode else response.raw.length_remaining
+        # Without a validator or a hash, the halves of two different files could be joined unnoticed.
+        self.resumable = not decode and bool(self._validator() or self.address.sha256)
+        return decode
+
+    def _check_continues(self, response: requests.Response) -> None:
+        part = re.fullmatch(r"bytes ([0-9]{1,18})-[0-9]+/([0-9]{1,18})", response.headers.get("Content-Range", ""))
+        same = response.headers.get("ETag", self.etag) == self.etag
+        same &= self.modified in (None, response.headers.get("Last-Modified", self.modified))
+        if not (part and same and int(part[1]) == self.file.tell() and self.total in (None, int(part[2]))):
+            self.resumable = False
+            raise _TryAgain("the server resumed with other bytes than were asked for")
+        self.total = int(part[2])
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limit:
+            raise SourceError(
+                f"{self.address.public} is over the limit of {size_in_words(self.limit)}. "
+                "If you trust it, raise --max-unpacked-size."
+            )
+
+
+@contextmanager
+def _request(method: str, address: Address, headers: dict[str, str]) -> Iterator[requests.Response]:
+    """requests reads .netrc where there is no login, and drops either on a redirect to another host or port."""
+    headers = headers | {"Accept-Encoding": "identity", "User-Agent": f"ovaction/{__version__}"}
+    try:
+        with (
+            requests.Session() as session,
+            session.request(
+                method, address.url, headers=headers, auth=address.login, stream=True, timeout=TIMEOUT
+            ) as response,
+        ):
+            yield response
+    except _LASTING_ERRORS as error:
+        raise SourceError(f"Can't download {address.public}: {cause_of(error)}. Check the address.") from None
+    except _NETWORK_ERRORS as error:
+        raise _TryAgain(cause_of(error)) from None
+
+
+def _check_status(response: requests.Response, address: Address) -> None:
+    status = response.status_code
+    if status in (200, 203):
+        return
+    if status in PASSING_STATUSES:
+        raise _TryAgain(f"the server answered {status}", response.headers.get("Retry-After", ""))
+    problem = f"Can't download {address.public}: the server answered {status}"
+    if status in (404, 410):
+        raise NotFoundError(f"{problem}, not found. Check the address; some servers also hide private files this way.")
+    if status in (401, 403):
+        raise SourceError(
+            f"{problem}, access denied. Give credentials in .netrc or in the URL, or renew the signed URL."
+        )
+    raise SourceError(f"{problem}. Check the address.")
+
+
+def _settled_date(response: requests.Response) -> str | None:
+    """A date counts whole seconds, so it identifies a file only once that second is over."""
+    with suppress(KeyError, ValueError, TypeError, OverflowError):
+        modified = response.headers["Last-Modified"]
+        if parsedate_to_datetime(modified) < parsedate_to_datetime(response.headers["Date"]):
+            return modified
+    return None
