@@ -1,9 +1,27 @@
 """Sorts a run's models into the lists that the summaries print."""
 
+from collections import Counter, defaultdict
 from typing import Self
 
 from ovaction.records import Judged, Record, Run
 from ovaction.reports.evidence import blamed, unchecked
+
+
+class Weakened(Record, frozen=True):
+    """One way of weakening, and all that it applies to: a looser top-level tolerance reaches every model."""
+
+    kind: str
+    detail: str
+    subjects: tuple[str, ...]
+
+
+def weakenings(run: Run) -> list[Weakened]:
+    """The rarest kinds come first, so that a flood of one kind can't push another out of a list that is cut."""
+    subjects: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for entry in run.weakened:
+        subjects[entry.kind, entry.detail].append(entry.subject)
+    kinds = Counter(kind for kind, _ in subjects)
+    return [Weakened(*key, tuple(subjects[key])) for key in sorted(subjects, key=lambda key: (kinds[key[0]], key))]
 
 
 class Chapters(Record, frozen=True):

@@ -1,11 +1,11 @@
 """What every report says about one model, and which models share a fault."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from ovaction.records import Bound, Judged, Reason, Record, Stage
-from ovaction.text import one_line, printable, shape_in_words
+from ovaction.text import printable, shape_in_words
 
 MAX_BOUNDS = 8
 
@@ -53,6 +53,11 @@ def grouped(models: Iterable[Judged]) -> list[Group]:
     for model in models:
         members[model.stage, model.reason, model.cause].append(model)
     return sorted((Group(*key, tuple(found)) for key, found in members.items()), key=lambda group: -len(group.models))
+
+
+def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quote, names[:most])) + more
 
 
 def blamed(model: Judged) -> bool:
@@ -123,7 +128,7 @@ def bounds(model: Judged) -> list[str]:
         if check.bound and not check.problem:
             outputs.setdefault(check.bound, {})[f'"{check.output}"'] = None
     lines = [
-        f"Bound for {one_line(', '.join(names), 120)}: {bound_in_words(bound)}"
+        f"Bound for {first_few(list(names), 3)}: {bound_in_words(bound)}"
         for bound, names in list(outputs.items())[:MAX_BOUNDS]
     ]
     if len(outputs) > MAX_BOUNDS:

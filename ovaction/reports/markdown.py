@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 from urllib.parse import quote
 
-from ovaction.records import Blocker, Judged, Run, Weakening
+from ovaction.records import Blocker, Judged, Run
 from ovaction.reports import evidence, story
-from ovaction.reports.chapters import Chapters
-from ovaction.reports.evidence import Group
+from ovaction.reports.chapters import Chapters, Weakened, weakenings
+from ovaction.reports.evidence import Group, first_few
 from ovaction.reports.fitting import NOTICE_ROOM, Section, bullets, fit, fixed, frame, left_out, size, take
 from ovaction.reports.quoting import cell, code, prose, shell_block
 from ovaction.text import counted
@@ -48,7 +48,7 @@ def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     sections = [
         fixed(first_line),
         *(_by_cause(title, models, in_full, with_node, weight=8) for title, models in chapters.faults.items()),
-        _list("⚠️ Weakened checks", run.weakened, _weakening, weight=8),
+        _list("⚠️ Weakened checks", weakenings(run), _weakening, weight=8),
         _list("Removed since the baseline", run.removed, lambda r: f"{code(r.id)} on {code(r.device)}, {r.precision}"),
         _list("Fixed", chapters.fixed, named(evidence.standing), weight=2),
         _list("Flaky", chapters.flaky, named(lambda model: model.message or evidence.standing(model))),
@@ -145,8 +145,11 @@ def _on_generated_inputs(run: Run) -> list[Judged]:
     return [m for m in run.models if m.generated and m.status == "passed" and m.stage == "compare"]
 
 
-def _weakening(entry: Weakening) -> str:
-    return f"{code(entry.subject)} ({prose(entry.kind, 60)}): {prose(entry.detail)}"
+def _weakening(entry: Weakened) -> str:
+    subjects = first_few(entry.subjects, UNFOLDED_ITEMS, code)
+    return f"{prose(entry.kind[:1].upper() + entry.kind[1:], 60)} for {subjects}: {prose(entry.detail)}".removesuffix(
+        ": "
+    )
 
 
 def _counts(run: Run, room: int) -> str:

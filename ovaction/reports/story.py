@@ -107,7 +107,7 @@ def headline(run: Run) -> str:
         line = f"{subject} passed: {_good_news(run, counts)}"
     if run.shard:
         line += f" (shard {run.shard.index}/{run.shard.count})"
-    return line + (f"; this change weakens {counted(len(run.weakened), 'check')}" if run.weakened else "")
+    return line + ("; this change weakens its own check" if run.weakened else "")
 
 
 def _good_news(run: Run, counts: Counts) -> str:

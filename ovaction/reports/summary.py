@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ovaction.records import Judged, Run
 from ovaction.reports import story
-from ovaction.reports.chapters import Chapters
-from ovaction.reports.evidence import detail_lines, diverging_node, grouped, standing
+from ovaction.reports.chapters import Chapters, weakenings
+from ovaction.reports.evidence import detail_lines, diverging_node, first_few, grouped, standing
 from ovaction.text import counted, one_line, printable, shorten
 
 Line = tuple[str, str]  # the text, and a style of rich's
@@ -37,7 +37,7 @@ def summary_lines(run: Run) -> Iterator[Line]:
     yield from listing("Fixed", "bold green", chapters.fixed, standing)
     removed = [f"{entry.id} on {entry.device} at {entry.precision}" for entry in run.removed]
     yield from _listing("Removed since the baseline", "bold yellow", removed[:MAX_ITEMS], len(removed))
-    weakened = [f"{entry.subject} ({entry.kind}): {entry.detail}" for entry in run.weakened]
+    weakened = [f"{way.kind} for {first_few(way.subjects, MAX_EXAMPLES)}: {way.detail}" for way in weakenings(run)]
     yield from _listing("Weakened checks", "bold yellow", weakened[:MAX_GROUPS], len(weakened))
     for heading, models in reversed(chapters.faults.items()):
         yield from _faults(heading, models, name)
@@ -80,7 +80,7 @@ def _listing(heading: str, style: str, items: Sequence[str], total: int) -> Iter
     if total:
         yield from _heading(heading, style, total)
         yield from ((f"  {one_line(item, 600)}", "") for item in items)
-        yield from _more(total - len(items), "more model" if heading != "Weakened checks" else "more check", "  ")
+        yield from _more(total - len(items), "other", "  ")
 
 
 def _heading(heading: str, style: str, total: int) -> Iterator[Line]:

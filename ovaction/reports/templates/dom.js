@@ -1,0 +1,78 @@
+// Building blocks. Text only ever enters the page as text nodes.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+
+// Controls, and the marks that would make a name read in another order.
+const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+const printable = (text) =>
+  String(text).replace(UNPRINTABLE, (mark) => "\\u" + mark.charCodeAt(0).toString(16).padStart(4, "0"));
+
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+// el("p.note", {title: "..."}, children...); the attributes may be left out, and so may any child.
+function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  if (children[0]?.constructor === Object) {
+    for (const [key, value] of Object.entries(children.shift())) {
+      if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+      else element.setAttribute(key, value);
+    }
+  }
+  for (const child of present(children)) element.append(child instanceof Node ? child : printable(child));
+  return element;
+}
+
+const whole = (number) => number.toLocaleString("en-US");
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const duration = (seconds = 0) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
+
+function figure(number = 0) {
+  const short = Number(number.toPrecision(3));
+  return short && (Math.abs(short) < 1e-3 || Math.abs(short) >= 1e6) ? short.toExponential() : String(short);
+}
+
+// Fills `list` a page at a time, and returns the button that adds the next page.
+function paged(list, items, draw, page) {
+  let shown = 0;
+  const button = el("button.more", { onclick: () => showMore(10 * page, true) });
+  function showMore(count, moveFocus) {
+    const added = items.slice(shown, (shown += count)).map(draw);
+    list.append(...added);
+    const left = items.length - shown;
+    button.hidden = left <= 0;
+    button.textContent = left > 10 * page ? `Show ${10 * page} more of ${whole(left)}` : `Show ${whole(left)} more`;
+    if (moveFocus) added[0].querySelector("summary, button")?.focus();
+  }
+  showMore(page, false);
+  return button;
+}
+
+function pagedList(selector, items, draw, page) {
+  const list = el(selector);
+  return [list, paged(list, items, draw, page)];
+}
+
+// A <details> whose content is built when it first opens.
+function fold(selector, summary, build, open) {
+  const details = el(selector, el("summary", summary));
+  const fill = () => details.children.length === 1 && details.append(...present([build()]));
+  details.addEventListener("toggle", fill);
+  if (open) {
+    details.open = true;
+    fill();
+  }
+  return details;
+}
+
+// A heading that starts with "#" is that of a column of figures.
+function table(headings, items, cells, page) {
+  const numeric = headings.map((heading) => (heading.startsWith("#") ? ".number" : ""));
+  const head = el("tr", headings.map((text, i) => el("th" + numeric[i], { scope: "col" }, text.replace("#", ""))));
+  const body = el("tbody");
+  const more = paged(body, items, (item) => el("tr", cells(item).map((cell, i) => el("td" + numeric[i], cell))), page);
+  return [el("div.scroll", el("table", el("thead", head), body)), more];
+}
+
+const pairs = (entries) => el("dl", entries.filter(Boolean).map(([term, value]) => [el("dt", term), el("dd", value)]));

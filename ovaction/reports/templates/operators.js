@@ -1,0 +1,53 @@
+// Operator coverage.
+
+function operatorsPanel(showModels) {
+  const { operators, unsupported, untested } = data.coverage;
+  if (!operators.length) return el("p.empty", "No operator was recorded in this run.");
+
+  const link = ({ domain, op_type }) => {
+    const name = operatorName(domain, op_type);
+    const query = /\s/.test(name) ? `op:"${name}"` : `op:${name}`;
+    return el("button.link", { onclick: () => showModels(query), title: "Show its models" }, name);
+  };
+  const share = (entry) => {
+    const parts = { good: entry.passed, warn: entry.imported - entry.passed, bad: entry.models - entry.imported };
+    return stackedBar(Object.entries(parts));
+  };
+  const outcome = (entry) => (data.ran ? [whole(entry.imported), whole(entry.passed), share(entry)] : []);
+  const headings = ["Operator", "#Opset", "#Models", ...(data.ran ? ["#Import", "#Values match", "Share"] : [])];
+
+  const used = el("div.card");
+  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter operators", oninput: draw });
+  function draw() {
+    const word = filter.value.trim().toLowerCase();
+    const shown = operators.filter((entry) => operatorName(entry.domain, entry.op_type).toLowerCase().includes(word));
+    const cells = (entry) => [link(entry), entry.opset, whole(entry.models), ...outcome(entry)];
+    used.replaceChildren(...table(headings, shown, cells, 30));
+  }
+  draw();
+
+  const blocker = (entry) => [link(entry), whole(entry.unblocks), whole(entry.models)];
+  return [
+    data.coverageInBrief && el("p.lead", `${data.coverageInBrief}.`),
+    unsupported.length > 0 && [
+      el("h2.bad", "Unsupported"),
+      el("div.card", table(["Operator", "#Models it alone would unblock", "#Models it blocks"], unsupported, blocker, 10)),
+    ],
+    el("div.beside", el("h2.good", "In use"), filter),
+    used,
+    untested.length > 0 && [
+      el("h2.idle", "Standard operators that no model uses ", el("span.muted", whole(untested.length))),
+      el("div.card.cloud", untested.map((name) => [el("code", name), " "])),
+    ],
+  ];
+}
+
+// Decoration only: the same figures always stand beside it.
+function stackedBar(parts) {
+  const pieces = parts.filter(([, count]) => count > 0).map(([tone, count]) => {
+    const piece = el(`i.${tone}`);
+    piece.style.flexGrow = count;
+    return piece;
+  });
+  return el("div.stack", { "aria-hidden": "true" }, pieces);
+}
