@@ -34,3 +34,8 @@ class Model(Record, frozen=True):
     shares_folder: bool = False
     downloaded: bool = False
     refusal: Result | None = None  # set where the file must not be opened
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The model, then its test data."""
+        return (self.path, *(file for data_set in self.data.sets for file in data_set.files))

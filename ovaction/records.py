@@ -216,6 +216,7 @@ class Run(Record, frozen=True, kw_only=True):
     selection: Selection = Selection()
     shard: Shard | None = None
     fail_on: FailOn = "regression"
+    precision: Precision = "f32"  # unless a rule gives a model another
     baseline: str | None = None  # where it came from, in words
     environment: Environment
     revisions: dict[str, str] = {}  # the commit or hash of each downloaded source

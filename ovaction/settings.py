@@ -65,6 +65,11 @@ class Plan(Record, frozen=True):
     xfail: Xfail | None = None
     skip: str | None = None  # the reason
 
+    @property
+    def key(self) -> tuple[str, str, Precision]:
+        """What a baseline knows it by."""
+        return self.model.id, self.settings.device, self.settings.precision
+
 
 def plan_for(model: Model, options: Options) -> Plan:
     config = options.config

@@ -27,7 +27,9 @@ def value(name, like=X, shape=None):
 
 def graph_model(nodes, inputs=None, outputs=None, weights=(), opset=17, **more):
     """By default from `x` to `y`, both like X."""
-    graph = helper.make_graph(nodes, "test", [value("x")] if inputs is None else inputs, outputs or [value("y")], weights)
+    graph = helper.make_graph(
+        nodes, "test", [value("x")] if inputs is None else inputs, outputs or [value("y")], weights
+    )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("custom", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10, **more)
 

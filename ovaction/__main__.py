@@ -1,0 +1,5 @@
+import sys
+
+from ovaction.cli import main
+
+sys.exit(main())

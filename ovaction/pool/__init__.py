@@ -1,0 +1,1 @@
+"""Worker processes: starting them, keeping them busy, and surviving them."""

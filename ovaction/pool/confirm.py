@@ -1,0 +1,71 @@
+"""Decides how often a model is tried, so that it is blamed only for its own faults."""
+
+from collections.abc import Callable, Generator
+
+from msgspec.structs import replace
+
+from ovaction.jobs import Check, Checked
+from ovaction.pool.scheduler import Attempt, Isolation
+from ovaction.pool.worker import Ending
+from ovaction.records import Result
+
+# A process each costs about as much as a small model. It is worth that until a zoo fails wholesale.
+_OWN_PROCESSES = 20
+_FATAL = ("crash", "timeout", "out-of-memory")
+
+
+class Confirmer:
+    def __init__(self) -> None:
+        self._confirmations = 0
+
+    def examine(
+        self, job: Check, closes_gate: Callable[[Result], bool], on_start: Callable[[], None]
+    ) -> Generator[Attempt, Ending, Checked]:
+        def attempt(isolation: Isolation) -> Attempt:
+            return Attempt(job, job.settings.timeout, isolation, on_start)
+
+        ending = yield attempt("shared")
+        first = _checked(ending)
+        if first.result.reason == "out-of-memory" and ending.had_company:
+            # The neighbours may have taken the memory, so this try says nothing about the model.
+            first = _checked((yield attempt("alone")))
+            return _confirmed(first) if first.result.failed else first
+        if first.result.reason != "crash" and not closes_gate(first.result):
+            return first
+        second = _checked((yield attempt(self._isolation_for(first.result))))
+        if not first.result.failed:
+            # A pass that closes the gate stopped early. Trying again may get further.
+            return _confirmed(second)
+        if second.result.reason == "crash" and first.result.reason != "crash":
+            second = _checked((yield attempt("own")))
+        if second.result.failed:
+            return _confirmed(second)
+        third = _checked((yield attempt("alone" if first.result.reason == "timeout" else "own")))
+        if third.result.failed:
+            return Checked(_warned(third.result, "It passed one of three tries.", confirmed=True), repeatable=False)
+        warning = f"The first try failed, and two more in fresh processes passed. It said: {first.result.message}"
+        return Checked(_warned(third.result, warning, flaky=True), repeatable=False)
+
+    def _isolation_for(self, result: Result) -> Isolation:
+        if result.reason in _FATAL:
+            return "own" if result.reason == "crash" else "alone"
+        self._confirmations += 1
+        return "own" if self._confirmations <= _OWN_PROCESSES else "confirming"
+
+
+def _checked(ending: Ending) -> Checked:
+    if not isinstance(ending.answer, Checked):
+        assert ending.death, "a job ends with its answer or with a death"
+        return Checked(ending.death, repeatable=False)
+    if ending.death:
+        warning = f"The process died after the result was known, as the model was released: {ending.death.cause}."
+        return Checked(_warned(ending.answer.result, warning), repeatable=False)
+    return ending.answer
+
+
+def _confirmed(checked: Checked) -> Checked:
+    return replace(checked, result=replace(checked.result, confirmed=True))
+
+
+def _warned(result: Result, warning: str, **changes: bool) -> Result:
+    return replace(result, warnings=(*result.warnings, warning), **changes)

@@ -1,0 +1,84 @@
+"""The parent's end of the process that imports the libraries once and forks a worker on request."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from ovaction.errors import RuntimeUnavailableError
+
+NUMBER = struct.Struct("q")
+FORK = 0  # any other request is the id of a process to reap
+
+QUIET = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+_SECRET_NAME = re.compile(r"^(INPUT|ACTIONS|GITHUB)_|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEY(_|$)", re.I)
+_BOOT = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from ovaction.worker.forker import main; main()"
+
+
+class Setup(msgspec.Struct, frozen=True):
+    preload: tuple[str, ...] = ()
+    first_on_path: tuple[str, ...] = ()
+    environment: dict[str, str] = {}
+    memory_limit: int | None = None
+    scratch: str | None = None
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {k: v for k, v in environment.items() if not _SECRET_NAME.search(k) and not re.search(r"://[^/]*@", v)}
+
+
+class Launcher:
+    """Not multiprocessing's forkserver, which imports the caller's script again and shares its environment."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._control, theirs = socket.socketpair()
+        path = [*setup.first_on_path, *map(str, sys.path), str(Path(__file__).parents[2])]
+        arguments = [json.dumps(path), json.dumps(msgspec.to_builtins(setup)), str(theirs.fileno())]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I" if sys.flags.isolated else "-P", "-c", _BOOT, *arguments],
+                env=without_secrets(os.environ) | QUIET | setup.environment,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                # Its own group: Ctrl-C reaches the parent alone, and one kill ends every worker.
+                start_new_session=True,
+            )
+
+    def fork(self, descriptors: Sequence[int]) -> int:
+        return self._ask(FORK, descriptors)
+
+    def reap(self, pid: int) -> int:
+        """Kills the worker if it still lives, and gives its exit code; negative for a signal."""
+        return self._ask(pid, ())
+
+    def close(self) -> None:
+        self._control.close()
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        if self._process.stderr:
+            self._process.stderr.close()
+
+    def _ask(self, request: int, descriptors: Sequence[int]) -> int:
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(self._control, [NUMBER.pack(request)], descriptors)
+            if reply := self._control.recv(NUMBER.size, socket.MSG_WAITALL):
+                return int(NUMBER.unpack(reply)[0])
+        os.killpg(self._process.pid, signal.SIGKILL)
+        last_words = self._process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
+        raise RuntimeUnavailableError(
+            f"Workers can't be started: {last_words or f'exit code {self._process.returncode}'}. "
+            "Check that onnx and openvino can be imported, and that the machine has memory left."
+        )

@@ -1,0 +1,143 @@
+"""Runs many tasks on a few workers, within the memory that is free."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import psutil
+
+from ovaction.jobs import Job
+from ovaction.pool.launcher import Launcher, Setup
+from ovaction.pool.machine import free_memory
+from ovaction.pool.worker import Ending, Worker, wait_for
+
+# shared: any worker. confirming: one that ran only confirmations. own: a new process. alone: that, and no other runs.
+Isolation = Literal["shared", "confirming", "own", "alone"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    job: Job
+    timeout: float
+    isolation: Isolation = "shared"
+    on_start: Callable[[], None] = lambda: None
+
+
+# A task asks for attempts, one at a time, and is told how each ended.
+Task = Generator[Attempt, Ending, None]
+
+
+@dataclass
+class _Running:
+    task: Task
+    attempt: Attempt
+    granted: int = 0
+
+
+class Pool:
+    """Starts no process until the first job."""
+
+    def __init__(self, setup: Setup, size: int) -> None:
+        self._setup, self.size = setup, size
+        self._launcher: Launcher | None = None
+        self._idle: dict[Isolation, list[Worker]] = {"shared": [], "confirming": []}
+        self._running: dict[Worker, _Running] = {}
+        self._lock = threading.Lock()
+
+    def call(self, job: Job, timeout: float, isolation: Isolation = "shared") -> Ending:
+        """Runs one job and waits for it. Any thread may."""
+        endings = []
+
+        def task() -> Task:
+            endings.append((yield Attempt(job, timeout, isolation)))
+
+        with self._lock:
+            self.run([task()])
+        return endings[0]
+
+    def run(self, tasks: Iterable[Task]) -> None:
+        new, waiting = iter(tasks), deque[_Running]()
+        try:
+            while self._fill(new, waiting):
+                readable = wait_for(list(self._running))
+                for worker in list(self._running):
+                    if ending := worker.advance(readable):
+                        done = self._running.pop(worker)
+                        self._put_back(worker, done.attempt.isolation)
+                        with contextlib.suppress(StopIteration):
+                            waiting.append(_Running(done.task, done.task.send(ending)))
+                self._grant_memory()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        launcher, self._launcher = self._launcher, None
+        if launcher:
+            launcher.close()
+        for workers in (self._running, *self._idle.values()):
+            for worker in workers:
+                worker.abandon()
+            workers.clear()
+
+    def _fill(self, new: Iterator[Task], waiting: deque[_Running]) -> bool:
+        """Starts what may start, and says whether anything runs."""
+        while len(self._running) < self.size and not self._must_drain():
+            if not waiting:
+                if (task := next(new, None)) is None:
+                    break
+                with contextlib.suppress(StopIteration):
+                    waiting.append(_Running(task, next(task)))
+            elif waiting[0].attempt.isolation == "alone" and self._running:
+                break
+            else:
+                self._start(waiting.popleft())
+        return bool(self._running)
+
+    def _must_drain(self) -> bool:
+        return any(w.wanted_memory is not None or r.attempt.isolation == "alone" for w, r in self._running.items())
+
+    def _start(self, running: _Running) -> None:
+        attempt = running.attempt
+        self._launcher = self._launcher or Launcher(self._setup)
+        if attempt.isolation == "alone":
+            for workers in self._idle.values():
+                while workers:
+                    workers.pop().stop()
+        idle = self._idle.get(attempt.isolation)
+        worker = idle.pop() if idle else Worker(self._launcher)
+        self._running[worker] = running
+        worker.start(attempt.job, attempt.timeout)
+        if len(self._running) > 1:
+            for other in self._running:
+                other.had_company = True
+        attempt.on_start()
+
+    def _put_back(self, worker: Worker, isolation: Isolation) -> None:
+        if worker.alive and isolation in self._idle:
+            self._idle[isolation].append(worker)
+        elif worker.alive:
+            worker.stop()
+
+    def _grant_memory(self) -> None:
+        for worker, running in self._running.items():
+            if worker.wanted_memory is None:
+                continue
+            others = {other: theirs for other, theirs in self._running.items() if other.wanted_memory is None}
+            promised = sum(max(0, theirs.granted - _held_by(other)) for other, theirs in others.items())
+            # With nothing else running, waiting frees nothing.
+            if not others or worker.wanted_memory <= free_memory() - promised:
+                running.granted = worker.wanted_memory
+                worker.grant_memory()
+
+
+def _held_by(worker: Worker) -> int:
+    try:
+        memory = psutil.Process(worker.pid).memory_info()
+    except psutil.Error:
+        return 0
+    # Mapped files are in the free figure as well.
+    return int(memory.rss - getattr(memory, "shared", 0))

@@ -1,0 +1,160 @@
+"""The parent's end of one worker process."""
+
+import contextlib
+import os
+import pickle
+import re
+import signal
+import time
+from collections.abc import Sequence
+from multiprocessing import connection
+
+import msgspec
+
+from ovaction.jobs import Answer, Clock, Entering, Event, Idle, Job, Needs
+from ovaction.pool.launcher import Launcher
+from ovaction.records import Operator, Result, Stage
+from ovaction.text import one_line
+
+OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory|MemoryError|[Oo]ut of memory"
+    r"|pthread_create has failed|can't start new thread"
+)
+MEMORY_FIX = "Raise --memory-limit if one is set, or use a machine with more memory."
+_RELEASE_SECONDS = 30.0
+_decode = msgspec.msgpack.Decoder(Event).decode
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """How a job ended: with an answer, with the worker's death, or with one after the other."""
+
+    answer: Answer | None
+    death: Result | None
+    had_company: bool  # other jobs ran at the same time
+
+
+class Worker:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._channel, theirs = connection.Pipe()
+        self._log, log_end = os.pipe()
+        lifeline_end, self._lifeline = os.pipe()
+        os.set_blocking(self._log, False)
+        self._last_words = b""
+        self.alive = True
+        try:
+            self.pid = launcher.fork([theirs.fileno(), log_end, lifeline_end])
+        finally:
+            theirs.close()
+            os.close(log_end)
+            os.close(lifeline_end)
+
+    def start(self, job: Job, timeout: float) -> None:
+        self._timeout, self._started = timeout, time.monotonic()
+        self.deadline = self._started + timeout
+        self._time_left = timeout
+        self._stage: Stage = "validate"
+        self._operators: tuple[Operator, ...] = ()
+        self._answer: Answer | None = None
+        self._last_words = b""
+        self.wanted_memory: int | None = None
+        self.had_company = False
+        self._send(pickle.dumps(job))
+
+    def grant_memory(self) -> None:
+        self.wanted_memory = None
+        self._start_clock()
+        self._send(b"go")
+
+    def advance(self, readable: Sequence[object]) -> Ending | None:
+        """Takes in what the worker has said, and gives the ending once there is one."""
+        if self._log in readable:
+            self._drain_log()
+        if self._channel not in readable:
+            return self._end_in_death(timed_out=True) if time.monotonic() >= self.deadline else None
+        try:
+            event = _decode(self._channel.recv_bytes())
+        except (EOFError, OSError, msgspec.DecodeError):
+            return self._end_in_death(timed_out=False)
+        match event:
+            case Entering():
+                self._stage, self._operators = event.stage, event.operators or self._operators
+            case Clock(action="start"):
+                self._start_clock()
+            case Clock():
+                self._stop_clock()
+            case Needs():
+                self.wanted_memory = event.memory
+                self._stop_clock()
+            case Idle():
+                if event.spent:
+                    self.stop()
+                return Ending(self._answer, None, self.had_company)
+            case _:
+                self._answer, self.deadline = event, time.monotonic() + _RELEASE_SECONDS
+        return None
+
+    def call(self, job: Job, timeout: float) -> Ending:
+        """Runs one job and waits for it."""
+        self.start(job, timeout)
+        while (ending := self.advance(wait_for([self]))) is None:
+            if self.wanted_memory is not None:
+                self.grant_memory()
+        return ending
+
+    def stop(self) -> int:
+        try:
+            return self._launcher.reap(self.pid)
+        finally:
+            self._drain_log()
+            self.abandon()
+
+    def abandon(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._channel.close()
+            os.close(self._log)
+            os.close(self._lifeline)
+
+    def _send(self, content: bytes) -> None:
+        # A dead worker shows as the end of its channel.
+        with contextlib.suppress(ConnectionError):
+            self._channel.send_bytes(content)
+
+    def _stop_clock(self) -> None:
+        self._time_left, self.deadline = self.deadline - time.monotonic(), float("inf")
+
+    def _start_clock(self) -> None:
+        self.deadline = time.monotonic() + self._time_left
+
+    def _drain_log(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._last_words = (self._last_words + os.read(self._log, 2**16))[-2000:]
+
+    def _end_in_death(self, timed_out: bool) -> Ending:
+        code, stage = self.stop(), self._stage
+        said = self._last_words.decode(errors="replace")
+        if timed_out:
+            message = f"No result after {self._timeout:g} s, in the {stage} stage. If it is just slow, raise --timeout."
+            death = Result("timed_out", stage, "timeout", message, f"timed out in {stage}")
+        elif code == -signal.SIGKILL or OUT_OF_MEMORY.search(said):
+            killed = "The process was killed, most likely for lack of memory,"
+            message = f"{killed if code == -signal.SIGKILL else 'Memory ran out'} in the {stage} stage. {MEMORY_FIX}"
+            death = Result("crashed", stage, "out-of-memory", message, f"out of memory in {stage}")
+        else:
+            how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+            quote = (
+                f" Its last words: {one_line(' '.join(said.strip().splitlines()[-2:]), 400)}" if said.strip() else ""
+            )
+            message = f"The process died in the {stage} stage with {how}.{quote}"
+            death = Result("crashed", stage, "crash", message, f"{how} in {stage}")
+        seconds = round(time.monotonic() - self._started, 4)
+        death = msgspec.structs.replace(death, seconds=seconds, operators=self._operators)
+        return Ending(self._answer, death, self.had_company)
+
+
+def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[object]:
+    """Waits until one of these workers speaks or is overdue."""
+    until_deadline = min(worker.deadline for worker in workers) - time.monotonic()
+    ends = [end for worker in workers for end in (worker._channel, worker._log)]
+    return connection.wait(ends, max(0.0, min(longest, until_deadline)))

@@ -1,0 +1,89 @@
+"""What a job can ask of the worker that runs it."""
+
+import contextlib
+import re
+import resource
+import tempfile
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import msgspec
+
+from ovaction.jobs import Clock, Entering, Event, Needs
+from ovaction.pool.launcher import Setup
+from ovaction.records import Operator, Stage
+
+# Below this, asking costs more than it could save.
+_WORTH_ASKING = 64 * 2**20
+
+
+class Context(contextlib.ExitStack):
+    """One job's stage, clock and belongings. Leaving it releases them. Without a channel, it tells no one."""
+
+    def __init__(self, channel: Connection | None = None, setup: Setup | None = None) -> None:
+        super().__init__()
+        self._channel, self.setup = channel, setup or Setup()
+        self.stage: Stage = "validate"
+        self._seconds: dict[str, float] = {}
+        self._since = time.perf_counter()
+        self._held: list[object] = []
+        self.callback(self._held.clear)
+        self.spent = False  # the worker should take no further job
+        self.repeatable = True  # nothing but the model and its settings shaped the result
+
+    def send(self, event: Event) -> None:
+        if self._channel:
+            self._channel.send_bytes(msgspec.msgpack.encode(event))
+
+    def enter(self, stage: Stage, operators: tuple[Operator, ...] = ()) -> None:
+        self._lap(self.stage)
+        self.stage = stage
+        self.send(Entering(stage, operators))
+
+    def hold(self, native: object) -> None:
+        """Keeps an object until the answer is sent, since releasing it may end the process."""
+        self._held.append(native)
+
+    def wait_for_memory(self, size: int) -> None:
+        if self._channel and size > _WORTH_ASKING:
+            self._lap(self.stage)
+            self.send(Needs(size))
+            self._channel.recv_bytes()
+            self._since = time.perf_counter()
+
+    @contextlib.contextmanager
+    def consulting_reference(self) -> Iterator[None]:
+        self._lap(self.stage)
+        self.send(Clock("stop"))
+        try:
+            yield
+        finally:
+            self.send(Clock("start"))
+            self._lap("reference")
+
+    def scratch(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.setup.scratch)))
+
+    def stage_seconds(self) -> dict[str, float]:
+        self._lap(self.stage)
+        return {stage: round(seconds, 4) for stage, seconds in self._seconds.items()}
+
+    def _lap(self, name: str) -> None:
+        now = time.perf_counter()
+        self._seconds[name] = self._seconds.get(name, 0.0) + now - self._since
+        self._since = now
+
+
+def reset_peak_memory() -> None:
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+        file.write(b"5")
+
+
+def memory(field: str) -> int:
+    """VmHWM is the peak since the reset, and RssAnon what the process holds now. Off Linux, both are the peak."""
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as file:
+        if found := re.search(rb"%b:\s*(\d+)" % field.encode(), file.read(8192)):
+            return int(found[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,158 @@
+"""Compiles a model with OpenVINO, and moves arrays in and out of it intact."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import openvino as ov
+from onnx import TensorProto, numpy_helper
+
+from ovaction.config import Properties
+from ovaction.records import Operator, Precision
+from ovaction.settings import Settings
+from ovaction.worker.datasets import Value
+from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.frontend import import_model
+from ovaction.worker.graph import fed_inputs, text_of
+
+# The types that NumPy lacks. They travel as raw bytes, which both libraries pack alike.
+RAW_TYPES = {
+    "bf16": TensorProto.BFLOAT16,
+    "f8e4m3": TensorProto.FLOAT8E4M3FN,
+    "f8e5m2": TensorProto.FLOAT8E5M2,
+    "f8e8m0": TensorProto.FLOAT8E8M0,
+    "f4e2m1": TensorProto.FLOAT4E2M1,
+    "i4": TensorProto.INT4,
+    "u4": TensorProto.UINT4,
+    "u2": TensorProto.UINT2,
+}
+_RAW_BY_DTYPE = {onnx.helper.tensor_dtype_to_np_dtype(kind): name for name, kind in RAW_TYPES.items()}
+
+
+@functools.cache
+def core() -> Any:
+    return ov.Core()
+
+
+def compile_properties(device: str, precision: Precision, given: Properties) -> dict[str, str]:
+    properties: Properties = {}
+    if precision != "native":
+        # Otherwise a CPU with bf16 computes in it, and 4-bit weights get dynamic quantization.
+        properties = {"INFERENCE_PRECISION_HINT": precision, "EXECUTION_MODE_HINT": "ACCURACY"}
+    if device == "CPU":
+        # Workers side by side would all be pinned to the same cores.
+        properties["ENABLE_CPU_PINNING"] = False
+    return {k: ("NO", "YES")[v] if isinstance(v, bool) else str(v) for k, v in (properties | given).items()}
+
+
+def precision_of(compiled: Any) -> str | None:
+    """What the device really computes in, where it says."""
+    try:
+        return str(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
+    except RuntimeError:
+        return None
+
+
+def swallows_errors(device: str, properties: dict[str, str]) -> bool:
+    """With one thread for an inference, OpenVINO returns garbage where it should raise. This tries it."""
+    data, shape = ov.opset13.parameter([4], np.float32), ov.opset13.parameter([1], np.int64)
+    compiled = core().compile_model(
+        ov.Model([ov.opset13.reshape(data, shape, False)], [data, shape]), device, properties
+    )
+    try:
+        compiled([np.zeros(4, np.float32), np.array([5])])
+    except RuntimeError:
+        return False
+    return True
+
+
+class OpenVino:
+    """One model on its way through OpenVINO. Each step raises a Fault."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._properties = compile_properties(settings.device, settings.precision, settings.properties)
+
+    def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
+        self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
+        self._outputs = [text_of(port.name) for port in graph.output]
+        self._model = import_model(path, self._settings.frontend, operators)
+
+    def compile(self) -> None:
+        try:
+            self._compiled = core().compile_model(self._model, self._settings.device, self._properties)
+        except Exception as error:
+            raise fault_from(error, "compile-error") from None
+
+    @property
+    def precision(self) -> str:
+        asked = self._settings.precision
+        return precision_of(self._compiled) or ("bf16" if asked == "native" else asked)
+
+    def reports_errors(self) -> bool:
+        return not swallows_errors(self._settings.device, self._properties)
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        try:
+            # A request for each run, so that no state or stale buffer carries over.
+            request = self._request = self._compiled.create_infer_request()
+            for position, source in enumerate(self._input_sources()):
+                request.set_input_tensor(position, _to_tensor(inputs[source], self._inputs[source]))
+            request.infer(share_outputs=True, decode_strings=False)
+            return [_to_array(request.get_output_tensor(position)) for position in self._output_positions()]
+        except Exception as error:
+            raise fault_from(error, "execute-error") from None
+
+    def _input_sources(self) -> Sequence[int]:
+        """For each of OpenVINO's inputs, which of ONNX's it is. Import may rename one, or drop an unused one."""
+        ports = self._compiled.inputs
+        if len(ports) == len(self._inputs):
+            return range(len(ports))
+        names = [{*port.get_names(), port.get_node().get_friendly_name()} for port in ports]
+        found = [next((i for i, name in enumerate(self._inputs) if name in own), -1) for own in names]
+        if -1 in found:
+            raise Fault(
+                "execute-error", f"OpenVINO made an input that the model lacks: {sorted(names[found.index(-1)])}."
+            )
+        return found
+
+    def _output_positions(self) -> Sequence[int]:
+        ports = self._compiled.outputs
+        if len(ports) == len(self._outputs):
+            return range(len(ports))
+        positions = {name: position for position, port in enumerate(ports) for name in port.get_names()}
+        if lost := [name for name in self._outputs if name not in positions]:
+            message = (
+                f'OpenVINO gives {len(ports)} outputs for the model\'s {len(self._outputs)}, and none is "{lost[0]}".'
+            )
+            raise Fault("execute-error", message, "OpenVINO's outputs are not the model's")
+        return [positions[name] for name in self._outputs]
+
+
+def _to_tensor(array: Value, name: str) -> Any:
+    if not isinstance(array, np.ndarray):
+        kind = "an empty optional" if array is None else "a sequence or a map"
+        message = f'The input "{name}" is {kind}, but OpenVINO imported it as a tensor.'
+        raise Fault("execute-error", message, "OpenVINO takes only tensors")
+    if array.dtype.kind in "OUS":
+        return ov.Tensor(np.array(array, dtype=str))
+    if raw_type := _RAW_BY_DTYPE.get(array.dtype):
+        tensor = ov.Tensor(getattr(ov.Type, raw_type), list(array.shape))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
+        return tensor
+    # A copy: OpenVINO refuses read-only arrays, and may write to its inputs.
+    tensor = ov.Tensor(ov.Type(array.dtype), list(array.shape))
+    tensor.data[...] = array
+    return tensor
+
+
+def _to_array(tensor: Any) -> Value:
+    name, shape = tensor.element_type.get_type_name(), tuple(tensor.shape)
+    if name == "string":
+        return np.array(tensor.str_data, dtype=object).reshape(shape)
+    if name in RAW_TYPES:
+        raw = tensor.data.tobytes() if tensor.size else b""
+        return numpy_helper.to_array(TensorProto(data_type=RAW_TYPES[name], dims=shape, raw_data=raw))
+    return np.array(tensor.data).reshape(shape)

@@ -1,0 +1,47 @@
+"""A worker's life: take a job, answer, release the model, and say whether it is fit for another."""
+
+import os
+import pickle
+from multiprocessing.connection import Connection
+
+from ovaction.jobs import Answer, Check, Explain, Idle, Job, ListData, Listed, MakeData, Probe, RecordData
+from ovaction.pool.launcher import Setup
+from ovaction.worker.check import check
+from ovaction.worker.context import Context, memory, reset_peak_memory
+from ovaction.worker.validate import locations_named_by
+
+_MOST_GROWTH = 384 * 2**20
+
+
+def serve(channel: Connection, setup: Setup) -> None:
+    at_birth = memory("RssAnon")
+    while True:
+        job = pickle.loads(channel.recv_bytes())
+        reset_peak_memory()
+        with Context(channel, setup) as context:
+            context.send(_answer(job, context))
+        context.send(Idle(context.spent or memory("RssAnon") - at_birth > _MOST_GROWTH))
+
+
+def _answer(job: Job, context: Context) -> Answer:
+    match job:
+        case Check():
+            return check(job, context)
+        case ListData():
+            return Listed(tuple(map(os.fsencode, locations_named_by(job.path))))
+        case Probe():
+            from ovaction.worker.probe import probe
+
+            return probe(job)
+        case MakeData():
+            from ovaction.worker.generate.make import make_data
+
+            return make_data(job, context)
+        case RecordData():
+            from ovaction.worker.record import record
+
+            return record(job, context)
+        case Explain():
+            from ovaction.worker.explain.diagnose import explain
+
+            return explain(job, context)
