@@ -147,7 +147,8 @@ def _on_generated_inputs(run: Run) -> list[Judged]:
 
 def _weakening(entry: Weakened) -> str:
     subjects = first_few(entry.subjects, UNFOLDED_ITEMS, code)
-    return f"{prose(entry.kind[:1].upper() + entry.kind[1:], 60)} for {subjects}: {prose(entry.detail)}".removesuffix(
+    kind = prose(entry.kind[:1].upper() + entry.kind[1:], 60)
+    return f"{kind} for {subjects}: {prose(entry.detail)}".removesuffix(
         ": "
     )
 

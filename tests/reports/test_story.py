@@ -1,0 +1,123 @@
+import os
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from reports.runs import GENERATED, MATCH, NODE, crashed, mismatch, mixed_run, no_inputs, passed, run_of, unsupported
+
+from ovaction.records import Bound, Removed, Shard, Weakening
+from ovaction.reports import story
+from ovaction.reports.evidence import grouped
+
+WEAKENED = (Weakening("new skip", "a", "skipped"),)
+HEADLINES = {
+    "Gate passed: 1 of 1 model passed": ("passed", run_of(passed())),
+    "Gate passed: 1 of 2 models passed, 1 known failure": ("passed", run_of(passed(), mismatch(verdict="known"))),
+    "Gate passed: 2 of 2 models passed, 1 with no value checked": ("passed", run_of(passed(), no_inputs())),
+    "Gate passed: 1 of 1 model passed, no value was checked": ("caution", run_of(no_inputs())),
+    "Gate passed: 0 of 1 model passed, 1 skipped, no value was checked": ("caution", run_of(passed(status="skipped"))),
+    "Gate passed: 2 of 2 results for 1 model passed": ("passed", run_of(passed(), passed(device="GPU"))),
+    "Gate passed: no model to test (shard 2/4)": ("passed", run_of(shard=Shard(2, 4))),
+    "Gate passed: 1 of 1 model passed; this change weakens its own check": (
+        "caution",
+        run_of(passed(), weakened=WEAKENED),
+    ),
+    "Gate failed: 1 regressed, 1 failing, out of 3 models": (
+        "failed",
+        run_of(passed(), mismatch(verdict="regressed"), crashed()),
+    ),
+    "Gate failed: 1 known failure with no xfail, out of 1 model": (
+        "failed",
+        run_of(mismatch(verdict="known", closes_gate=True), fail_on="failure"),
+    ),
+    "Gate not enforced (--fail-on never): 1 failing, out of 1 model": (
+        "caution",
+        run_of(mismatch(closes_gate=False), fail_on="never"),
+    ),
+    "Validation passed: 1 of 1 model valid, nothing was run": (
+        "passed",
+        run_of(passed(stage="validate"), mode="validate"),
+    ),
+    "Cancelled, so there is no verdict: 1 model finished, 4 did not": (
+        "cancelled",
+        run_of(passed(), complete=False, unfinished=4),
+    ),
+    "Cancelled, so there is no verdict: 1 model finished; so far 1 failing": (
+        "cancelled",
+        run_of(mismatch(), complete=False),
+    ),
+}
+
+
+@pytest.mark.parametrize("headline", HEADLINES)
+def test_the_headline_and_its_colour_fit_the_run(headline):
+    mood, run = HEADLINES[headline]
+    assert (story.headline(run), story.mood(run)) == (headline, mood)
+
+
+def test_the_statuses_add_up_to_the_total():
+    counts = story.Counts.of(mixed_run())
+    assert (counts.total, counts.passed, counts.failed, counts.skipped) == (12, 6, 5, 1)
+    assert (counts.regressed, counts.failing, counts.known, counts.fixed, counts.flaky) == (1, 2, 2, 1, 1)
+    assert (counts.compared, counts.unchecked, counts.cached, counts.closing) == (5, 1, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("run", "news"),
+    [
+        (run_of(passed(), no_inputs(), mismatch(verdict="known")), False),
+        (run_of(mismatch()), True),
+        (run_of(mismatch(closes_gate=False), fail_on="never"), True),
+        (run_of(passed(verdict="fixed")), True),
+        (run_of(passed(verdict="flaky", flaky=True)), True),
+        (run_of(passed(), weakened=WEAKENED), True),
+        (run_of(passed(), removed=(Removed("gone", "CPU", "f32"),)), True),
+        (run_of(passed(), complete=False), True),
+    ],
+)
+def test_only_a_change_or_a_fault_is_news(run, news):
+    assert story.has_news(run) is news
+
+
+def test_details_give_the_note_the_node_the_inputs_and_the_bound():
+    text = story.details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED))
+    assert text.splitlines() == [
+        'Output "y" has 2 of 6 values outside the bound.',
+        "It passed before.",
+        'Diverging node: Mod "block3/mod" (output "t7")',
+        "Its inputs are right and its output is wrong.",
+        "Hint: Try int32.",
+        'Inputs generated with seed 7: "input_ids" 1x16. Reference: onnxruntime 1.22.',
+        'Bound for "y": rtol=0.001, atol=1e-07 (the default)',
+    ]
+
+
+def test_details_of_a_model_with_many_bounds_say_where_the_rest_are():
+    checks = tuple(replace(MATCH, output=f"y{i}", bound=Bound(0, i, "measured")) for i in range(20))
+    assert story.details(passed(checks=checks)).endswith("The other 12 bounds are in results.json.")
+
+
+def test_failures_with_one_cause_form_one_group_and_the_largest_comes_first():
+    groups = grouped([unsupported("a", cause="Other"), unsupported("b"), mismatch(), unsupported("c")])
+    assert [[model.id for model in group.models] for group in groups] == [["b", "c"], ["a"], ["wrong"]]
+
+
+def test_results_of_one_model_are_named_apart():
+    run = run_of(passed(), passed(precision="bf16"), passed(device="GPU"))
+    names = set(map(story.namer(run), run.models))
+    assert names == {"good on CPU at f32", "good on CPU at bf16", "good on GPU at f32"}
+
+
+@settings(max_examples=40)
+@given(st.lists(st.text("a '\"\\$`#[:\n\r\x1b*é\u202e\udcff", max_size=8), min_size=1, max_size=4))
+def test_a_shell_reads_the_command_back_as_the_same_arguments(arguments):
+    line = story.command_line(run_of(command=("ovaction", *arguments)))
+    echoed = subprocess.run(["bash", "-c", f"ovaction() {{ printf '%s\\0' \"$@\"; }}; {line}"], capture_output=True)
+    assert echoed.stdout.split(b"\0")[:-1] == list(map(os.fsencode, arguments))
+    assert line.isprintable()
+
+
+def test_a_results_file_cannot_suggest_another_program():
+    assert story.command_line(run_of(command=("sh", "-c", "echo hi"))) == "ovaction sh -c 'echo hi'"
