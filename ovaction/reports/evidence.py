@@ -8,6 +8,8 @@ from ovaction.records import Bound, Judged, Reason, Record, Stage
 from ovaction.text import printable, shape_in_words
 
 MAX_BOUNDS = 8
+FEW_MODELS = 20
+FEW_GROUPS = 5
 
 REASONS: dict[Reason, str] = {
     "not-onnx": "Not an ONNX model",
@@ -53,6 +55,13 @@ def grouped(models: Iterable[Judged]) -> list[Group]:
     for model in models:
         members[model.stage, model.reason, model.cause].append(model)
     return sorted((Group(*key, tuple(found)) for key, found in members.items()), key=lambda group: -len(group.models))
+
+
+def examples_each(groups: Sequence[Group]) -> int:
+    """How many models of each cause a summary shows in full: all of a few, and fewer the more there are."""
+    if sum(len(group.models) for group in groups) <= FEW_MODELS:
+        return FEW_MODELS
+    return 3 if len(groups) <= FEW_GROUPS else 1
 
 
 def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str) -> str:
@@ -122,10 +131,10 @@ def generated_inputs(model: Judged) -> str:
 
 
 def bounds(model: Judged) -> list[str]:
-    """One line for each bound: those that were missed, or else all."""
+    """One line for each bound: those that were missed, or else all, unless the message states it."""
     outputs: dict[Bound, dict[str, None]] = {}
     for check in [check for check in model.checks if not check.passed] or model.checks:
-        if check.bound and not check.problem:
+        if check.bound and not check.problem and bound_in_words(check.bound) not in model.message:
             outputs.setdefault(check.bound, {})[f'"{check.output}"'] = None
     lines = [
         f"Bound for {first_few(list(names), 3)}: {bound_in_words(bound)}"
@@ -138,7 +147,7 @@ def bounds(model: Judged) -> list[str]:
 
 @lru_cache(maxsize=256)
 def bound_in_words(bound: Bound) -> str:
-    limits = f"rtol={bound.rtol:.3g}, atol={bound.atol:.3g}"
+    limits = f"rtol={bound.rtol:g}, atol={bound.atol:g}"
     if bound.relative_rms is not None:
         limits += f", relative RMS error up to {bound.relative_rms:.3g}"
     if bound.outliers:

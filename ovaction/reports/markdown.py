@@ -20,7 +20,6 @@ Say = Callable[[Judged], str]
 ICONS = {"passed": "✅", "caution": "⚠️", "failed": "❌", "cancelled": "⏹️"}
 UNFOLDED_ITEMS = 10
 UNFOLDED_GROUPS = 8
-EXAMPLES = 3
 MAX_DETAIL_LINES = 16
 MAX_TARGETS = 16
 MAX_BLOCKERS = 10
@@ -91,7 +90,7 @@ def _by_cause(
 
     def render(room: int) -> str:
         room -= size(frame(title, "", folded=folded)) + NOTICE_ROOM + FOLD_ROOM
-        for examples, say in ((EXAMPLES, full), (1, full), (1, brief)):
+        for examples, say in ((evidence.examples_each(groups), full), (1, full), (1, brief)):
             heads = take((_group(group, examples, say) for group in groups), room)
             if len(heads) >= min(len(groups), len(groups) if examples > 1 else 1):
                 break
@@ -116,9 +115,11 @@ def _by_cause(
 
 
 def _group(group: Group, examples: int, say: Say) -> str:
-    cause = f": {prose(group.cause, 300)}" if group.cause else ""
     shown = group.models[:examples]
     lines = "".join(f"- {say(model)}\n" for model in shown)
+    cause = prose(group.cause, 300)
+    repeats = len(group.models) == 1 and cause in lines
+    cause = f": {cause}" if cause and not repeats else ""
     head = f"**{group.title}** ({group.code}, {counted(len(group.models), 'model')}){cause}"
     return f"{head}\n\n{lines}\n{left_out(len(group.models) - len(shown))}"
 
@@ -148,9 +149,7 @@ def _on_generated_inputs(run: Run) -> list[Judged]:
 def _weakening(entry: Weakened) -> str:
     subjects = first_few(entry.subjects, UNFOLDED_ITEMS, code)
     kind = prose(entry.kind[:1].upper() + entry.kind[1:], 60)
-    return f"{kind} for {subjects}: {prose(entry.detail)}".removesuffix(
-        ": "
-    )
+    return f"{kind} for {subjects}: {prose(entry.detail)}".removesuffix(": ")
 
 
 def _counts(run: Run, room: int) -> str:

@@ -1,15 +1,16 @@
 """Puts untrusted text into GitHub's Markdown so that it stays text: no markup, link, mention or log command."""
 
 import re
-from itertools import groupby
 
 from ovaction.text import log_safe, one_line, shorten
 
 # A word or a figure that means nothing to Markdown, nor to GitHub's linking of issues, commits, people and emoji.
 _HARMLESS = re.compile(
-    r"""\(?"?(?!www\.)(?:[A-Za-z]+(?:['-][A-Za-z]+)*[0-9]{0,2}|-?[0-9]{1,6}(?:[.,x][0-9]{1,6})*%?)"?\)?[.,;:?]?""",
+    r"(?!.*www$|[0-9a-f]{7,}$)(?:[a-z][a-z0-9]*(?:_[a-z0-9]+|['-][a-z]+)*|-?[0-9]+(?:[.,x][0-9]+)*(?:e[+-]?[0-9]+)?%?)",
     re.IGNORECASE | re.ASCII,
 )
+# A word between its punctuation. An index such as [0, 1] counts as one word.
+_WORD = re.compile(r'(\(?"?)(\[[0-9, ]*\]|\S+?)("?\)?[.,;:?]?)(?:\s+|$)')
 # cmark-gfm doesn't take more than 80 backticks for a delimiter, so no run inside may come near that.
 _LONG_RUN = re.compile("`{32}(?=`)")
 
@@ -29,17 +30,10 @@ def cell(text: str, limit: int = 100) -> str:
 
 def prose(text: str, limit: int = 700) -> str:
     """Plain words stay as they are, so that a sentence wraps and reads as one. All else becomes code."""
-    words = _tamed(text, limit).split()
-    parts: list[str] = []
-    for harmless, run in groupby(words, key=lambda word: bool(_HARMLESS.fullmatch(word))):
-        joined = " ".join(run)
-        # At the start of a line, "1." would open a list.
-        if harmless and (parts or not re.match(r"[0-9]+[.)]( |$)", joined)):
-            parts.append(joined)
-        else:
-            bare = joined.rstrip(".,;") or joined
-            parts.append(code(bare, len(bare) + 1) + joined[len(bare) :])
-    return " ".join(parts)
+    words = _WORD.findall(_tamed(text, limit))
+    line = " ".join(f"{a}{word if _HARMLESS.fullmatch(word) else code(word, len(word) + 1)}{z}" for a, word, z in words)
+    # At the start of a line, "1." would open a list.
+    return re.sub(r"^([0-9]+)([.)])( |$)", r"\1\\\2\3", line)
 
 
 def shell_block(command: str) -> str:

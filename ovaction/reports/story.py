@@ -186,7 +186,7 @@ def facts(run: Run) -> dict[str, str]:
         "OpenVINO": environment.openvino,
         "OpenVINO build": environment.openvino_build,
         "Device": ran and ", ".join(named),
-        "Precision": ran and ", ".join(sorted({model.precision for model in run.models})),
+        "Precision": ran and ", ".join(sorted({model.precision for model in run.models} or {run.precision})),
         "Baseline": run.baseline,
         "Fail on": run.fail_on,
         "Reference": environment.reference,

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from ovaction.records import Judged, Run
 from ovaction.reports import story
 from ovaction.reports.chapters import Chapters, weakenings
-from ovaction.reports.evidence import detail_lines, diverging_node, first_few, grouped, standing
+from ovaction.reports.evidence import detail_lines, diverging_node, examples_each, first_few, grouped, standing
 from ovaction.text import counted, one_line, printable, shorten
 
 Line = tuple[str, str]  # the text, and a style of rich's
 
 MAX_GROUPS = 25
-MAX_EXAMPLES = 3
+MAX_SUBJECTS = 3
 MAX_ITEMS = 10
 MAX_NODES = 50
 MOOD_STYLES = {"passed": "bold green", "caution": "bold yellow", "failed": "bold red", "cancelled": "bold yellow"}
@@ -37,7 +37,7 @@ def summary_lines(run: Run) -> Iterator[Line]:
     yield from listing("Fixed", "bold green", chapters.fixed, standing)
     removed = [f"{entry.id} on {entry.device} at {entry.precision}" for entry in run.removed]
     yield from _listing("Removed since the baseline", "bold yellow", removed[:MAX_ITEMS], len(removed))
-    weakened = [f"{way.kind} for {first_few(way.subjects, MAX_EXAMPLES)}: {way.detail}" for way in weakenings(run)]
+    weakened = [f"{way.kind} for {first_few(way.subjects, MAX_SUBJECTS)}: {way.detail}" for way in weakenings(run)]
     yield from _listing("Weakened checks", "bold yellow", weakened[:MAX_GROUPS], len(weakened))
     for heading, models in reversed(chapters.faults.items()):
         yield from _faults(heading, models, name)
@@ -60,16 +60,17 @@ def _faults(heading: str, models: Sequence[Judged], name: Callable[[Judged], str
         return
     yield from _heading(heading, "bold red", len(models))
     groups = grouped(models)
+    examples = examples_each(groups)
     unshown: list[Judged] = []
     for group in groups[:MAX_GROUPS]:
-        cause = f": {one_line(group.cause, 200)}" if group.cause else ""
+        cause = f": {one_line(group.cause, 200)}" if group.cause and len(group.models) > 1 else ""
         yield f"  {group.title} ({group.code}, {counted(len(group.models), 'model')}){cause}", "red"
-        for model in group.models[:MAX_EXAMPLES]:
+        for model in group.models[:examples]:
             yield f"    {one_line(name(model))}", "bold"
             for detail in detail_lines(model):
                 yield from ((f"      {line}", "") for line in printable(shorten(detail, 1000)).split("\n"))
-        yield from _more(len(group.models) - MAX_EXAMPLES, "more model", "    ")
-        unshown += group.models[MAX_EXAMPLES:]
+        yield from _more(len(group.models) - examples, "more model", "    ")
+        unshown += group.models[examples:]
     yield from _more(len(groups) - MAX_GROUPS, "other cause", "  ")
     unshown += [model for group in groups[MAX_GROUPS:] for model in group.models]
     nodes = [f"{name(model)}: {node}" for model in unshown if (node := diverging_node(model))]
@@ -90,4 +91,4 @@ def _heading(heading: str, style: str, total: int) -> Iterator[Line]:
 
 def _more(number: int, noun: str, indent: str) -> Iterator[Line]:
     if number > 0:
-        yield f"{indent}... and {counted(number, noun)}, listed in the reports", "dim"
+        yield f"{indent}... and {counted(number, noun)}", "dim"

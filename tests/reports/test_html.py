@@ -4,9 +4,8 @@ import os
 import shutil
 
 import pytest
-from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
-from reports.runs import HOSTILE, MISS, mismatch, mixed_run, passed, run_full_of, run_of, unsupported
+from reports.runs import HOSTILE, mismatch, mixed_run, passed, run_full_of, run_of, unsupported
 
 from ovaction.records import Shard
 from ovaction.reports.html import render_html
@@ -55,11 +54,6 @@ def test_the_verdict_leads_and_the_first_regression_is_open_with_its_evidence(sh
     for text in ('Mod "block3/mod"', "2 of 6 values", "got 6.0, expected 6.6", "atol=1e-7 (the default)", "atol=0.6"):
         expect(evidence).to_contain_text(text)
     expect(evidence.get_by_role("img")).to_have_accessible_name("Errors: 4 within the tolerance, 2 beyond it")
-
-
-def test_a_suggested_tolerance_is_rounded_up(show):
-    page = show(run_of(mismatch(checks=(replace(MISS, passing_atol=0.001201, passing_rtol=9.91e-5),))))
-    expect(page.locator(".miss")).to_contain_text("atol=0.0013 or rtol=1e-4")
 
 
 def test_search_and_filters_narrow_the_list(show):

@@ -13,7 +13,19 @@ from ovaction.reports.markdown import render_markdown
 from ovaction.reports.quoting import code, prose
 
 COMMENT = 65_000
-PIECES = [*"`|\\*_~<>[]()!#@&$:.-=+'\" \n\r\ta1", "```", "www.", "a.com", "http://", "<b>", "::", "##[", "1.", "\xa0"]
+PIECES = [
+    *"`|\\*_~<>[]()!#@&$:.-=+'\" \n\r\ta1",
+    "```",
+    "www.",
+    "a.com",
+    "http://",
+    "<b>",
+    "::",
+    "##[",
+    "1.",
+    "[1, 2]",
+    "\xa0",
+]
 markup = st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join)
 
 
@@ -66,6 +78,13 @@ def test_quoting_loses_no_character_and_makes_no_element(text):
         page = rendered(f"- {quoted} end")
         assert [element.tag for element in page.iter() if element.tag != "code"] == ["div", "ul", "li"]
         assert "".join(page.text_content().split()) == "".join(text.split()) + "end"
+
+
+def test_a_sentence_keeps_its_plain_words_and_sets_the_rest_as_code():
+    text = 'set_0: "y" (float32, 2x2) at [0, 1]: got 6.7e-05. Try atol=8, GH-1, abc1234 or @me.'
+    assert (
+        prose(text) == 'set_0: "y" (float32, 2x2) at `[0, 1]`: got 6.7e-05. Try `atol=8`, `GH-1`, `abc1234` or `@me`.'
+    )
 
 
 @pytest.mark.parametrize("causes", [1, 40, 10_000])

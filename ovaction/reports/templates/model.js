@@ -68,7 +68,7 @@ function boundOf({ bound }) {
 function miss(check) {
   const { worst, passing_atol: atol, passing_rtol: rtol } = check;
   const size = check.shape.reduce((product, length) => product * length, 1);
-  const passing = present([atol != null && `atol=${roundedUp(atol)}`, rtol != null && `rtol=${roundedUp(rtol)}`]);
+  const passing = present([atol != null && `atol=${figure(atol)}`, rtol != null && `rtol=${figure(rtol)}`]);
   const figures = check.problem
     ? [["Problem", check.problem]]
     : [
@@ -86,13 +86,6 @@ function miss(check) {
       ];
   const title = el("h4", "Output ", el("code", check.output), el("span.muted", ` ${typeOf(check)} · ${check.data_set}`));
   return el("div.miss", el("div", title, pairs(figures)), check.histogram && plot(check.histogram));
-}
-
-// To two digits and never down, so that a pasted tolerance passes.
-function roundedUp(number) {
-  const [digits, exponent] = number.toExponential(1).split("e");
-  const nearest = Number(`${digits}e${exponent}`);
-  return figure(nearest >= number ? nearest : Number(`${(Number(digits) + 0.1).toFixed(1)}e${exponent}`));
 }
 
 // Bar heights are logarithmic, so that one bad value shows beside a million good ones.

@@ -14,7 +14,7 @@ function operatorsPanel(showModels) {
     return stackedBar(Object.entries(parts));
   };
   const outcome = (entry) => (data.ran ? [whole(entry.imported), whole(entry.passed), share(entry)] : []);
-  const headings = ["Operator", "#Opset", "#Models", ...(data.ran ? ["#Import", "#Values match", "Share"] : [])];
+  const headings = ["Operator", "#Opset", "#Models", ...(data.ran ? ["#Import", "#Values match", "Match · only import · neither"] : [])];
 
   const used = el("div.card");
   const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter operators", oninput: draw });
