@@ -1,0 +1,165 @@
+"""The GitHub Action: inputs in; reports, outputs, a job summary and a comment out."""
+
+import os
+import time
+import traceback
+from pathlib import Path
+
+import msgspec
+
+from ovaction.cli import parse_run
+from ovaction.commands import publish
+from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
+from ovaction.github import runner
+from ovaction.github.base import Base, find_checkout
+from ovaction.github.client import Client
+from ovaction.github.comment import check_key, no_verdict_markdown
+from ovaction.github.event import is_privileged, read_event, run_url
+from ovaction.github.inputs import (
+    COMMANDS,
+    COMMENT_MODES,
+    choice,
+    output_folder,
+    result_folders,
+    run_arguments,
+    take_inputs,
+)
+from ovaction.github.relay import comment_on, read_artifact
+from ovaction.github.review import Review
+from ovaction.merge import merge_folders
+from ovaction.options import Options
+from ovaction.pipeline import exit_code_of, gate_from, run_zoo
+from ovaction.records import Run
+from ovaction.reports.console import show_progress
+from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
+from ovaction.reports.markdown import render_markdown
+from ovaction.reports.story import Counts, headline
+from ovaction.signals import cancellable
+from ovaction.text import log_safe
+
+REPORTS = {"junit": JUNIT, "results": RESULTS, "report": REPORT}
+CONTAINER_HOME = "/github/home"
+
+
+def main() -> int:
+    try:
+        step = Step()
+    except NoVerdictError as error:
+        _tell_no_verdict(str(error))
+        return NO_VERDICT
+    return step.perform()
+
+
+class Step:
+    def __init__(self) -> None:
+        self.inputs = take_inputs()
+        self.mode = choice(self.inputs, "comment", COMMENT_MODES)
+        self.key = check_key(self.inputs["comment-key"])
+        self.event = read_event()
+        self.client = Client(self.inputs["github-token"])
+        self.out: Path | None = None
+        self.written = [Path(CONTAINER_HOME)] if os.environ.get("HOME") == CONTAINER_HOME else []
+        if shard := self.inputs["shard"]:
+            # The merge speaks for all shards. Where they must speak too, each needs a comment of its own.
+            self.mode = "never" if self.mode == "auto" and shard != "1/1" else self.mode
+            self.key = self.key or ("" if shard == "1/1" else f"shard {shard}")
+
+    def perform(self) -> int:
+        # File times come from a coarser clock.
+        started = time.time() - 1
+        outcome: Run | str
+        try:
+            with cancellable():
+                command = choice(self.inputs, "command", COMMANDS)
+                outcome, exit_code = {"run": self._run, "merge": self._merge, "comment": self._comment}[command]()
+                self._tell(outcome)
+        except Exception as error:  # whatever went wrong, an earlier run's comment must not stand as current
+            outcome, exit_code = str(error), NO_VERDICT
+            if not isinstance(error, NoVerdictError):
+                print(log_safe(traceback.format_exc()))
+                outcome = f"ovaction itself failed with {type(error).__name__}. The log has the details."
+            _tell_no_verdict(outcome)
+        except Cancelled as cancelled:
+            runner.set_outputs({"conclusion": "cancelled"})
+            return cancelled.exit_code
+        finally:
+            runner.hand_over(self.written, started)
+        comment_on(self.event, self.client, self.key, outcome, self.mode)
+        return exit_code
+
+    def _run(self) -> tuple[Run, int]:
+        if is_privileged(self.event):
+            self.mode = "never"  # the fault is the workflow's, and no news to the pull request
+            raise ConfigError(
+                f"Models are not run under {os.environ.get('GITHUB_EVENT_NAME')}, where a fork's files would meet "
+                "your secrets and a write token. Run them on pull_request. To comment for forks, add a workflow on "
+                'workflow_run with "command: comment".'
+            )
+        self._choose_output_folder()
+        self._remove_old_reports()
+        if self.inputs["hf-token"]:
+            os.environ["HF_TOKEN"] = self.inputs["hf-token"]
+        options = parse_run(run_arguments(self.inputs))
+        is_change = self.event.pull_request or self.event.merge_group
+        review = Review(Base(self.client, self.event), options) if is_change else None
+        options = self._as_run(options, review)
+        self.written.append(options.cache_dir)
+        gate = review.gate if review else gate_from(options)
+        with show_progress() as progress:
+            outcome = run_zoo(options, gate, progress)
+        run = review.reviewed(outcome) if review else outcome.run
+        publish(run, options)
+        runner.annotate_models(run, find_checkout())
+        return run, outcome.exit_code
+
+    def _as_run(self, asked: Options, review: Review | None) -> Options:
+        """The options with the base's gate, and with a command that gives the same run on another machine."""
+        inputs = self.inputs | {"cache-dir": ""}
+        if review and review.fail_on != asked.config.fail_on:
+            inputs["fail-on"] = review.fail_on
+        if review and review.baseline_path:
+            inputs["baseline"] = review.baseline_path
+        options = parse_run(run_arguments(inputs))
+        config = msgspec.structs.replace(options.config, cache_dir=str((review or asked).cache_dir))
+        return msgspec.structs.replace(options, config=config, out=self.out)
+
+    def _merge(self) -> tuple[Run, int]:
+        self._choose_output_folder()
+        folders = result_folders(self.inputs)
+        if not folders:
+            raise ConfigError('To merge, set "models" to the output folders, one a line, or to a glob like shards/*.')
+        run = merge_folders(folders)
+        publish(run, Options(out=self.out))
+        if run.conclusion != "success":
+            runner.annotate("error", headline(run))  # the shards have marked the files
+        return run, exit_code_of(run)
+
+    def _comment(self) -> tuple[Run, int]:
+        folder, *more = result_folders(self.inputs) or [output_folder(self.inputs)]
+        if more:
+            raise ConfigError('A comment takes one output folder. Join several with "command: merge" first.')
+        return read_artifact(folder, self.event), GATE_PASSED
+
+    def _choose_output_folder(self) -> None:
+        self.out = output_folder(self.inputs)
+        self.written.append(self.out)
+
+    def _remove_old_reports(self) -> None:
+        """If this run ends with no verdict, a later step must not upload another run's reports as its own."""
+        assert self.out
+        for name in (*REPORTS.values(), SUMMARY):
+            if os.path.isfile(self.out / name):
+                os.unlink(self.out / name)
+
+    def _tell(self, run: Run) -> None:
+        counts = Counts.of(run)
+        numbers = {name: getattr(counts, name) for name in ("passed", "failed", "regressed", "fixed")}
+        paths = {output: self.out / name for output, name in REPORTS.items()} if self.out else {}
+        runner.set_outputs({"conclusion": run.conclusion, **numbers, **paths})
+        runner.add_summary(render_markdown(run, runner.MAX_SUMMARY_BYTES, run_url()))
+
+
+def _tell_no_verdict(problem: str) -> None:
+    runner.annotate("error", problem, title="No verdict")
+    runner.set_outputs({"conclusion": "error"})
+    runner.add_summary(no_verdict_markdown(problem, run_url()))

@@ -1,0 +1,84 @@
+"""What a step tells the runner: outputs, the job summary and annotations."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from ovaction.records import Run
+from ovaction.reports.story import details
+from ovaction.text import log_safe, one_line, shorten
+
+MAX_SUMMARY_BYTES = 2**20
+MAX_ANNOTATIONS = 10  # the runner drops the rest of a level
+MAX_ANNOTATION_CHARACTERS = 4096
+
+
+def annotate(level: Literal["error", "warning", "notice"], message: str, **properties: str | None) -> None:
+    def escape(text: str) -> str:
+        return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+    def escape_property(text: str) -> str:
+        return escape(text).replace(":", "%3A").replace(",", "%2C")
+
+    listed = ",".join(f"{name}={escape_property(log_safe(text))}" for name, text in properties.items() if text)
+    text = escape(shorten(log_safe(message), MAX_ANNOTATION_CHARACTERS))
+    print(f"::{level}{' ' if listed else ''}{listed}::{text}", flush=True)
+
+
+def annotate_models(run: Run, checkout: Path) -> None:
+    """Marks the files of the models that close the gate, regressions first."""
+    closing = sorted((model for model in run.models if model.closes_gate), key=lambda m: m.verdict != "regressed")
+    shown = closing if len(closing) <= MAX_ANNOTATIONS else closing[: MAX_ANNOTATIONS - 1]
+    for model in shown:
+        file = path_below(checkout, model.file) if model.file else None
+        annotate("error", details(model), file=file, title=one_line(f"{model.verdict}: {model.id}", 250))
+    if len(shown) < len(closing):
+        annotate("error", f"{len(closing) - len(shown):,} more models close the gate. See the job summary.")
+
+
+def set_outputs(outputs: Mapping[str, object]) -> None:
+    _append("GITHUB_OUTPUT", "".join(f"{name}={one_line(str(value))}\n" for name, value in outputs.items()))
+
+
+def add_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        try:
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            annotate("warning", f"Can't write to {variable} ({path}): {error.strerror}.")
+
+
+def path_below(folder: Path, path: str | Path) -> str | None:
+    """The path from `folder`, with its links unresolved; None where it lies elsewhere."""
+    below = os.path.relpath(path, folder)
+    return None if below.partition("/")[0] == ".." else below
+
+
+def hand_over(folders: Iterable[Path], since: float) -> None:
+    """Gives what root made in and above these folders to the workspace's owner, who has to clean up after us."""
+    owner = os.stat(".")
+    if os.geteuid() != 0 or owner.st_uid == 0:
+        return
+
+    def give(path: str | Path) -> bool:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if status.st_uid == 0 and status.st_ctime >= since:
+                os.lchown(path, owner.st_uid, owner.st_gid)
+                return True
+        return False
+
+    for folder in map(Path, map(os.path.realpath, folders)):
+        for above, subfolders, files in os.walk(folder):
+            for name in (*subfolders, *files):
+                give(os.path.join(above, name))
+        for made in (folder, *folder.parents[:-1]):
+            if not give(made):
+                break

@@ -1,0 +1,58 @@
+"""The life of a pull request, told once for the Action in a plain process and in its image."""
+
+from github.runs import baseline_of, passed, regressed
+from zoos import X, add_good, add_wrong, one_op, ovaction, write
+
+INPUTS = {"models": "models", "baseline": "baseline.json"}
+
+
+def start_zoo(job):
+    """On the base, one model passes and one is a known failure."""
+    add_good(job.workspace / "models/good")
+    add_wrong(job.workspace / "models/old")
+    write(job.workspace / "baseline.json", baseline_of(passed("good/model.onnx"), regressed("old/model.onnx")))
+    job.commit_base()
+
+
+def break_model(job):
+    write(job.workspace / "models/good/model.onnx", one_op("Abs", X))
+
+
+def red_then_edited_then_self_approved_then_fixed(job):
+    github = job.github
+    start_zoo(job)
+    break_model(job)
+    red = job.step(**INPUTS)
+    assert (red.code, red.verdicts) == (1, {"good": "regressed", "old": "known"}), red.log
+    assert red.outputs == {
+        "conclusion": "failure",
+        "passed": "0",
+        "failed": "2",
+        "regressed": "1",
+        "fixed": "0",
+        "junit": "ovaction-report/junit.xml",
+        "results": "ovaction-report/results.json",
+        "report": "ovaction-report/report.html",
+    }
+    [annotation] = red.commands
+    assert annotation.startswith("::error file=models/good/model.onnx,title=regressed%3A good/model.onnx::")
+    assert "Gate failed: 1 regressed" in red.summary
+    assert "Gate failed: 1 regressed" in github.bodies[0].partition("\n")[0]
+    assert "ovaction run models --baseline baseline.json\n" in github.bodies[0]
+
+    assert job.step(**INPUTS).code == 1
+    assert github.writes == ["POST", "PATCH"]
+
+    accepted = (job.workspace / "baseline.json").read_bytes()
+    assert ovaction(job.root, "baseline", job.workspace / "ovaction-report", "--to", "new.json").code == 0
+    write(job.workspace / "baseline.json", (job.root / "new.json").read_bytes())
+    stopped = job.step(**INPUTS)
+    assert (stopped.code, stopped.verdicts["good"]) == (1, "regressed")
+    assert "weaker baseline" in github.bodies[0].lower()
+
+    write(job.workspace / "baseline.json", accepted)
+    add_good(job.workspace / "models/good")
+    green = job.step(**INPUTS)
+    assert (green.code, green.outputs["conclusion"], green.commands) == (0, "success", [])
+    [comment] = github.bodies
+    assert "Gate passed" in comment.partition("\n")[0]

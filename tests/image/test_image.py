@@ -1,0 +1,168 @@
+"""The built image, on the command line and as the Action. .ci/image builds it and sets the variables."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+
+import psutil
+import pytest
+from github.fake import TOKEN, FakeGitHub
+from github.job import MOUNTS, Job
+from github.stories import INPUTS, red_then_edited_then_self_approved_then_fixed, start_zoo
+from zoos import X, add, add_good, add_wrong, endless_loop, one_op, write
+
+IMAGE = os.environ.get("OVACTION_TEST_IMAGE")
+RUN = shlex.split(os.environ.get("OVACTION_TEST_RUN", "docker run"))
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+OWNER = (os.getuid(), os.getgid()) if os.getuid() else (1001, 1002)
+# Podman would add a writable /tmp, which Docker doesn't. Docker leaves /dev/shm writable.
+READ_ONLY = ["--read-only", *["--read-only-tmpfs=false"] * ("podman" in RUN[0])]
+
+pytestmark = pytest.mark.skipif(not IMAGE, reason="needs a built image; .ci/image provides it")
+
+
+def container(options, *arguments):
+    command = [*RUN, "--rm", *map(str, options), IMAGE, *arguments]
+    done = subprocess.run(command, timeout=600, **PIPES)
+    assert "Traceback" not in done.stdout, done.stdout
+    return done.returncode, done.stdout
+
+
+class ContainerJob(Job):
+    """Leaves out the one mount that the Action has no use for, the engine's socket."""
+
+    def __init__(self, root, github):
+        super().__init__(root, github)
+        self.seen_root, self.name = "/github", None
+
+    def start(self, variables):
+        if os.getuid() == 0:
+            for path in self.root.rglob("*"):
+                os.lchown(path, *OWNER)
+        self.name = f"ovaction-test-{uuid.uuid4().hex}"
+        options = ["--rm", "--name", self.name, "--network=host", "--workdir", "/github/workspace"]
+        options += [f"--volume={self.root / name}:/github/{name}" for name in MOUNTS]
+        options += [f"--env={name}={value}" for name, value in variables.items()]
+        return subprocess.Popen([*RUN, *options, IMAGE], **PIPES)
+
+    def not_the_owners(self):
+        return [path for path in self.root.rglob("*") if (path.lstat().st_uid, path.lstat().st_gid) != OWNER]
+
+
+@pytest.fixture
+def job(tmp_path):
+    with FakeGitHub() as github:
+        yield ContainerJob(tmp_path / "runner", github)
+
+
+@pytest.fixture
+def models(tmp_path):
+    add_good(tmp_path / "models/shipped")
+    write(tmp_path / "models/bare/model.onnx", one_op())
+    return f"--volume={tmp_path}/models:/models:ro"
+
+
+def test_one_comment_follows_a_pull_request_from_red_to_green_and_its_own_baseline_is_no_way_out(job):
+    red_then_edited_then_self_approved_then_fixed(job)
+
+
+def test_all_that_the_action_leaves_belongs_to_the_workspaces_owner(job):
+    start_zoo(job)
+    ended = job.step(output_dir="new/deep/report", cache_dir="/github/runner_temp/new/cache", **INPUTS)
+    assert ended.code == 0, ended.log
+    assert any((job.root / "runner_temp/new/cache").iterdir())
+    assert job.not_the_owners() == []
+
+
+def test_a_cancelled_step_writes_partial_reports_and_no_worker_has_a_token(job):
+    job.commit_base()
+    add(job.workspace / "models/endless", endless_loop(), [X], [X])
+    process = job.start(job.variables(models="models", hf_token="hf_secret"))
+    try:
+        worker = wait_for_worker(job, process)
+        if os.getuid() == 0:
+            assert not {TOKEN, "hf_secret"} & set(worker.environ().values())
+    finally:
+        process.send_signal(signal.SIGTERM)  # as the runner does: to the client, which passes it on
+        ended = job.finish(process)
+    assert (ended.code, ended.outputs["conclusion"], ended.results["complete"]) == (143, "cancelled", False)
+    assert job.not_the_owners() == []
+
+
+def wait_for_worker(job, process):
+    """The container's first process that has used a second of CPU time, which only the endless model does."""
+    while process.poll() is None:
+        time.sleep(0.2)
+        found = subprocess.run([RUN[0], "inspect", "--format={{.State.Pid}}", job.name], capture_output=True, text=True)
+        if pid := int(found.stdout.strip() or 0):
+            for child in psutil.Process(pid).children(recursive=True):
+                if child.ppid() != pid and child.cpu_times().user > 1:
+                    return child
+    pytest.fail(process.stdout.read())
+
+
+def test_it_runs_offline_with_the_reference_runtime(models, tmp_path):
+    add_wrong(tmp_path / "models/wrong")
+    out = tmp_path / "out"
+    out.mkdir()
+    os.chown(out, *OWNER)
+    options = ["--network=none", models, "--user={}:{}".format(*OWNER), f"--volume={out}:/work"]
+    code, log = container(options, "run", "/models")
+    results = json.loads((out / "ovaction-report/results.json").read_text())
+    outcomes = [(model["status"], model["stage"]) for model in results["models"]]
+    assert (code, outcomes) == (1, [("passed", "compare"), ("passed", "compare"), ("failed", "compare")]), log
+
+
+@pytest.mark.parametrize("options", [[], ["--user=4321:4321"], READ_ONLY, [*READ_ONLY, "--user=4321:4321"]], ids=str)
+def test_it_runs_as_any_user_and_with_nothing_writable(models, options):
+    code, log = container(["--network=none", models, *options], "run", "/models")
+    assert code == 0, log
+    assert "2 of 2 models passed" in log
+
+
+def test_the_command_is_on_the_path_for_ci_systems_that_start_a_shell(models):
+    code, log = container(["--network=none", models, "--entrypoint=sh"], "-c", "ovaction validate /models")
+    assert code == 0, log
+
+
+def test_with_no_arguments_outside_github_it_shows_its_usage():
+    assert "usage" in container(["--network=none"])[1].lower()
+
+
+def test_as_pid_1_it_reaps_orphans_and_passes_on_the_exit_code():
+    script = """
+import entrypoint, os, subprocess, time
+entrypoint.stay_behind_as_init()
+orphan = int(subprocess.check_output(["sh", "-c", "sleep 0.1 >/dev/null & echo $!"]))
+for _ in range(600):
+    if not os.path.exists(f"/proc/{orphan}"):
+        raise SystemExit(42)
+    time.sleep(0.1)
+"""
+    options = ["--network=none", "--workdir=/opt/ovaction", "--entrypoint=/opt/ovaction/venv/bin/python"]
+    assert container(options, "-c", script)[0] == 42
+
+
+def test_it_holds_bytecode_and_no_compiler_or_package_cache():
+    script = "command -v cc gcc; find /root/.cache -type f 2>/dev/null; find /opt/ovaction -name 'cli.*.pyc'"
+    lines = container(["--network=none", "--entrypoint=sh"], "-c", script)[1].splitlines()
+    assert all(line.endswith(".pyc") for line in lines)
+    assert any(line.startswith("/opt/ovaction/src/ovaction/") for line in lines)
+
+
+@pytest.mark.skipif(not os.environ.get("OVACTION_TEST_HUB"), reason="downloads 90 MB from Hugging Face")
+def test_it_tests_a_real_model_from_hugging_face(tmp_path):
+    options = ["--network=host", *(f"--env={name}" for name in os.environ if name.startswith("HF_HUB_"))]
+    if certificates := os.environ.get("SSL_CERT_FILE"):
+        shutil.copy(certificates, tmp_path / "ca.crt")
+        options += [f"--volume={tmp_path}/ca.crt:/ca.crt:ro", "--env=SSL_CERT_FILE=/ca.crt"]
+        options += ["--env=REQUESTS_CA_BUNDLE=/ca.crt"]
+    code, log = container(options, "run", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    assert code == 0, log
+    assert "1 of 1 model passed" in log
+    assert "no value" not in log.lower()
