@@ -21,7 +21,7 @@ _NOT_A_FILE = "is a device or a pipe"
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
 # What the members' names cause, as opposed to the disk. Decompressors raise OSError with no number.
 _DAMAGE_NUMBERS = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ENOENT, errno.EINVAL)
-_LONGEST_READ = 2**22
+_LONGEST_HEADER = _LONGEST_PADDING = 2**22
 
 
 def unpack(archive: Path, folder: Path, limits: Limits) -> Totals:
@@ -80,10 +80,12 @@ class _Watched:
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream, self.seek, self.tell, self.seekable = stream, stream.seek, stream.tell, stream.seekable
         self.last = b""
+        self.allowance = _LONGEST_HEADER
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _LONGEST_READ:
+        if not 0 <= size <= self.allowance:
             raise tarfile.ReadError("a header is too long")
+        self.allowance -= size
         self.last = self.stream.read(size)
         return self.last
 
@@ -91,8 +93,8 @@ class _Watched:
         """Reading on to the end also has the decompressor compare its checksum."""
         if self.last != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it is cut off, or a header is unreadable")
-        padding = self.read(_LONGEST_READ)
-        if padding.strip(b"\0") or self.read(1):
+        padding = self.stream.read(_LONGEST_PADDING)
+        if padding.strip(b"\0") or self.stream.read(1):
             raise tarfile.ReadError("there is data after its end")
 
 
@@ -100,6 +102,7 @@ def _read_tar(stream: _Watched, tree: Tree) -> None:
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as tar:
         while member := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+            stream.allowance = max(member.size, 0) if member.isfile() else 0
             if member.isdir():
                 tree.add_folder(member.name)
             elif member.issym():
@@ -110,4 +113,5 @@ def _read_tar(stream: _Watched, tree: Tree) -> None:
                 tree.add_file(member.name, member.size, content)
             else:
                 tree.refuse(member.name, _NOT_A_FILE)
+            stream.allowance = _LONGEST_HEADER
     stream.check_end()

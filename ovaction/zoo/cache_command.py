@@ -47,7 +47,7 @@ def _prune(items: list[Item], max_size: int | None, older_than_days: float | Non
 def _describe(cache_dir: Path, items: list[Item]) -> list[str]:
     rows = [_row([item], item.label) for item in sorted(items, key=lambda item: -item.size) if item.kind == "entry"]
     if results := [item for item in items if item.kind == "result"]:
-        rows.append(_row(results, counted(len(results), "result")))
+        rows.append(_row(results, f"results ({counted(len(results), 'file')})"))
     if memos := [item for item in items if item.kind == "memo"]:
         rows.append(_row(memos, "records of downloads"))
     if work := [item for item in items if item.kind == "work"]:

@@ -20,7 +20,7 @@ def fetch_from_hub(location: str, label: str, prefix: str, fetching: Fetching) -
     models = files.models_at(path, label)
     is_archive = path in files.all and layout.is_archive(path)
     wanted = [model for model in models if is_archive or fetching.options.wants(prefix + model)]
-    unfetched = tuple(prefix + model for model in models if model not in wanted)
+    unfetched = tuple(prefix + model for model in sorted(set(models) - set(wanted)))
 
     def fetch_into(snapshot: Snapshot) -> Source:
         if is_archive:
@@ -53,12 +53,16 @@ class _Files:
     def __init__(self, names: tuple[str, ...]) -> None:
         self.all = frozenset(names)
         self.below: dict[str, list[str]] = defaultdict(list)  # by folder, the paths from there, without hidden ones
+        self.shared_data: dict[str, list[str]] = defaultdict(list)  # those of them that are test data there
         for name in sorted(names):
             parts = name.split("/")
             for depth in reversed(range(len(parts))):
                 if layout.is_hidden(parts[depth]):
                     break
-                self.below["/".join(parts[:depth])].append("/".join(parts[depth:]))
+                folder, path = "/".join(parts[:depth]), "/".join(parts[depth:])
+                self.below[folder].append(path)
+                if layout.is_data_name(parts[depth]):
+                    self.shared_data[folder].append(path)
 
     def models_at(self, path: str, label: str) -> list[str]:
         if path in self.all:
@@ -73,10 +77,9 @@ class _Files:
     def test_data(self, model: str) -> list[str]:
         folder, name = posixpath.split(model)
         own = layout.own_data_folder(name)
-        nearby = [(path.partition("/")[0], path) for path in self.below[folder]]
-        data = [path for top, path in nearby if top == own] or [
-            path for top, path in nearby if layout.is_data_name(top)
-        ]
-        if data:
-            data += [path for _, path in nearby if path in layout.TOLERANCE_FILES]
-        return [posixpath.join(folder, path) for path in data]
+        data = [f"{own}/{path}" for path in self.below.get(posixpath.join(folder, own), ())]
+        if posixpath.join(folder, own) in self.all:
+            data = [own]  # not a folder, which discovery reports
+        if data := data or self.shared_data[folder]:
+            data = [*data, *layout.TOLERANCE_FILES]
+        return [path for name in data if (path := posixpath.join(folder, name)) in self.all]

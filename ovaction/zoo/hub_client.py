@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -102,6 +102,11 @@ class Snapshot:
         self.repo, self.commit, self.progress = repo, commit, progress
         self.cache = store.entry("hub", f"{repo.endpoint}/{repo.title}", f"hf://{repo.title}", lambda folder: None)
         self.folder = f"{self.cache}/{repo.kind}s--{repo.id.replace('/', '--')}/snapshots/{commit}"
+        # The library never comes back to what a killed run left half done.
+        for partial in self.cache.glob("*/blobs/*.incomplete"):
+            with suppress(OSError):
+                if time.time() - partial.stat().st_mtime > 3600:
+                    partial.unlink()
 
     def file(self, name: str) -> str:
         if os.path.exists(path := f"{self.folder}/{name}"):
