@@ -87,6 +87,16 @@ def test_a_cancelled_step_writes_partial_reports_and_no_worker_has_a_token(job):
         worker = wait_for_worker(job, process)
         if os.getuid() == 0:
             assert not {TOKEN, "hf_secret"} & set(worker.environ().values())
+        # Nor can a process with a worker's rights read them from the Action's.
+        peek = [
+            RUN[0],
+            "exec",
+            job.name,
+            "sh",
+            "-c",
+            "for p in 1 $(cat /proc/1/task/1/children); do cat /proc/$p/environ; done",
+        ]
+        assert subprocess.run(peek, **PIPES).stdout.count("Permission denied") == 2
     finally:
         process.send_signal(signal.SIGTERM)  # as the runner does: to the client, which passes it on
         ended = job.finish(process)
@@ -130,8 +140,10 @@ def test_the_command_is_on_the_path_for_ci_systems_that_start_a_shell(models):
     assert code == 0, log
 
 
-def test_with_no_arguments_outside_github_it_shows_its_usage():
-    assert "usage" in container(["--network=none"])[1].lower()
+def test_with_no_arguments_outside_github_it_points_to_its_help():
+    code, log = container(["--network=none"])
+    assert code == 2
+    assert "ovaction --help" in log
 
 
 def test_as_pid_1_it_reaps_orphans_and_passes_on_the_exit_code():
