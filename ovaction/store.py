@@ -89,7 +89,7 @@ class Store:
         write_atomically(self._writable / f"{_name(kind, key)}.memo", content)
 
     def recall(self, kind: str, key: str) -> bytes | None:
-        for folder in self._readable():
+        for folder in reversed(self._readable()):  # the newer first
             memo = folder / f"{_name(kind, key)}.memo"
             with suppress(OSError):
                 content = memo.read_bytes()
@@ -122,7 +122,7 @@ class Store:
         return folder
 
     def _readable(self) -> list[Path]:
-        return [store.root / ENTRIES for store in ((self._temporary, self) if self.notes else (self,))]
+        return [store.root / ENTRIES for store in ((self, self._temporary) if self.notes else (self,))]
 
 
 def _name(kind: str, key: str) -> str:

@@ -1,15 +1,14 @@
 """Talks to Hugging Face through huggingface_hub, whose cache layout is kept inside one entry for each repo."""
 
 import functools
-import itertools
 import logging
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
@@ -28,6 +27,8 @@ if "HF_HUB_DISABLE_XET" not in os.environ:
     constants.HF_HUB_DISABLE_XET = True
 # Its warnings quote signed URLs.
 logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
+
+T = TypeVar("T")
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PATH = re.compile(
@@ -80,15 +81,8 @@ def list_repo(repo: Repo, store: Store) -> Listing:
 
 
 def _ask_for_listing(repo: Repo) -> Listing:
-    for failures in itertools.count(1):
-        try:
-            with _explained(repo):
-                info = HfApi(repo.endpoint).repo_info(repo.id, revision=repo.revision, repo_type=repo.kind, timeout=60)
-            break
-        except UnreachableError:
-            if failures == ATTEMPTS:
-                raise
-            time.sleep(pause(failures))
+    api = HfApi(repo.endpoint)
+    info = _call(repo, "", lambda: api.repo_info(repo.id, revision=repo.revision, repo_type=repo.kind, timeout=60))
     if not info.sha or not _COMMIT.fullmatch(info.sha):
         raise SourceError(f"The hub named no commit for {repo.title}. Check HF_ENDPOINT.")
     names = [file.rfilename for file in getattr(info, "siblings", None) or ()]
@@ -126,7 +120,7 @@ class Snapshot:
                 self.n += n or 0
                 report(int(self.n), int(self.total) if self.total else None)
 
-        with _explained(self.repo, name):
+        def download() -> None:
             hf_hub_download(
                 self.repo.id,
                 name,
@@ -136,20 +130,25 @@ class Snapshot:
                 endpoint=self.repo.endpoint,
                 tqdm_class=Bar,
             )
+
+        _call(self.repo, name, download)
         report(size := os.path.getsize(path), size)
         return path
 
 
-@contextmanager
-def _explained(repo: Repo, file: str = "") -> Iterator[None]:
-    subject = f"hf://{repo.title}/{file}".rstrip("/")
+def _call(repo: Repo, file: str, request: Callable[[], T], failures: int = 1) -> T:
+    """Tries again where that may help. Raises SourceError, or OSError for a fault of the disk."""
     try:
-        yield
+        return request()
     except Exception as error:  # the library's HTTP client, and so its errors, differ between releases
         cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
         if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ConnectionError | TimeoutError):
             raise
-        raise _in_plain_words(cause, repo, subject) from None
+        problem = _in_plain_words(cause, repo, f"hf://{repo.title}/{file}".rstrip("/"))
+    if failures == ATTEMPTS or not isinstance(problem, UnreachableError):
+        raise problem
+    time.sleep(pause(failures))
+    return _call(repo, file, request, failures + 1)
 
 
 def _in_plain_words(error: BaseException, repo: Repo, subject: str) -> SourceError:

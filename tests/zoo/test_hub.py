@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from zoo.servers import MODEL, fetch, found, model_files, tarred
-from zoos import PASSED, W, X, one_op, ovaction, stored_in, tensor, times
+from zoos import PASSED, W, X, one_op, ovaction, stored_in, tensor, times, write
 
 from ovaction.errors import SourceError
 from ovaction.records import Shard
@@ -140,6 +140,7 @@ def test_dropped_connection_to_the_hub_is_made_good(hub):
 
 def test_models_of_a_repo_pass_and_fail_on_the_command_line_then_offline(hub, tmp_path):
     commit = hub.push(REPO | model_files("wrong", expected=X))
+    write(tmp_path / "ovaction.toml", "explain-budget = 0")
     for env in ({}, {"HF_HUB_OFFLINE": "1"}):
         hub.requests.clear()
         run = ovaction(tmp_path, "run", "hf://acme/zoo", "--exclude", "int8", "--no-cache", env=env)

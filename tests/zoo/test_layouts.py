@@ -166,6 +166,7 @@ def outcomes(tmp_path_factory):
             build(top / "zoo" / side / name, op)
         hugging_face_cache(top / side, op)
         snapshots.append(f"{side}-snapshot={side}/models--a--b/snapshots/1f")
+    write(top / "ovaction.toml", "explain-budget = 0")
     return ovaction(top, "run", "zoo", *snapshots).outcomes
 
 

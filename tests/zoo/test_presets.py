@@ -21,6 +21,10 @@ def test_each_of_the_62_rows_applies_to_its_folder_and_the_credit_is_kept():
     assert "openvinotoolkit/openvino, 2021" in text
 
 
+def test_preset_is_off_unless_named():
+    assert list(preset_rules([], "candy-9/m.onnx")) == []
+
+
 def test_folder_is_also_found_without_its_last_suffix():
     assert tolerances("mobilenetv2-1.0/m.onnx") == [(1e-4, 1e-3)]
 
@@ -30,7 +34,7 @@ def test_only_the_folder_that_holds_the_model_counts(model_id):
     assert tolerances(model_id) == []
 
 
-def test_preset_loosens_and_unpads_only_when_named_and_still_fails_a_wrong_model(tmp_path):
+def test_named_preset_loosens_and_unpads_and_still_fails_a_wrong_model(tmp_path):
     boxes = np.array([[0, 1, 5], [0, 2, 7]], np.int32)
     padded = np.concatenate([boxes, np.full((2, 3), -1, np.int32)])
     for folder, indices in {"yolov3": padded, "tinyyolov3": padded[None], "tiny-yolov3-11": padded[None]}.items():
@@ -41,8 +45,7 @@ def test_preset_loosens_and_unpads_only_when_named_and_still_fails_a_wrong_model
         add(tmp_path / "zoo/wrong" / folder, model, [X, indices], [-X, abs(X), kept + 1])
     add(tmp_path / "zoo/right/candy-9", one_op(), [X], [-X + np.float32(0.005)])
     add(tmp_path / "zoo/wrong/candy-9", one_op(), [X], [-X + np.float32(0.05)])
-    assert set(ovaction(tmp_path, "run", "zoo", "--include", "right").outcomes.values()) == {MISMATCH}
-    write(tmp_path / "ovaction.toml", 'presets = ["onnx-model-zoo"]')
+    write(tmp_path / "ovaction.toml", 'presets = ["onnx-model-zoo"]\nexplain-budget = 0')
     run = ovaction(tmp_path, "run", "zoo")
     assert run.outcomes == {name: PASSED if name.startswith("right") else MISMATCH for name in run.outcomes}
     assert len(run.outcomes) == 8
