@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -24,6 +23,7 @@ from ovaction.pool import machine
 from ovaction.records import Environment
 from ovaction.result_cache import ResultCache
 from ovaction.settings import Plan
+from ovaction.store import Store
 
 if TYPE_CHECKING:
     from ovaction.pool.scheduler import Pool
@@ -121,7 +121,6 @@ class Bench(contextlib.ExitStack):
         if not (self._uses_openvino and (wanted := self.options.config.openvino)):
             return ()
         from ovaction.pool.releases import install_openvino
-        from ovaction.store import Store
 
         store = Store(self.options.cache_dir)
         folder = install_openvino(wanted, self.options.folder_of("openvino"), store)
@@ -130,13 +129,10 @@ class Bench(contextlib.ExitStack):
 
     def _scratch(self) -> str | None:
         """In the cache if it can be, where downloads can be hard-linked into it."""
-        for parent in (self.options.cache_dir / "scratch", None):
-            with contextlib.suppress(OSError):
-                if parent:
-                    parent.mkdir(parents=True, exist_ok=True)
-                folder = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=parent, ignore_cleanup_errors=True)
-                return self.enter_context(folder)
-        return None
+        try:
+            return str(self.enter_context(Store(self.options.cache_dir).scratch()))
+        except OSError:
+            return None
 
     def _probe(self, job: Probe) -> Probed:
         ending = self.pool.call(job, _SETUP_SECONDS)

@@ -101,7 +101,7 @@ class Examiner:
         if (seconds := deadline - time.monotonic()) <= 0:
             return
         self._progress.explaining(plan.model.id)
-        answer = (yield Attempt(Explain(plan.model, plan.settings), seconds)).answer
+        answer = (yield Attempt(Explain(plan.model, plan.settings, checked.result), seconds)).answer
         if isinstance(answer, Explained):
             self.judged[plan.model.id] = replace(self.judged[plan.model.id], diagnosis=answer.diagnosis)
             if self._bench.cache:

@@ -40,6 +40,7 @@ class ListData(Record, frozen=True):
 class Explain(Record, frozen=True):
     model: Model
     settings: Settings
+    result: Result  # the failure to explain
     repro: str | None = None  # the folder for the reproducer
 
 
@@ -47,6 +48,7 @@ class RecordData(Record, frozen=True):
     model: Model
     settings: Settings
     folder: str
+    replaces: tuple[str, ...] = ()  # files of older test data
 
 
 class MakeData(Record, frozen=True):

@@ -30,6 +30,7 @@ Reason = Literal[
 Verdict = Literal["ok", "fixed", "known", "flaky", "failing", "regressed"]
 Precision = Literal["f32", "bf16", "f16", "native"]
 FailOn = Literal["failure", "regression", "never"]
+Finding = Literal["node", "fusion", "drift", "data", "none", "unknown"]
 Conclusion = Literal["success", "failure", "cancelled"]
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -107,7 +108,7 @@ class Diagnosis(Record, frozen=True):
     node: str | None = None
     op_type: str | None = None
     output: str | None = None
-    kind: Literal["node", "fusion", "drift", "data", "none", "unknown"] = "unknown"
+    kind: Finding = "unknown"
     reproducer_nodes: int = 0
     hints: tuple[str, ...] = ()
 

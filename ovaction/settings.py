@@ -32,6 +32,7 @@ class Settings(msgspec.Struct, kw_only=True):
     rtol_source: str = "the default"
     atol_source: str = "the default"
     recorded: dict[str, Bound | None] = {}  # by output, from `ovaction record`; None: not comparable
+    from_reference: bool = False  # the expected values are raw outputs too, so post-processing applies to both
     reference: Reference = "onnxruntime"
     seed: int = 0
     inputs: dict[str, InputRule] = {}
@@ -121,7 +122,10 @@ def _apply_folder(settings: Settings, files: Iterable[str]) -> None:
             continue
         _set_tolerances(settings, found.rtol, found.atol, os.path.basename(path))
         if found.ovaction:
-            settings.recorded = found.ovaction.outputs
+            settings.recorded, settings.from_reference = found.ovaction.outputs, True
+            if found.ovaction.loosest != (found.rtol, found.atol):
+                # Someone has edited them, and means them.
+                _set_tolerances(settings, found.rtol, found.atol, os.path.basename(path))
 
 
 def _set_tolerances(settings: Settings, rtol: float | None, atol: float | None, source: str) -> None:
@@ -138,7 +142,7 @@ def matcher(pattern: str) -> Callable[[str], bool]:
     """Tests a model id against a rule's `match`. A pattern that names a folder covers all below it."""
     from wcmatch import glob
 
-    anywhere = "" if "/" in pattern.rstrip("/") else "**/"
+    anywhere = "" if "/" in pattern else "**/"
     path = anywhere + pattern.removeprefix("./").rstrip("/")
     compiled = glob.compile([path, f"{path}/**"], flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
     # A wildcard never matches "..", with which the id of a file outside the working folder starts.

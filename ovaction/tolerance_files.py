@@ -17,8 +17,14 @@ class Recorded(msgspec.Struct, frozen=True):
     """What `ovaction record` adds to `data.json`."""
 
     format: int
-    generated: GeneratedInputs
     outputs: dict[str, Bound | None]  # an output that is missing here is exact; None is not comparable
+    generated: GeneratedInputs | None = None
+
+    @property
+    def loosest(self) -> tuple[float | None, float | None]:
+        """One rtol and one atol for all outputs, as ONNX's own tools read them."""
+        bounds = [bound for bound in self.outputs.values() if bound]
+        return max((bound.rtol for bound in bounds), default=None), max((bound.atol for bound in bounds), default=None)
 
 
 class FolderTolerances(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -22,7 +22,7 @@ def tuned_rules(run: Run, everything: bool) -> str:
 
 
 def _rule(model: Judged, name_device: bool) -> Iterator[str]:
-    head = ["[[model]]", f"match = {_toml(exact_glob(model.id))}"]
+    head = ["[[model]]", f"match = {toml_match(model.id)}"]
     head += [f"device = {_toml(model.device)}"] if name_device else []
     floats = [check for check in model.checks if check.bound and "float" in check.dtype]
     rtol, atol = _tightest(floats)
@@ -66,9 +66,9 @@ def _fault(model: Judged, floats: list[OutputCheck], rtol: float, atol: float) -
     return None
 
 
-def exact_glob(model_id: str) -> str:
+def toml_match(model_id: str) -> str:
     """Matches this id alone. With no "/", a pattern would match that name in any folder."""
-    return ("" if "/" in model_id else "./") + re.sub(r"([*?\[\]\\])", r"\\\1", model_id)
+    return _toml(("" if "/" in model_id else "./") + re.sub(r"([*?\[\]\\])", r"\\\1", model_id))
 
 
 def _toml(text: str) -> str:

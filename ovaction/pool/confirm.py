@@ -58,7 +58,8 @@ def _checked(ending: Ending) -> Checked:
         assert ending.death, "a job ends with its answer or with a death"
         return Checked(ending.death, repeatable=False)
     if ending.death:
-        warning = f"The process died after the result was known, as the model was released: {ending.death.cause}."
+        how = ending.death.cause.rpartition(" in ")[0]
+        warning = f"The process died after the result was known, as the model was released: {how}."
         return Checked(_warned(ending.answer.result, warning), repeatable=False)
     return ending.answer
 

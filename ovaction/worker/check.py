@@ -8,7 +8,7 @@ import onnx
 from msgspec.structs import replace
 
 from ovaction.jobs import Check, Checked, Hooks, MakeData
-from ovaction.records import Operator, Reason, Result, Stage
+from ovaction.records import GeneratedInputs, Operator, Reason, Result, Stage
 from ovaction.worker.context import Context, memory
 from ovaction.worker.datasets import bad_data, read_sample
 from ovaction.worker.execution import Comparison, execute
@@ -48,6 +48,7 @@ def check(job: Check, context: Context) -> Checked:
         stage_seconds=seconds,
         peak_memory=memory("VmHWM"),
         operators=trial.operators,
+        generated=trial.generated,
     )
     return Checked(result, trial.named(), context.repeatable)
 
@@ -58,13 +59,14 @@ class Trial:
         self._hooks: Any = pickle.loads(job.hooks) if job.hooks else Hooks()
         self._externals: list[External] = []
         self.operators: tuple[Operator, ...] = ()
+        self.generated: GeneratedInputs | None = None
 
     def named(self) -> tuple[tuple[int, bytes], ...]:
         positions = {path: position for position, path in enumerate(self._job.model.files)}
         found = {(positions[e.owner], os.fsencode(location)) for e in self._externals for location in e.locations}
         return tuple(sorted(found))
 
-    def validated(self) -> ModelFile:
+    def _validated(self) -> ModelFile:
         model = read_model(self._job.model.path)
         self.operators = operators_of(model.proto)
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
@@ -73,7 +75,7 @@ class Trial:
 
     def result(self) -> Result:
         job, context = self._job, self._context
-        model, data = self.validated(), job.model.data
+        model, data = self._validated(), job.model.data
         if job.until == "validate":
             return Result("passed", "validate")
         context.wait_for_memory(self._likely_need(model))
@@ -98,20 +100,21 @@ class Trial:
 
     def _against_reference(self, path: str, engine: "OpenVino | OtherBackend", comparison: Comparison) -> Result:
         context = self._context
-        made = ask_reference(MakeData(path, self._job.settings, engine.precision), context)
+        made = ask_reference(MakeData(path, self._job.settings, engine.precision), self._job.model.id, context)
+        self.generated = made.generated
         if made.reason == "bad-test-data":
             context.enter("execute")
             raise Fault(made.reason, made.message)
-        early = Result("passed", "compile", made.reason, made.message, warnings=made.warnings, generated=made.generated)
+        early = Result("passed", "compile", made.reason, made.message, warnings=made.warnings)
         if made.reason == "nondeterministic" and engine.reports_errors():
             context.enter("execute")
             engine.run(sample_from(made).inputs)
             return replace(early, stage="execute")
         if made.reason:
             return early
-        comparison.settings, comparison.from_reference = with_bounds(self._job.settings, made), True
+        comparison.settings = with_bounds(self._job.settings, made)
         result = execute(engine.run, [sample_from(made)], comparison, context)
-        return replace(result, generated=made.generated, warnings=made.warnings + result.warnings)
+        return replace(result, warnings=made.warnings + result.warnings)
 
     def _engine(self) -> "OpenVino | OtherBackend":
         if self._hooks.backend is not None:

@@ -13,10 +13,12 @@ import msgspec
 
 from ovaction.jobs import Clock, Entering, Event, Needs
 from ovaction.pool.launcher import Setup
+from ovaction.pool.scheduler import Pool
 from ovaction.records import Operator, Stage
 
 # Below this, asking costs more than it could save.
 _WORTH_ASKING = 64 * 2**20
+_helpers: dict[str, Pool] = {}
 
 
 class Context(contextlib.ExitStack):
@@ -62,6 +64,12 @@ class Context(contextlib.ExitStack):
         finally:
             self.send(Clock("start"))
             self._lap("reference")
+
+    def helper(self, preload: str) -> Pool:
+        """A worker of this worker's own, for what might crash or hang. It lasts from job to job."""
+        if preload not in _helpers:
+            _helpers[preload] = Pool(msgspec.structs.replace(self.setup, preload=(preload,)), size=1)
+        return _helpers[preload]
 
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.setup.scratch)))

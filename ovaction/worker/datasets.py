@@ -88,7 +88,7 @@ def check_inputs(values: Sequence[Value], ports: Ports, source: str) -> None:
             message = f"{subject} is {dtype_name(value)}, but the model takes {wanted}. Store it as that."
             raise bad_data(message, "an input has the wrong type")
         shape = declared_shape(port)
-        if shape is not None and not _fits(value.shape, shape):
+        if shape is not None and not fits(value.shape, shape):
             message = (
                 f"{subject} has the shape {shape_in_words(value.shape)}, but the model takes {shape_in_words(shape)}."
             )
@@ -99,7 +99,7 @@ def dtype_name(array: Value) -> str:
     return "string" if array.dtype.kind in "OUS" else str(array.dtype.name)
 
 
-def _fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
+def fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
     return len(shape) == len(declared) and all(
         isinstance(d, str) or d == n for n, d in zip(shape, declared, strict=True)
     )

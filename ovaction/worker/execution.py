@@ -28,10 +28,9 @@ class Comparison:
     names: Sequence[str]
     settings: Settings
     functions: Sequence[Callable[[list[Value]], Sequence[Value]]] = ()
-    from_reference: bool = False  # the expected values are raw outputs too, so they get the same treatment
 
     def checks(self, got: list[Value], sample: Sample) -> list[OutputCheck]:
-        expected = self._through_functions(sample.expected) if self.from_reference else sample.expected
+        expected = self._through_functions(sample.expected) if self.settings.from_reference else sample.expected
         steps = steps_by_output(self.settings.postprocess, self.names)
         checks: list[OutputCheck] = []
         for name, ours, theirs, own in zip(self.names, self._through_functions(got), expected, steps, strict=True):
@@ -74,7 +73,7 @@ class Comparison:
             got, expected = np.asarray(got), np.asarray(expected)
             try:
                 got = transformed(got, steps)
-                expected = transformed(expected, [step for step in steps if self.from_reference or step.sort_rows])
+                expected = transformed(expected, [s for s in steps if self.settings.from_reference or s.sort_rows])
             except (ValueError, TypeError) as error:
                 problem = f"has a shape that doesn't fit its postprocess steps ({native_text(error)})"
                 yield OutputCheck(data_set, label, dtype_name(expected), expected.shape, False, problem=problem)

@@ -8,7 +8,8 @@ from ovaction.text import one_line
 
 _NOISE = re.compile(
     r"Exception from \S+:\d+:|Check '.{0,400}?' failed at \S+:\d+:|FrontEnd API failed with \w+:|\[ONNXRuntimeError\] :"
-    r"|Model wasn't fully converted\.|Failed operations detailed log:|Summary:.*",
+    r"|Model wasn't fully converted\.|Failed operations detailed log:|Summary:|-- Conversion is failed for: [^\n]*"
+    r"|-- \S+ with a message:|While validating node '.{0,2000}?' with friendly_name '[^\n]*':",
     re.DOTALL,
 )
 
@@ -27,6 +28,7 @@ def native_text(error: BaseException) -> str:
     whole = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
     # A failed check with no message of its own says nothing but its condition.
     text = re.sub(r"Check '(.{0,400}?)' failed at \S+:\d+:?\s*$", r"Check failed: \1", whole[:20_000])
+    text = re.sub(r"While validating ONNX node '<Node\((\w+)\): (.{0,1000}?)>':", r'\1 node "\2":', text)
     return " ".join(_NOISE.sub(" ", text).split()).removeprefix("-- ") or whole.strip() or type(error).__name__
 
 
@@ -40,6 +42,6 @@ def fault_from(error: Exception, reason: Reason) -> Fault:
 
 
 def _without_particulars(message: str) -> str:
-    text = re.sub(r"While validating .{0,1000}?': ", "", message)
-    text = re.sub(r"'[^']*'|\"[^\"]*\"|\[[\d?,. ]*\]|(?<![\w-])-?\d+(\.\d+)*", "…", text)
+    text = re.sub(r' node "[^"]*":', ":", message)
+    text = re.sub(r"'[^']*'|\"[^\"]*\"|\[[\d?,. ]*\]|(?<![\w-])-?\d+(\.\d+)*\b", "…", text)
     return text.partition(". ")[0].rstrip(".")

@@ -15,7 +15,7 @@ from ovaction.settings import Settings
 from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.frontend import import_model
-from ovaction.worker.graph import fed_inputs, text_of
+from ovaction.worker.graph import fed_inputs, tensors_in, text_of, with_nested
 
 # The types that NumPy lacks. They travel as raw bytes, which both libraries pack alike.
 RAW_TYPES = {
@@ -28,7 +28,7 @@ RAW_TYPES = {
     "u4": TensorProto.UINT4,
     "u2": TensorProto.UINT2,
 }
-_RAW_BY_DTYPE = {onnx.helper.tensor_dtype_to_np_dtype(kind): name for name, kind in RAW_TYPES.items()}
+RAW_BY_DTYPE = {onnx.helper.tensor_dtype_to_np_dtype(kind): name for name, kind in RAW_TYPES.items()}
 
 
 @functools.cache
@@ -57,12 +57,12 @@ def precision_of(compiled: Any) -> str | None:
 
 def swallows_errors(device: str, properties: dict[str, str]) -> bool:
     """With one thread for an inference, OpenVINO returns garbage where it should raise. This tries it."""
-    data, shape = ov.opset13.parameter([4], np.float32), ov.opset13.parameter([1], np.int64)
+    data, shape = ov.opset13.parameter([4], np.float32), ov.opset13.parameter([2], np.int64)
     compiled = core().compile_model(
         ov.Model([ov.opset13.reshape(data, shape, False)], [data, shape]), device, properties
     )
     try:
-        compiled([np.zeros(4, np.float32), np.array([5])])
+        compiled([np.zeros(4, np.float32), np.array([3, 3])])
     except RuntimeError:
         return False
     return True
@@ -78,7 +78,14 @@ class OpenVino:
     def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
         self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
         self._outputs = [text_of(port.name) for port in graph.output]
-        self._model = import_model(path, self._settings.frontend, operators)
+        try:
+            self._model = import_model(path, self._settings.frontend, operators)
+        except Fault as fault:
+            # OpenVINO says "Unsupported type", but not which.
+            if fault.reason == "import-error" and "type" in fault.message and (lacking := _lacking_types(graph)):
+                message = f"{fault.message.rstrip('.')}. The model uses {lacking}, which OpenVINO lacks."
+                raise Fault(fault.reason, message, f"OpenVINO has no {lacking}") from None
+            raise
 
     def compile(self) -> None:
         try:
@@ -131,6 +138,14 @@ class OpenVino:
         return [positions[name] for name in self._outputs]
 
 
+def _lacking_types(graph: onnx.GraphProto) -> str:
+    kinds = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output, *graph.value_info)}
+    kinds.update(tensor.data_type for tensor in tensors_in(graph))
+    kinds.update(a.i for node in with_nested(graph.node) for a in node.attribute if a.name in ("to", "output_dtype"))
+    known = {*range(TensorProto.COMPLEX64), *RAW_TYPES.values()}
+    return ", ".join(name.lower() for name, kind in TensorProto.DataType.items() if kind in kinds - known)
+
+
 def _to_tensor(array: Value, name: str) -> Any:
     if not isinstance(array, np.ndarray):
         kind = "an empty optional" if array is None else "a sequence or a map"
@@ -138,7 +153,7 @@ def _to_tensor(array: Value, name: str) -> Any:
         raise Fault("execute-error", message, "OpenVINO takes only tensors")
     if array.dtype.kind in "OUS":
         return ov.Tensor(np.array(array, dtype=str))
-    if raw_type := _RAW_BY_DTYPE.get(array.dtype):
+    if raw_type := RAW_BY_DTYPE.get(array.dtype):
         tensor = ov.Tensor(getattr(ov.Type, raw_type), list(array.shape))
         tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
         return tensor

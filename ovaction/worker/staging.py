@@ -23,12 +23,12 @@ def loadable_path(model: ModelFile, context: Context) -> str:
     try:
         stage = context.scratch()
         for location, real in files.items():
-            _place(real, os.path.join(stage, location))
+            place(real, os.path.join(stage, location))
         staged = stage / f"{stage.name}.onnx"
         if text_format_of(model.path):
             staged.write_bytes(model.proto.SerializeToString())
         else:
-            _place(os.path.realpath(model.path), str(staged))
+            place(os.path.realpath(model.path), str(staged))
     except OSError as error:
         context.repeatable = False
         message = f"The model needs a scratch copy, which failed: {error}. Give --cache-dir a writable folder."
@@ -36,7 +36,7 @@ def loadable_path(model: ModelFile, context: Context) -> str:
     return str(staged)
 
 
-def _place(source: str, target: str) -> None:
+def place(source: str, target: str) -> None:
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if os.path.exists(target):
         return

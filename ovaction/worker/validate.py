@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import onnx
 from google.protobuf.message import DecodeError
 
-from ovaction.models import ShippedData
+from ovaction.models import Model, ShippedData
 from ovaction.text import one_line, size_in_words
 from ovaction.worker.datasets import stored_kinds
-from ovaction.worker.external_data import External, externals_in
+from ovaction.worker.external_data import External, check_externals, externals_in
 from ovaction.worker.faults import Fault, fault_from, native_text
 from ovaction.worker.impostors import head_of, is_lfs_pointer, what_it_is
 from ovaction.worker.skeleton import MAX_DEPTH, promised_size, read_skeleton
@@ -54,6 +54,12 @@ def externals_of_data(data: ShippedData, graph: onnx.GraphProto) -> list[Externa
                 if os.path.isfile(path):
                     externals += externals_in(path, read_skeleton(path, kind))
     return externals
+
+
+def validated(model: Model) -> ModelFile:
+    file = read_model(model.path)
+    check_externals(file.externals + externals_of_data(model.data, file.proto.graph))
+    return file
 
 
 def locations_named_by(path: str) -> list[str]:

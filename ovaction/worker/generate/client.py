@@ -1,6 +1,5 @@
 """Asks the reference runtime, which lives in a process of its own so that its faults are never the model's."""
 
-import functools
 import importlib.util
 
 import onnx
@@ -8,19 +7,13 @@ from msgspec.structs import replace
 from onnx import numpy_helper
 
 from ovaction.jobs import MadeData, MakeData
-from ovaction.pool.launcher import Setup
-from ovaction.pool.scheduler import Pool
 from ovaction.settings import Settings
+from ovaction.tuning import toml_match
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Sample
 
 
-@functools.cache
-def _reference_pool(memory_limit: int | None, scratch: str | None) -> Pool:
-    return Pool(Setup(("ovaction.worker.generate.make",), memory_limit=memory_limit, scratch=scratch), size=1)
-
-
-def ask_reference(job: MakeData, context: Context) -> MadeData:
+def ask_reference(job: MakeData, model_id: str, context: Context) -> MadeData:
     name, nothing = job.settings.reference, "The model has no test data"
     if name == "none":
         return MadeData(reason="no-reference", message=f"{nothing}, and the reference is turned off.")
@@ -28,12 +21,12 @@ def ask_reference(job: MakeData, context: Context) -> MadeData:
         message = f'{nothing}, and {name} is not installed. Install ovaction with the extra "reference".'
         return MadeData(reason="no-reference", message=message)
     with context.consulting_reference():
-        ending = _reference_pool(context.setup.memory_limit, context.setup.scratch).call(job, job.settings.timeout)
+        ending = context.helper("ovaction.worker.generate.make").call(job, job.settings.timeout)
     if isinstance(ending.answer, MadeData):
         context.repeatable &= ending.answer.repeatable
-        return ending.answer
+        return replace(ending.answer, message=ending.answer.message.replace("MODEL_ID", toml_match(model_id)))
     context.repeatable = False
-    how = ending.death.cause.removesuffix(" in validate") if ending.death else "no answer"
+    how = ending.death.cause.rpartition(" in ")[0] if ending.death else "no answer"
     return MadeData(reason="no-reference", message=f"{nothing}, and the reference {name} gave out: {how}.")
 
 
@@ -50,4 +43,4 @@ def with_bounds(settings: Settings, made: MadeData) -> Settings:
     measured = made.bounds
     if settings.sets_tolerance:
         measured = {name: bound for name, bound in measured.items() if bound is None}
-    return replace(settings, recorded=measured)
+    return replace(settings, recorded=measured, from_reference=True)

@@ -1,0 +1,45 @@
+"""Asks whether a cut-out fails as the model did, by the same check as any model, in another process."""
+
+import os
+import shutil
+
+from msgspec.structs import replace
+
+from ovaction.jobs import Check, Checked, Explain
+from ovaction.models import Model
+from ovaction.pool.scheduler import Pool
+from ovaction.records import STAGES, Result
+from ovaction.worker.context import Context
+from ovaction.worker.explain.cutouts import Cutout
+from ovaction.worker.explain.reproducer import write_zoo
+from ovaction.worker.explain.witness import Witness
+from ovaction.zoo.layout import find_data
+
+
+class Trials:
+    def __init__(self, job: Explain, source: str, witness: Witness, pool: Pool, context: Context) -> None:
+        self._job, self._source, self._witness, self._pool = job, source, witness, pool
+        self._folder = context.scratch()
+        self._settings = replace(
+            job.settings, rtol=None, atol=None, postprocess=(), inputs={}, reference="none", problem=None
+        )
+        self.last_failure: Result | None = None
+
+    def fails(self, cutout: Cutout) -> bool:
+        if not cutout.outputs:
+            return False
+        folder, original = str(self._folder), self._job.result
+        shutil.rmtree(self._folder / "test_data_set_0", ignore_errors=True)
+        write_zoo(self._folder, cutout, self._witness, self._source)
+        model = Model("cutout", f"{folder}/model.onnx", find_data(folder, os.listdir(folder), os.listdir))
+        recorded = {name: self._witness.bounds[name] for name in cutout.outputs if name in self._witness.bounds}
+        job = Check(
+            model, replace(self._settings, recorded=recorded), "import" if original.stage == "import" else "compare"
+        )
+        ending = self._pool.call(job, job.settings.timeout)
+        result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
+        # Any other failure is the cut's doing.
+        if result and result.reason == original.reason and STAGES.index(result.stage) <= STAGES.index(original.stage):
+            self.last_failure = result
+            return True
+        return False

@@ -1,0 +1,127 @@
+"""A copy of the model for the reference alone, in which results are rounded at random, as another runtime might."""
+
+import itertools
+from collections.abc import Iterator
+
+import onnx
+from onnx import TensorProto, helper
+
+from ovaction.worker.dataflow import downstream, varying
+from ovaction.worker.graph import subgraphs
+
+# Their results depend on the order of a sum, or on an approximation.
+_INEXACT = {
+    "Conv",
+    "ConvTranspose",
+    "MatMul",
+    "FusedMatMul",
+    "MatMulNBits",
+    "Gemm",
+    "Einsum",
+    "Attention",
+    "LSTM",
+    "GRU",
+}
+_INEXACT |= {"RNN", "Softmax", "LogSoftmax", "Exp", "Log", "Pow", "Sqrt", "Softplus", "Gelu", "FastGelu", "DFT", "STFT"}
+_INEXACT |= {"ReduceMean", "ReduceSum", "ReduceL2", "CumSum", "AveragePool", "GlobalAveragePool"}
+# These have values up to 1 and an absolute error, which for a small value is a large relative one.
+_BOUNDED = {"Sigmoid", "Tanh", "Erf", "Sin", "Cos"}
+_QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+# At a near tie, the least noise changes their result by a whole step.
+_THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
+_SELECTORS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "Round", "Floor", "Ceil", "NonMaxSuppression", *_THRESHOLDS}
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+_QUANTIZER_JITTER = 2**-12
+# Wider than any error that passes, so that a few trials are sure to find each tie that could flip.
+_SELECTOR_MARGIN = 64
+_QUANTIZED_SELECTOR_JITTER = 2**-4
+
+
+def _is_inexact(node: onnx.NodeProto) -> bool:
+    return node.op_type in _INEXACT or node.op_type in _BOUNDED or "Normalization" in node.op_type
+
+
+def _requantizes(node: onnx.NodeProto) -> bool:
+    return node.op_type.startswith("QLinear") or node.op_type == "QGemm"
+
+
+class Sensitivity:
+    """Which tensors rounding can move, and how."""
+
+    def __init__(self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto]) -> None:
+        self._types = types
+        self._varying = varying(model)
+
+        def varies(node: onnx.NodeProto) -> bool:
+            return not self._varying.isdisjoint(node.output)
+
+        self.requantized = downstream(model, lambda node: _requantizes(node) and varies(node))
+        self.quantized = self.requantized | downstream(model, lambda node: node.op_type in _QUANTIZERS and varies(node))
+        self._inexact = self.quantized | downstream(model, lambda node: _is_inexact(node) and varies(node))
+        self.selected = downstream(model, self._selects, via_shapes=True)
+
+    def jittered(self, model: onnx.ModelProto, epsilon: float, seed: int) -> onnx.ModelProto | None:
+        """None where there is nothing to round."""
+        if not self._inexact:
+            return None
+        copy = onnx.ModelProto()
+        copy.CopyFrom(model)
+        self._has_sign = any(not entry.domain and entry.version >= 9 for entry in model.opset_import)
+        self._rewrite(copy.graph, epsilon, itertools.count(seed * 100_000 + 1))
+        return copy
+
+    def _selects(self, node: onnx.NodeProto) -> bool:
+        to_integer = node.op_type == "Cast" and any(a.name == "to" and a.i not in _FLOATS for a in node.attribute)
+        return (node.op_type in _SELECTORS or to_integer) and any(self._is_noisy(name) for name in node.input[:2])
+
+    def _kind(self, name: str) -> int:
+        return (self._types[name].type.tensor_type.elem_type if name in self._types else 0) or TensorProto.FLOAT
+
+    def _is_noisy(self, name: str) -> bool:
+        return name in self._inexact and self._kind(name) in _FLOATS
+
+    def _rewrite(self, graph: onnx.GraphProto, epsilon: float, numbers: Iterator[int]) -> None:
+        nodes = []
+        for node in graph.node:
+            for inner in subgraphs(node):
+                self._rewrite(inner, epsilon, numbers)
+            for position, size in self._input_jitter(node, epsilon):
+                source, target = node.input[position], f"ovaction jitter {next(numbers)}"
+                how = "spread" if node.op_type in _THRESHOLDS and self._has_sign else "Mul"
+                nodes += _noise(source, target, self._kind(source), size, how, next(numbers))
+                node.input[position] = target
+            nodes.append(node)
+            if _is_inexact(node) and node.output and self._is_noisy(target := node.output[0]):
+                node.output[0] = source = f"ovaction jitter {next(numbers)}"
+                size, how = (epsilon / 8, "Add") if node.op_type in _BOUNDED else (epsilon, "Mul")
+                nodes += _noise(source, target, self._kind(target), size, how, next(numbers))
+        rewritten = onnx.GraphProto(node=nodes)
+        graph.ClearField("node")
+        graph.node.extend(rewritten.node)
+
+    def _input_jitter(self, node: onnx.NodeProto, epsilon: float) -> Iterator[tuple[int, float]]:
+        if node.op_type in _QUANTIZERS and node.input[0] in self._varying and self._kind(node.input[0]) in _FLOATS:
+            yield 0, max(epsilon, _QUANTIZER_JITTER)
+        elif self._selects(node):
+            for position, name in enumerate(node.input[:2]):
+                if self._is_noisy(name):
+                    margin = _QUANTIZED_SELECTOR_JITTER if name in self.quantized else epsilon * _SELECTOR_MARGIN
+                    yield position, min(margin, _QUANTIZED_SELECTOR_JITTER)
+
+
+def _noise(source: str, target: str, kind: int, size: float, how: str, seed: int) -> list[onnx.NodeProto]:
+    """Mul is relative noise and Add absolute. Spread is relative to the tensor's mean, so that it can cross zero."""
+    centre = 1.0 if how == "Mul" else 0.0
+    nodes: list[onnx.NodeProto] = []
+
+    def add(op_type: str, *inputs: str, **attributes: float) -> str:
+        nodes.append(helper.make_node(op_type, inputs, [f"{target} noise {len(nodes)}"], **attributes))  # type: ignore[arg-type]
+        return nodes[-1].output[0]
+
+    noise = add("RandomUniformLike", source, low=centre - size, high=centre + size, seed=float(seed), dtype=1)
+    if kind != TensorProto.FLOAT:
+        noise = add("Cast", noise, to=kind)
+    if how == "spread":
+        noise = add("Mul", add("Mul", noise, add("Sign", source)), add("ReduceMean", add("Abs", source), keepdims=0))
+    return [*nodes, helper.make_node("Mul" if how == "Mul" else "Add", [source, noise], [target])]
