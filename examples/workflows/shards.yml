@@ -69,6 +69,8 @@ jobs:
         with:
           command: merge
           models: shards/*
+          # A run that a newer push has cancelled has nothing to tell.
+          comment: ${{ needs.shard.result == 'cancelled' && 'never' || 'auto' }}
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
