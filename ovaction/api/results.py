@@ -1,0 +1,55 @@
+"""What `Runner.run` returns or raises."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from ovaction.records import Judged, Run
+from ovaction.reports import story
+from ovaction.reports.evidence import blamed, details, reason_code
+from ovaction.reports.folder import write_reports
+from ovaction.text import log_safe, one_line
+
+ModelResult: TypeAlias = Judged
+
+
+class Results:
+    """Each model is in one of `ran`, `skipped` and `failed`, as its tests are in `junit.xml`. All are sorted by id."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.models: list[ModelResult] = list(run.models)
+        self.ran: list[ModelResult] = []
+        self.skipped: list[ModelResult] = []  # by a rule, or a known failure
+        self.failed: list[ModelResult] = []
+        for model in run.models:
+            excused = model.status == "skipped" or model.verdict == "known"
+            (self.failed if blamed(model) else self.skipped if excused else self.ran).append(model)
+        self.warnings: list[str] = list(run.warnings)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the gate passed, so that `ovaction run` would exit with 0."""
+        return self._run.conclusion == "success"
+
+    def write_reports(self, out: str | os.PathLike[str]) -> None:
+        """Writes results.json, junit.xml, summary.md and report.html into this folder. Raises OSError."""
+        write_reports(self._run, Path(out))
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert runner.run()` would always pass.
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<Results: {story.headline(self._run)}>"
+
+
+class ModelFailedError(AssertionError):
+    """With `fail_fast`, the first model that fails. `result` says how."""
+
+    def __init__(self, result: ModelResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return log_safe(f"{one_line(self.result.id)}: {reason_code(self.result)}\n{details(self.result)}")

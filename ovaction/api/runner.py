@@ -1,0 +1,173 @@
+"""The zoo runner as a library."""
+
+import contextlib
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from ovaction.api.keywords import (
+    StrPath,
+    backend_name,
+    check_backend,
+    check_kinds,
+    options_from,
+    outside_of,
+    texts,
+)
+from ovaction.api.results import ModelFailedError, Results
+from ovaction.commands import require_writable
+from ovaction.config import check_regex
+from ovaction.errors import Cancelled, ConfigError
+from ovaction.options import Options
+from ovaction.pipeline import gate_from, run_zoo
+from ovaction.progress import Progress
+from ovaction.records import Judged
+from ovaction.reports.console import print_summary, show_progress
+from ovaction.reports.evidence import blamed
+
+if TYPE_CHECKING:
+    import unittest
+
+Pattern = str | re.Pattern[str]
+Postprocess = Callable[[list[Any]], Sequence[Any]]
+
+
+class Runner:
+    """Tests a zoo as `ovaction run` does. Models run in worker processes, so a crash costs one result.
+
+    `path` is one source or several: a folder, model, archive, URL, `hf://` or `zoo://`. `kind` picks top-level folders.
+    `backend` is an `onnx.backend` to test in OpenVINO's place. `settings` are the config's keys, with `_` for `-`, and
+    `xfail`, `no_xfail`, `no_cache` and `shard`; they outrank `config` as flags do.
+
+    Raises FileNotFoundError for a path that isn't there, and NoVerdictError for any argument that can't be used.
+    """
+
+    def __init__(
+        self,
+        path: StrPath | Iterable[StrPath] | None = None,
+        *,
+        kind: str | Iterable[str] | None = None,
+        config: StrPath | None = None,
+        backend: object = None,
+        **settings: Any,
+    ) -> None:
+        self._sources, self._config, self._backend = texts(path), config, backend
+        self._kinds = [name.strip("/") for name in texts(kind)]
+        # An empty glob must not fall back on the default source, or on the whole zoo.
+        for name, given, found in (("path", path, self._sources), ("kind", kind, self._kinds)):
+            if given is not None and not found:
+                raise ConfigError(f"{name} is empty. Name at least one, or leave it out.")
+        self._settings = settings | {key: texts(settings.get(key)) for key in ("include", "exclude", "xfail")}
+        self._settings["exclude"] += [outside_of(self._kinds)] if self._kinds else []
+        self._postprocess: list[tuple[str, Postprocess]] = []
+        options = options_from(self._sources, config, self._settings)
+        if backend is not None:
+            check_backend(backend, options)
+
+    def include(self, pattern: Pattern) -> Self:
+        """Tests only the models whose id holds this regular expression, or one of an earlier call."""
+        self._settings["include"].append(_checked(pattern))
+        return self
+
+    def exclude(self, pattern: Pattern) -> Self:
+        """Leaves out the models whose id holds this regular expression."""
+        self._settings["exclude"].append(_checked(pattern))
+        return self
+
+    def xfail(self, pattern: Pattern) -> Self:
+        """Expects the models whose id holds this regular expression to fail. They still run."""
+        self._settings["xfail"].append(_checked(pattern))
+        return self
+
+    def postprocess(self, pattern: Pattern, function: Postprocess) -> Self:
+        """Passes these models' outputs through `function`, from a list to a list of as many, before the comparison."""
+        if not callable(function):
+            raise ConfigError("postprocess takes a pattern, then a function from a list of outputs to a list.")
+        self._postprocess.append((_checked(pattern), function))
+        return self
+
+    def run(self, *, out: StrPath | None = None, progress: bool = False, fail_fast: bool = False) -> Results:
+        """Tests every model. `out` is a folder for the reports, and `progress` prints what the command line would.
+
+        With `fail_fast`, the first failure ends the run and raises ModelFailedError; the reports are then partial.
+        """
+        folder = None if out is None else Path(out)
+        if folder:
+            require_writable(folder)
+        options = replace(self._options(), out=folder)
+        gate = gate_from(options)
+        with show_progress() if progress else contextlib.nullcontext(Progress()) as shown:
+            stopper = _StopAtFailure(shown)
+            outcome = run_zoo(options, gate, stopper if fail_fast else shown)
+        run, ids = outcome.run, [model.id for model in outcome.found] + outcome.unfetched
+        if self._backend is not None:
+            note = f"The models ran on the backend {backend_name(self._backend)}, which chooses its own precision."
+            run = replace(run, notes=(note, *run.notes))
+        unused = [pattern for pattern, _ in self._postprocess if not any(re.search(pattern, one) for one in ids)]
+        run = replace(run, warnings=(*run.warnings, *(f"postprocess {p!r} matches no model." for p in unused)))
+        results = Results(run)
+        if folder:
+            results.write_reports(folder)
+        if stopper.failure:
+            raise ModelFailedError(stopper.failure)
+        if progress:
+            print_summary(run, folder)
+        return results
+
+    def tests(self) -> "type[unittest.TestCase]":
+        """A TestCase with an import test and an execution test for each model. It finds the models, but runs none."""
+        from ovaction.api.unittest_cases import case_class
+
+        return case_class(self._options(), module=sys._getframe(1).f_globals.get("__name__", __name__))
+
+    def _options(self) -> Options:
+        options = options_from(self._sources, self._config, self._settings)
+        if self._kinds:
+            check_kinds(self._kinds, options)
+        if self._backend is None and not self._postprocess:
+            return options
+        from ovaction.api.shipping import packed
+
+        return replace(
+            options,
+            backend=None if self._backend is None else packed(self._backend, "The backend"),
+            postprocess=tuple((pattern, packed(f, "A postprocess function")) for pattern, f in self._postprocess),
+        )
+
+
+def _checked(pattern: Pattern) -> str:
+    if not isinstance(pattern, str | re.Pattern):
+        raise ConfigError(f"A pattern is one regular expression, not {type(pattern).__name__}. Chain a call for each.")
+    (text,) = texts(pattern)
+    try:
+        check_regex(text)
+    except ValueError as error:
+        raise ConfigError(f"{error}.") from None
+    return text
+
+
+class _StopAtFailure(Progress):
+    def __init__(self, shown: Progress) -> None:
+        self._shown = shown
+        self.failure: Judged | None = None
+
+    def downloading(self, label: str, done: int, total: int | None) -> None:
+        self._shown.downloading(label, done, total)
+
+    def started(self, models: int) -> None:
+        self._shown.started(models)
+
+    def running(self, model_id: str) -> None:
+        self._shown.running(model_id)
+
+    def finished(self, model: Judged) -> None:
+        self._shown.finished(model)
+        if blamed(model):
+            self.failure = model
+            # As after Ctrl-C: the workers end, and the results so far are kept.
+            raise Cancelled(signal.SIGINT)
