@@ -154,7 +154,7 @@ def remarks(run: Run) -> list[str]:
     if mood(run) == "cancelled":
         lines.append("The run was cancelled, so these results are partial.")
     if run.shard:
-        lines.append(f"This is shard {run.shard.index} of {run.shard.count}; only all of them merged judge the zoo.")
+        lines.append(f"This is shard {run.shard.index} of {run.shard.count}; merge them all for the whole verdict.")
     if run.mode == "validate":
         lines.append("The files were only validated: OpenVINO was not loaded, and no value was checked.")
     elif counts.unchecked:

@@ -4,6 +4,7 @@ function modelRow(model, open) {
   const summary = [
     el("span.name", model.name),
     model.node && el("span.tag.bad", `diverges at ${model.diagnosis.op_type || model.diagnosis.node}`),
+    model.unchecked && data.ran && el("span.tag.warn", "no value checked"),
     model.changed && el("span.tag.warn", "changed"),
     model.warnings && el("span.tag.warn", counted(model.warnings.length, "warning")),
     model.inputs && el("span.tag", "generated inputs"),
