@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ import msgspec
 from ovaction import __version__
 from ovaction.config import parse_size
 from ovaction.content import Digester
-from ovaction.errors import RuntimeUnavailableError
+from ovaction.errors import RuntimeUnavailableError, SourceError
 from ovaction.installed import Installed, find_installed, own_fingerprint
 from ovaction.jobs import Hooks, ListData, Listed, Probe, Probed
 from ovaction.options import Options
@@ -42,6 +43,7 @@ class Bench(contextlib.ExitStack):
         self.notes: list[str] = []
         self.digester = Digester()
         self.probed = Probed()
+        self._listing = threading.Lock()  # downloads ask from threads of their own
         self.cache: ResultCache | None = None
         self._uses_openvino = options.until != "validate" and options.backend is None
 
@@ -64,8 +66,12 @@ class Bench(contextlib.ExitStack):
         return pool
 
     def list_external_data(self, path: str) -> list[str]:
-        answer = self.pool.call(ListData(path), _SETUP_SECONDS).answer
-        return [os.fsdecode(location) for location in answer.locations] if isinstance(answer, Listed) else []
+        with self._listing:
+            ending = self.pool.call(ListData(path), _SETUP_SECONDS)
+        if not isinstance(ending.answer, Listed):
+            name, cause = os.path.basename(path), ending.death and ending.death.message
+            raise SourceError(f"The external data that {name} needs can't be listed. {cause}")
+        return [os.fsdecode(location) for location in ending.answer.locations]
 
     def prepare(self, plans: Sequence[Plan]) -> None:
         """Opens the cache, and makes sure that the device takes these models' settings."""

@@ -21,7 +21,8 @@ _MUST_AGREE: dict[str, Callable[[Run], object]] = {
     "the OpenVINO version": lambda run: run.environment.openvino_build,
 }
 _SHARDS_MUST_AGREE: dict[str, Callable[[Run], object]] = {
-    "the sources or filters": lambda run: run.selection,
+    "the sources or filters": lambda run: replace(run.selection, digest=""),
+    "the models that they found": lambda run: run.selection.digest,
     "the number of shards": lambda run: _shard(run).count,
     "whether there is a baseline": lambda run: run.baseline is not None,
 }
@@ -47,7 +48,7 @@ def merge_folders(folders: Sequence[Path]) -> Run:
     return replace(
         first,
         conclusion=conclude(models),
-        command=_without_shard(first.command),
+        command=_for_the_whole(first.command),
         shard=None,
         environment=environment,
         revisions={label: revision for run in runs for label, revision in run.revisions.items()},
@@ -120,8 +121,7 @@ def _union(runs: list[Run], read: Callable[[Run], Iterable[T]]) -> tuple[T, ...]
     return tuple(dict.fromkeys(item for run in runs for item in read(run)))
 
 
-def _without_shard(command: tuple[str, ...]) -> tuple[str, ...]:
-    previous = ("", *command)
-    return tuple(
-        w for w, before in zip(command, previous, strict=False) if "--shard" not in (w.partition("=")[0], before)
-    )
+def _for_the_whole(command: tuple[str, ...]) -> tuple[str, ...]:
+    """A part's command, without the flags that made it a part."""
+    words = zip(("", *command), command, strict=False)
+    return tuple(word for before, word in words if {"--shard", "--out"}.isdisjoint((before, word.partition("=")[0])))

@@ -1,5 +1,6 @@
 """The flow of a run: sources, models, results, verdicts."""
 
+import hashlib
 import time
 from dataclasses import dataclass, field
 
@@ -101,7 +102,7 @@ def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
         complete=not cancelled,
         mode="validate" if options.until == "validate" else "run",
         command=options.command,
-        selection=Selection(tuple(printable(redact(s)) for s in options.sources), config.include, config.exclude),
+        selection=_selection(zoo, options),
         shard=options.shard,
         fail_on=config.fail_on,
         precision=config.precision,
@@ -117,6 +118,12 @@ def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
         coverage=operator_coverage(models, bench.probed.standard_operators),
     )
     return Outcome(run, zoo.found, zoo.unfetched, cancelled.exit_code if cancelled else exit_code_of(run))
+
+
+def _selection(zoo: Zoo, options: Options) -> Selection:
+    sources = tuple(printable(redact(source)) for source in options.sources)
+    digest = hashlib.sha256("\0".join(sorted(set(filter(options.selects, zoo.ids)))).encode()).hexdigest()[:16]
+    return Selection(sources, options.config.include, options.config.exclude, digest)
 
 
 def _removed(gate: Gate, zoo: Zoo, options: Options) -> tuple[Removed, ...]:

@@ -165,6 +165,7 @@ class Selection(Record, frozen=True):
     sources: tuple[str, ...] = ()  # without credentials
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    digest: str = ""  # of the selected ids in all shards, by which `merge` knows that they saw one zoo
 
 
 class Shard(Record, frozen=True):

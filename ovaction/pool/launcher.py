@@ -30,6 +30,7 @@ class Setup(msgspec.Struct, frozen=True):
     environment: dict[str, str] = {}
     memory_limit: int | None = None
     scratch: str | None = None
+    nested: bool = False  # a worker's own helpers
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
@@ -51,8 +52,8 @@ class Launcher:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                # Its own group: Ctrl-C reaches the parent alone, and one kill ends every worker.
-                start_new_session=True,
+                # Its own group: Ctrl-C reaches the parent alone, and one kill ends every worker and helper.
+                start_new_session=not setup.nested,
             )
 
     def fork(self, descriptors: Sequence[int]) -> int:
@@ -65,18 +66,22 @@ class Launcher:
     def close(self) -> None:
         self._control.close()
         if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._kill()
             self._process.wait()
         if self._process.stderr:
             self._process.stderr.close()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
 
     def _ask(self, request: int, descriptors: Sequence[int]) -> int:
         with contextlib.suppress(ConnectionError):
             socket.send_fds(self._control, [NUMBER.pack(request)], descriptors)
             if reply := self._control.recv(NUMBER.size, socket.MSG_WAITALL):
                 return int(NUMBER.unpack(reply)[0])
-        os.killpg(self._process.pid, signal.SIGKILL)
+        self._kill()
         last_words = self._process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
         raise RuntimeUnavailableError(
             f"Workers can't be started: {last_words or f'exit code {self._process.returncode}'}. "

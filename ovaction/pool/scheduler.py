@@ -1,7 +1,7 @@
 """Runs many tasks on a few workers, within the memory that is free."""
 
 import contextlib
-import threading
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -45,17 +45,15 @@ class Pool:
         self._launcher: Launcher | None = None
         self._idle: dict[Isolation, list[Worker]] = {"shared": [], "confirming": []}
         self._running: dict[Worker, _Running] = {}
-        self._lock = threading.Lock()
 
     def call(self, job: Job, timeout: float, isolation: Isolation = "shared") -> Ending:
-        """Runs one job and waits for it. Any thread may."""
+        """Runs one job and waits for it."""
         endings = []
 
         def task() -> Task:
             endings.append((yield Attempt(job, timeout, isolation)))
 
-        with self._lock:
-            self.run([task()])
+        self.run([task()])
         return endings[0]
 
     def run(self, tasks: Iterable[Task]) -> None:
@@ -78,10 +76,9 @@ class Pool:
         launcher, self._launcher = self._launcher, None
         if launcher:
             launcher.close()
-        for workers in (self._running, *self._idle.values()):
-            for worker in workers:
-                worker.abandon()
-            workers.clear()
+        for worker in itertools.chain(self._running, *self._idle.values()):
+            worker.abandon()
+        self._running, self._idle = {}, {lane: [] for lane in self._idle}
 
     def _fill(self, new: Iterator[Task], waiting: deque[_Running]) -> bool:
         """Starts what may start, and says whether anything runs."""

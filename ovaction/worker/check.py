@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ovaction.worker.runtime import OpenVino
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
-# Memory for each byte of weights: the file, the converted model and the device's own layout; the reference adds its own.
+# For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
 _MEMORY_FACTOR = 3
 _MEMORY_FACTOR_WITH_REFERENCE = 6
 
@@ -35,6 +35,7 @@ def check(job: Check, context: Context) -> Checked:
         result = trial.result()
     except Exception as error:
         fault = fault_from(error, _REASONS.get(context.stage, "execute-error"))
+        context.repeatable &= isinstance(error, Fault)
         trial.operators = getattr(fault, "operators", trial.operators)
         # Results travel to comments and to other checkouts, where this path means nothing.
         message = fault.message.replace(os.path.realpath(os.path.dirname(job.model.path)) + "/", "")

@@ -68,7 +68,7 @@ class Context(contextlib.ExitStack):
     def helper(self, preload: str) -> Pool:
         """A worker of this worker's own, for what might crash or hang. It lasts from job to job."""
         if preload not in _helpers:
-            _helpers[preload] = Pool(msgspec.structs.replace(self.setup, preload=(preload,)), size=1)
+            _helpers[preload] = Pool(msgspec.structs.replace(self.setup, preload=(preload,), nested=True), size=1)
         return _helpers[preload]
 
     def scratch(self) -> Path:

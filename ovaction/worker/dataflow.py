@@ -69,7 +69,7 @@ def known_types(skeleton: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     """What is declared or can be inferred of each tensor, subgraphs included."""
     with contextlib.suppress(Exception):
         skeleton = onnx.shape_inference.infer_shapes(skeleton)
-    found = {}
+    found: dict[str, onnx.ValueInfoProto] = {}
     for graph in _graphs(skeleton.graph):
         found |= {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
         for tensor in graph.initializer:

@@ -33,7 +33,7 @@ def main() -> None:
     while True:
         request, descriptors, _, _ = socket.recv_fds(control, NUMBER.size, 3)
         if not request:
-            os.killpg(0, signal.SIGKILL)
+            os._exit(0)
         (pid,) = NUMBER.unpack(request)
         if pid != FORK:
             os.kill(pid, signal.SIGKILL)

@@ -46,6 +46,10 @@ def import_model(path: str, mode: Frontend, operators: Sequence[Operator]) -> An
         said = str(error)
     if fault.reason == "out-of-memory":
         raise fault
+    if mode == "decode":
+        # Where the one-step path fails too, it says more about why.
+        import_model(path, "convert", operators)
+        raise fault
     names = _named_unsupported(said) or _left_unconverted(path)
     raise Unsupported(operators, names) if names & set(map(_short_name, operators)) else fault
 

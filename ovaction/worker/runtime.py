@@ -83,8 +83,8 @@ class OpenVino:
         except Fault as fault:
             # OpenVINO says "Unsupported type", but not which.
             if fault.reason == "import-error" and "type" in fault.message and (lacking := _lacking_types(graph)):
-                message = f"{fault.message.rstrip('.')}. The model uses {lacking}, which OpenVINO lacks."
-                raise Fault(fault.reason, message, f"OpenVINO has no {lacking}") from None
+                message = f"{fault.message.rstrip('.')}. The model uses {lacking}, which the frontend lacks."
+                raise Fault(fault.reason, message, f"unsupported type {lacking}") from None
             raise
 
     def compile(self) -> None:
@@ -142,7 +142,7 @@ def _lacking_types(graph: onnx.GraphProto) -> str:
     kinds = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output, *graph.value_info)}
     kinds.update(tensor.data_type for tensor in tensors_in(graph))
     kinds.update(a.i for node in with_nested(graph.node) for a in node.attribute if a.name in ("to", "output_dtype"))
-    known = {*range(TensorProto.COMPLEX64), *RAW_TYPES.values()}
+    known = {*range(TensorProto.COMPLEX64), *RAW_TYPES.values()} - {TensorProto.UINT2}  # the frontend refuses it
     return ", ".join(name.lower() for name, kind in TensorProto.DataType.items() if kind in kinds - known)
 
 

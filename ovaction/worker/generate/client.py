@@ -6,8 +6,10 @@ import onnx
 from msgspec.structs import replace
 from onnx import numpy_helper
 
+from ovaction.errors import RuntimeUnavailableError
 from ovaction.jobs import MadeData, MakeData
 from ovaction.settings import Settings
+from ovaction.text import one_line
 from ovaction.tuning import toml_match
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Sample
@@ -20,8 +22,12 @@ def ask_reference(job: MakeData, model_id: str, context: Context) -> MadeData:
     if importlib.util.find_spec(name) is None:
         message = f'{nothing}, and {name} is not installed. Install ovaction with the extra "reference".'
         return MadeData(reason="no-reference", message=message)
-    with context.consulting_reference():
-        ending = context.helper("ovaction.worker.generate.make").call(job, job.settings.timeout)
+    try:
+        with context.consulting_reference():
+            ending = context.helper("ovaction.worker.generate.make").call(job, job.settings.timeout)
+    except (RuntimeUnavailableError, OSError) as error:
+        context.repeatable = False
+        return MadeData(reason="no-reference", message=one_line(f"{nothing}, and the reference didn't start. {error}"))
     if isinstance(ending.answer, MadeData):
         context.repeatable &= ending.answer.repeatable
         return replace(ending.answer, message=ending.answer.message.replace("MODEL_ID", toml_match(model_id)))

@@ -1,0 +1,151 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from deep import ROW, deep_model
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
+from zoos import MISMATCH, add, add_good, node, ovaction, tensor, write
+
+from ovaction.worker.explain.search import first_failing, smallest_failing
+
+INPUT = np.random.default_rng(5).random(ROW.shape, np.float32)
+
+
+def constant(name, values, kind=np.int64):
+    return tensor(np.array(values, kind), name)
+
+
+def image_fault(culprit, *constants):
+    """The culprit takes a 4x16 image "a" and gives a 4x8 image "b"."""
+    back = [node("Tile", ["b", "twice"], ["c"]), node("Reshape", ["c", "row"], ["after"])]
+    shapes = [constant("image", [1, 1, 4, 16]), constant("twice", [1, 1, 1, 2]), constant("row", [4, 16])]
+    return [node("Reshape", ["before", "image"], ["a"]), culprit, *back], [*shapes, *constants]
+
+
+# Nodes that the locked OpenVINO gets wrong in ONNX's own suite. Replace one when a release mends it.
+FAULTS = {
+    "Resize": image_fault(
+        node("Resize", ["a", "", "", "size"], ["b"], "culprit", mode="linear", antialias=1),
+        constant("size", [1, 1, 4, 8]),
+    ),
+    "RoiAlign": image_fault(
+        node(
+            "RoiAlign",
+            ["a", "box", "batch"],
+            ["b"],
+            "culprit",
+            mode="max",
+            output_height=4,
+            output_width=8,
+            sampling_ratio=2,
+        ),
+        constant("box", [[0, 0, 13, 3]], np.float32),
+        constant("batch", [0]),
+    ),
+    "Cast": (
+        [
+            node("Mul", ["before", "large"], ["a"]),
+            node("Cast", ["a"], ["b"], "culprit", to=onnx.TensorProto.FLOAT8E4M3FN),
+            node("Cast", ["b"], ["c"], to=onnx.TensorProto.FLOAT),
+            node("Div", ["c", "large"], ["after"]),
+        ],
+        [constant("large", 1e4, np.float32)],
+    ),
+}
+
+
+def add_with_true_data(folder, model):
+    return add(folder, model, [INPUT], ReferenceEvaluator(model).run(None, {"x": INPUT}))
+
+
+def explained(tmp_path, *arguments):
+    done = ovaction(tmp_path, "explain", "zoo/m/model.onnx", "--out", "why", *arguments)
+    assert done.code == 0, done.output
+    return json.loads((tmp_path / "why/explain.json").read_text())
+
+
+def run_script(tmp_path):
+    """With onnx and ovaction out of reach."""
+    start = "import sys, runpy; sys.modules.update(onnx=None, ovaction=None); runpy.run_path(sys.argv[1], run_name='__main__')"
+    return subprocess.run(
+        [sys.executable, "-c", start, tmp_path / "why/repro/repro.py"], capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_node_in_a_healthy_graph_is_named_and_cut_out(tmp_path, fault):
+    model = deep_model(*FAULTS[fault])
+    assert len(model.graph.node) >= 50
+    add_with_true_data(tmp_path / "zoo/m", model)
+    found = explained(tmp_path)
+    assert (found["node"], found["op_type"], found["output"]) == ("culprit", fault, "b"), found
+    assert len(onnx.load(tmp_path / "why/repro/model.onnx").graph.node) == 1
+    assert ovaction(tmp_path, "run", "why/repro", "--explain-budget", "0").outcomes == {"model.onnx": MISMATCH}
+    script = run_script(tmp_path)
+    assert (script.returncode, script.stderr) == (1, "")
+    assert "values are outside" in script.stdout
+
+
+def test_run_names_the_node_in_every_report_and_the_budget_changes_no_result(tmp_path):
+    add_with_true_data(tmp_path / "zoo/m", deep_model(*FAULTS["Resize"]))
+    hurried = ovaction(tmp_path, "run", "zoo", "--explain-budget", "0.001", "--out", "hurried")
+    assert (hurried.code, hurried.outcomes, hurried.models["m"]["diagnosis"]) == (1, {"m": MISMATCH}, None)
+    assert "ovaction explain" in hurried.results["notes"][0]
+    done = ovaction(tmp_path, "run", "zoo", "--no-cache")
+    for text in (done.output, *((done.out / name).read_text() for name in ("junit.xml", "summary.md", "report.html"))):
+        assert "culprit" in text
+    assert ovaction(tmp_path, "run", "zoo").models["m"]["diagnosis"]["node"] == "culprit"
+
+
+def test_an_import_failure_gets_a_reproducer(tmp_path):
+    add(tmp_path / "zoo/m", deep_model([node("Unheard", ["before"], ["after"], "culprit", domain="custom")]))
+    assert explained(tmp_path)["node"] == "culprit"
+    assert len(onnx.load(tmp_path / "why/repro/model.onnx").graph.node) == 1
+    assert "Unheard" in run_script(tmp_path).stderr
+
+
+def test_a_compile_failure_gets_a_reproducer(tmp_path):
+    middle = [node("Equal", ["word", "words"], ["same"], "culprit"), node("Where", ["same", "before", "x"], ["after"])]
+    model = deep_model(middle, [tensor(np.array(["a"] * 16, object), "words")])
+    model.graph.input.append(onnx.helper.make_tensor_value_info("word", onnx.TensorProto.STRING, [16]))
+    add(tmp_path / "zoo/m", model)
+    assert explained(tmp_path)["node"] == "culprit"
+    assert ovaction(tmp_path, "run", "why/repro").outcomes == {"model.onnx": ("failed", "compile", "compile-error")}
+
+
+def test_drift_under_too_tight_a_tolerance_blames_no_node(tmp_path):
+    add_with_true_data(tmp_path / "zoo/m", deep_model())
+    found = explained(tmp_path, "--rtol", "0", "--atol", "0")
+    assert (found["node"], found["kind"]) == (None, "drift")
+
+
+def test_wrong_test_data_is_the_suspect_when_the_reference_disagrees_too(tmp_path):
+    add(tmp_path / "zoo/m", deep_model(), [INPUT], [INPUT])
+    found = explained(tmp_path)
+    assert (found["node"], found["kind"]) == (None, "data")
+    assert "suspect the test data" in found["message"]
+
+
+def test_a_healthy_model_has_no_node_and_a_users_folder_is_not_replaced(tmp_path):
+    add_good(tmp_path / "zoo/m")
+    assert [explained(tmp_path)[key] for key in ("node", "op_type", "output")] == [None] * 3
+    mine = write(tmp_path / "why/repro/notes.txt", "mine")
+    assert ovaction(tmp_path, "explain", "zoo/m", "--out", "why").code == 2
+    assert mine.exists()
+
+
+@given(st.integers(1, 3000), st.data())
+def test_the_bisection_finds_the_first_failing_length(count, data):
+    first = data.draw(st.integers(1, count))
+    assert first_failing(count, lambda length: length >= first) == first
+
+
+@given(st.sets(st.integers(1, 31), max_size=4))
+def test_a_fault_that_needs_its_neighbours_is_widened_to_just_those(fusion):
+    assert smallest_failing(list(range(100)), lambda chosen: fusion <= set(chosen)) == [0, *sorted(fusion)]
+    assert smallest_failing([0, 1, 2], lambda chosen: False) is None
