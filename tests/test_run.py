@@ -147,7 +147,16 @@ def test_the_two_step_frontend_gives_the_same_results(tmp_path):
     add_good(tmp_path / "zoo/good")
     add_wrong(tmp_path / "zoo/wrong")
     add_unsupported(tmp_path / "zoo/unsupported")
-    expected = {"good": PASSED, "wrong": MISMATCH, "unsupported": ("failed", "import", "unsupported-op")}
+    # Here OpenVINO both drops an input and renames the other.
+    ratio = np.array(0.5, np.float32)
+    dropout = graph_model([node("Dropout", ["x", "r"], ["y"])], [value("r", ratio), value("x")])
+    add(tmp_path / "zoo/dropout", dropout, [ratio, X], [X])
+    expected = {
+        "good": PASSED,
+        "dropout": PASSED,
+        "wrong": MISMATCH,
+        "unsupported": ("failed", "import", "unsupported-op"),
+    }
     assert ovaction(tmp_path, "run", "zoo", "--frontend", "decode", "--explain-budget", "0").outcomes == expected
 
 

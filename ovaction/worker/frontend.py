@@ -12,8 +12,8 @@ from ovaction.config import Frontend
 from ovaction.records import Operator
 from ovaction.worker.faults import Fault, fault_from
 
-_FRAMEWORK_NODES = {"ONNXFrameworkNode", "ONNXSubgraphFrameworkNode", "NotSupportedONNXNode", "FrameworkNode"}
-_DECODED_NODES = {"Parameter", "Constant", "Result", "NullNode", *_FRAMEWORK_NODES}
+# A NullNode stands for an optional input that is left out.
+_DECODED_NODES = {"Parameter", "Constant", "Result", "NullNode"}
 
 
 class Unsupported(Fault):
@@ -56,12 +56,19 @@ def import_model(path: str, mode: Frontend, operators: Sequence[Operator]) -> An
 
 def _decode_and_convert(frontend: Any, loaded: Any) -> Any:
     model = frontend.decode(loaded)
-    if early := {node.get_type_name() for node in model.get_ops()} - _DECODED_NODES:
+    if early := {node.get_type_name() for node in model.get_ops() if not _is_framework_node(node)} - _DECODED_NODES:
         raise Fault("import-error", f"After decode, the graph already holds {', '.join(sorted(early))}.")
     frontend.convert(model)
-    if left := {node.get_type_name() for node in _all_nodes(model)} & _FRAMEWORK_NODES:
+    if left := {node.get_type_name() for node in _all_nodes(model) if _is_framework_node(node)}:
         raise Fault("import-error", f"After convert, the graph still holds {', '.join(sorted(left))}.")
     return model
+
+
+def _is_framework_node(node: Any) -> bool:
+    kind = node.get_type_info()
+    while kind is not None and "FrameworkNode" not in kind.name and kind.name != "NotSupportedONNXNode":
+        kind = kind.parent
+    return kind is not None
 
 
 def _short_name(operator: Operator) -> str:

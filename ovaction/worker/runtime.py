@@ -76,6 +76,7 @@ class OpenVino:
         self._properties = compile_properties(settings.device, settings.precision, settings.properties)
 
     def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
+        self._graph = graph
         self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
         self._outputs = [text_of(port.name) for port in graph.output]
         try:
@@ -117,13 +118,17 @@ class OpenVino:
         ports = self._compiled.inputs
         if len(ports) == len(self._inputs):
             return range(len(ports))
-        names = [{*port.get_names(), port.get_node().get_friendly_name()} for port in ports]
-        found = [next((i for i, name in enumerate(self._inputs) if name in own), -1) for own in names]
-        if -1 in found:
-            raise Fault(
-                "execute-error", f"OpenVINO made an input that the model lacks: {sorted(names[found.index(-1)])}."
-            )
-        return found
+        return [self._source_of(sorted(port.get_names())) for port in ports]
+
+    def _source_of(self, names: list[str]) -> int:
+        # A node that import leaves out, such as Dropout, gives its output's name to its first input.
+        earlier = {text_of(n.output[0]): text_of(n.input[0]) for n in self._graph.node if n.input and n.output}
+        for name in names:
+            while name in earlier:
+                name = earlier.pop(name)
+            if name in self._inputs:
+                return self._inputs.index(name)
+        raise Fault("execute-error", f"OpenVINO made an input that the model lacks: {names}.")
 
     def _output_positions(self) -> Sequence[int]:
         ports = self._compiled.outputs

@@ -21,7 +21,10 @@ def smallest_failing(nearest_first: list[int], fails: Callable[[list[int]], bool
         if size >= len(nearest_first):
             return None
         size *= 2
-    if len(kept) <= _MOST_PRUNED:
+    # Again and again, since dropping one node can make another needless.
+    before = _MOST_PRUNED + 1
+    while len(kept) < before:
+        before = len(kept)
         for node in reversed(kept[1:]):
             if fails(fewer := [other for other in kept if other != node]):
                 kept = fewer

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 import onnx
 from msgspec.structs import replace
@@ -115,7 +116,13 @@ def _by_purpose(name: str, dtype: Any, unit: Any, role: Role, style: Style, shap
         return {"ones": 1, "zeros": 0, "counting": counting}[style]
     if role.setting:
         return _between(unit, 1, 2)
-    highest = min(99, 7 if "4" in dtype.name[-2:] and dtype.itemsize == 1 else 99, (role.below or 100) - 1)
+    if role.operand and not role.indexes:
+        return _between(unit, 1, 9) + 10 * role.minuend
+    highest = (
+        min(99, int(ml_dtypes.iinfo(dtype).max), (role.below or 100) - 1)
+        if "int" in dtype.name
+        else (role.below or 2) - 1
+    )
     return _between(unit, 1 if highest > 9 else 0, highest)
 
 

@@ -50,6 +50,8 @@ class Role:
     distinct: bool = False  # it says where to write, and writing twice to one place has no defined result
     exactly: tuple[int, ...] | None = None
     setting: bool = False
+    operand: bool = False  # of arithmetic, where ONNX leaves open what an overflow gives
+    minuend: bool = False
 
 
 class Roles:
@@ -88,6 +90,9 @@ class Roles:
             result = self._shape(node.output[0])
             if direct and kind in _SHAPERS and result and all(isinstance(size, int) for size in result):
                 role.exactly = tuple(map(int, result))
+        elif kind in ("Add", "Sub", "Mul", "BitShift", "Pow"):
+            role.operand = True
+            role.minuend |= (kind, position) == ("Sub", 0)
 
     def _shape(self, name: str) -> tuple[int | str, ...]:
         return (declared_shape(self._types[name]) if name in self._types else None) or ()

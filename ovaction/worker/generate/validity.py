@@ -44,10 +44,10 @@ def first_valid(
             objection = objection or Fault("no-inputs", "a pooling window is larger than what reaches it")
         elif any(is_float(value) and np.isnan(value).any() for value, _ in arrays):
             objection = objection or Fault("no-inputs", "the reference gives NaN")
-        elif all(shape is None or fits(value.shape, shape) for value, shape in arrays):
+        elif all(value.size and (shape is None or fits(value.shape, shape)) for value, shape in arrays):
             return inputs, outputs
         else:
-            # Exporters often declare wrong output shapes, so these may have to do.
+            # Exporters often declare wrong output shapes, and a detector may find nothing, so these may have to do.
             second_best = second_best or (inputs, outputs)
     if second_best:
         return second_best
