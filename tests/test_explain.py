@@ -27,7 +27,7 @@ def image_fault(culprit, *constants):
     return [node("Reshape", ["before", "image"], ["a"]), culprit, *back], [*shapes, *constants]
 
 
-# Nodes that the locked OpenVINO gets wrong in ONNX's own suite. Replace one when a release mends it.
+# Nodes that the locked OpenVINO really gets wrong. Replace one when a release mends it.
 FAULTS = {
     "Resize": image_fault(
         node("Resize", ["a", "", "", "size"], ["b"], "culprit", mode="linear", antialias=1),
@@ -47,14 +47,16 @@ FAULTS = {
         constant("box", [[0, 0, 13, 3]], np.float32),
         constant("batch", [0]),
     ),
-    "Cast": (
+    "MaxPool": (
         [
-            node("Mul", ["before", "large"], ["a"]),
-            node("Cast", ["a"], ["b"], "culprit", to=onnx.TensorProto.FLOAT8E4M3FN),
+            node("Reshape", ["before", "image"], ["a"]),
+            node("MaxPool", ["a"], ["top", "b"], "culprit", kernel_shape=[2, 2], strides=[2, 2], storage_order=1),
             node("Cast", ["b"], ["c"], to=onnx.TensorProto.FLOAT),
-            node("Div", ["c", "large"], ["after"]),
+            node("Reshape", ["c", "row"], ["d"]),
+            node("Sin", ["d"], ["e"]),
+            node("Add", ["before", "e"], ["after"]),
         ],
-        [constant("large", 1e4, np.float32)],
+        [constant("image", [1, 1, 8, 8]), constant("row", [1, 16])],
     ),
 }
 

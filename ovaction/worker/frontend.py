@@ -77,7 +77,7 @@ def _short_name(operator: Operator) -> str:
 
 
 def _named_unsupported(error: str) -> set[str]:
-    lists = re.findall(r"No conversion rule found for operations: (.*)", error)
+    lists = re.findall(r"(?:No conversion rule found for|does not support the following ONNX) operations: (.*)", error)
     return {re.sub(r"^ai\.onnx\.(?=[A-Z])|-\d+$", "", name.strip()) for names in lists for name in names.split(", ")}
 
 
