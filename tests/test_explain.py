@@ -73,7 +73,8 @@ def explained(tmp_path, *arguments):
 
 def run_script(tmp_path):
     """With onnx and ovaction out of reach."""
-    start = "import sys, runpy; sys.modules.update(onnx=None, ovaction=None); runpy.run_path(sys.argv[1], run_name='__main__')"
+    start = "import sys, runpy; sys.modules.update(onnx=None, ovaction=None); "
+    start += "runpy.run_path(sys.argv[1], run_name='__main__')"
     return subprocess.run(
         [sys.executable, "-c", start, tmp_path / "why/repro/repro.py"], capture_output=True, text=True
     )

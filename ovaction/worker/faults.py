@@ -7,7 +7,8 @@ from ovaction.records import Reason
 from ovaction.text import one_line
 
 _NOISE = re.compile(
-    r"Exception from \S+:\d+:|Check '.{0,400}?' failed at \S+:\d+:|FrontEnd API failed with \w+:|\[ONNXRuntimeError\] : \d+ : \w+ :"
+    r"Exception from \S+:\d+:|Check '.{0,400}?' failed at \S+:\d+:|FrontEnd API failed with \w+:"
+    r"|\[ONNXRuntimeError\] : \d+ : \w+ :|Non-zero status code returned while running|Status Message:"
     r"|Model wasn't fully converted\.|Failed operations detailed log:|Summary:|-- Conversion is failed for: [^\n]*"
     r"|-- \S+ with a message:|While validating node '.{0,2000}?' with friendly_name '[^\n]*':",
     re.DOTALL,

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 import onnx
 from msgspec.structs import replace
@@ -26,6 +25,7 @@ MAX_VALUES = 2**27  # in all inputs together
 # What to do with inputs that neither the graph nor their name explains.
 Style = Literal["usual", "ones", "zeros", "counting", "above-one"]
 _STYLES: tuple[Style, ...] = ("usual", "ones", "zeros", "counting", "above-one")
+_NARROW_INTEGERS = {"int4": 7, "uint4": 15, "int2": 1, "uint2": 3}
 _WORDS = ("red", "green", "blue", "one", "two", "three", "sun", "moon")
 
 
@@ -118,11 +118,7 @@ def _by_purpose(name: str, dtype: Any, unit: Any, role: Role, style: Style, shap
         return _between(unit, 1, 2)
     if role.operand and not role.indexes:
         return _between(unit, 1, 9) + 10 * role.minuend
-    highest = (
-        min(99, int(ml_dtypes.iinfo(dtype).max), (role.below or 100) - 1)
-        if "int" in dtype.name
-        else (role.below or 2) - 1
-    )
+    highest = min(_NARROW_INTEGERS.get(dtype.name, 99), (role.below or 100) - 1)
     return _between(unit, 1 if highest > 9 else 0, highest)
 
 
