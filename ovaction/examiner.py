@@ -17,6 +17,7 @@ from ovaction.progress import Progress
 from ovaction.records import Judged, Result
 from ovaction.settings import Plan
 from ovaction.text import one_line
+from ovaction.tuning import with_match
 
 if TYPE_CHECKING:
     from ovaction.pool.confirm import Confirmer
@@ -118,6 +119,8 @@ class Examiner:
 
     def _finish(self, plan: Plan, result: Result, content: Content | None = None, cached: bool = False) -> None:
         model, judgement = plan.model, self._judge(plan, result)
+        if result.reason == "no-inputs":
+            result = replace(result, message=with_match(result.message, model.id))
         is_local = not model.downloaded and model.path.startswith(self._working_folder)
         judged = self.judged[model.id] = Judged(
             *astuple(result),

@@ -13,6 +13,7 @@ from ovaction.progress import Progress
 from ovaction.records import Result
 from ovaction.settings import Plan
 from ovaction.text import counted, log_safe, one_line
+from ovaction.tuning import with_match
 from ovaction.zoo.layout import own_data_folder
 
 
@@ -44,7 +45,9 @@ def _record(plan: Plan, outcomes: list[Result]) -> Task:
         result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
     assert result
     outcomes.append(result)
-    said = f"not recorded. {result.message}" if result.failed else f"recorded in {one_line(os.path.relpath(folder))}"
+    said = f"recorded in {one_line(os.path.relpath(folder))}"
+    if result.failed:
+        said = f"not recorded. {with_match(result.message, model.id)}"
     print(log_safe("\n  ".join([f"{one_line(model.id)}: {said}", *result.warnings])), flush=True)
 
 

@@ -49,6 +49,7 @@ class Bound(Record, frozen=True, omit_defaults=True):
     source: str  # where the bound came from, in words
     outliers: int = 0  # how many values may miss it, because the reference itself flips them at a near tie
     relative_rms: float | None = None  # a further limit on |got - expected| / |expected| over the whole output
+    integers: bool = False  # for an integer output, to which the user's rtol and atol don't apply
 
 
 class Worst(Record, frozen=True):

@@ -134,7 +134,12 @@ def _set_tolerances(settings: Settings, rtol: float | None, atol: float | None, 
     if atol is not None:
         settings.atol, settings.atol_source = atol, source
     if rtol is not None or atol is not None:
-        settings.recorded = {name: None for name, bound in settings.recorded.items() if bound is None}
+        settings.recorded = beyond_tolerances(settings.recorded)
+
+
+def beyond_tolerances(measured: dict[str, Bound | None]) -> dict[str, Bound | None]:
+    """What the user's rtol and atol don't replace: that an output can't be compared, and the bounds of integers."""
+    return {name: bound for name, bound in measured.items() if bound is None or bound.integers}
 
 
 @functools.cache

@@ -10,6 +10,8 @@ from ovaction.text import log_safe, one_line, round_up
 
 # A tolerance above this share of an output would let real faults through.
 ABSURD = 0.1
+# In a rule that a message suggests. Results are cached by content, so they can't hold the id.
+UNFILLED_MATCH = "match = MODEL_ID"
 
 
 def tuned_rules(run: Run, everything: bool) -> str:
@@ -64,6 +66,10 @@ def _fault(model: Judged, floats: list[OutputCheck], rtol: float, atol: float) -
             f'the output "{worst.output}" is off by {worst.largest_error:.2g}, with values up to {worst.magnitude:.2g}'
         )
     return None
+
+
+def with_match(message: str, model_id: str) -> str:
+    return message.replace(f"\n{UNFILLED_MATCH}\n", f"\nmatch = {toml_match(model_id)}\n")
 
 
 def toml_match(model_id: str) -> str:

@@ -19,6 +19,7 @@ from ovaction.settings import Settings
 
 PASS, WRONG = Result("passed", "compare"), Result("failed", "compare", "mismatch")
 CRASH, KILLED = Result("crashed", "compile", "crash"), Result("crashed", "compile", "out-of-memory")
+EARLY = Result("passed", "compile", "no-reference")
 HANG = Result("timed_out", "execute", "timeout")
 
 
@@ -104,6 +105,7 @@ def test_a_crash_is_confirmed_in_another_process_and_names_its_stage(tmp_path):
         ([WRONG, WRONG], True, ["own"], "failed", False),
         ([WRONG, PASS, PASS], True, ["own", "own"], "passed", True),
         ([WRONG, PASS, WRONG], True, ["own", "own"], "failed", False),
+        ([WRONG, EARLY, EARLY], True, ["own", "own"], "failed", False),
         ([CRASH, CRASH], False, ["own"], "crashed", False),
         ([CRASH, WRONG], False, ["own"], "failed", False),
         ([CRASH, PASS, PASS], False, ["own", "own"], "passed", True),
@@ -122,7 +124,7 @@ def test_a_model_is_tried_again_before_it_is_blamed(tries, closes_gate, isolatio
             asked.append(task.send(Ending(None if died else Checked(result), result if died else None, True)).isolation)
     final = finished.value.value
     assert (asked, final.result.status, final.result.flaky) == (["shared", *isolations], status, flaky)
-    assert final.repeatable == (status in ("passed", "failed") and tries[:2] != [WRONG, PASS] and not flaky)
+    assert final.repeatable == (status in ("passed", "failed") and not final.result.warnings)
 
 
 def test_a_death_at_release_keeps_the_result():

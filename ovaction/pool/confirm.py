@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ovaction.jobs import Check, Checked
 from ovaction.pool.scheduler import Attempt, Isolation
 from ovaction.pool.worker import Ending
-from ovaction.records import Result
+from ovaction.records import STAGES, Result
 
 # A process each costs about as much as a small model. It is worth that until a zoo fails wholesale.
 _OWN_PROCESSES = 20
@@ -32,10 +32,12 @@ class Confirmer:
             return _confirmed(first) if first.result.failed else first
         if first.result.reason != "crash" and not closes_gate(first.result):
             return first
-        second = _checked((yield attempt(self._isolation_for(first.result))))
         if not first.result.failed:
             # A pass that closes the gate stopped early. Trying again may get further.
-            return _confirmed(second)
+            first = _checked((yield attempt(self._isolation_for(first.result))))
+            if not first.result.failed:
+                return _confirmed(first)
+        second = _checked((yield attempt(self._isolation_for(first.result))))
         if second.result.reason == "crash" and first.result.reason != "crash":
             second = _checked((yield attempt("own")))
         if second.result.failed:
@@ -43,6 +45,8 @@ class Confirmer:
         third = _checked((yield attempt("alone" if first.result.reason == "timeout" else "own")))
         if third.result.failed:
             return Checked(_warned(third.result, "It passed one of three tries.", confirmed=True), repeatable=False)
+        if min(STAGES.index(retry.result.stage) for retry in (second, third)) < STAGES.index(first.result.stage):
+            return Checked(_warned(first.result, "A further try stopped before this stage."), repeatable=False)
         warning = f"The first try failed, and two more in fresh processes passed. It said: {first.result.message}"
         return Checked(_warned(third.result, warning, flaky=True), repeatable=False)
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
 _MEMORY_FACTOR = 3
-_MEMORY_FACTOR_WITH_REFERENCE = 6
+MEMORY_FACTOR_WITH_REFERENCE = 6
 
 
 def check(job: Check, context: Context) -> Checked:
@@ -101,7 +101,7 @@ class Trial:
 
     def _against_reference(self, path: str, engine: "OpenVino | OtherBackend", comparison: Comparison) -> Result:
         context = self._context
-        made = ask_reference(MakeData(path, self._job.settings, engine.precision), self._job.model.id, context)
+        made = ask_reference(MakeData(path, self._job.settings, engine.precision), context)
         self.generated = made.generated
         if made.reason == "bad-test-data":
             context.enter("execute")
@@ -127,7 +127,7 @@ class Trial:
     def _likely_need(self, model: ModelFile) -> int:
         data = self._job.model.data
         sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in data.sets]
-        return (model.size + max(sets, default=0)) * (_MEMORY_FACTOR if data.present else _MEMORY_FACTOR_WITH_REFERENCE)
+        return (model.size + max(sets, default=0)) * (_MEMORY_FACTOR if data.present else MEMORY_FACTOR_WITH_REFERENCE)
 
 
 def _uses_strings(model: onnx.ModelProto) -> bool:

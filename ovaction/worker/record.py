@@ -12,6 +12,7 @@ from ovaction.files import write_atomically
 from ovaction.jobs import Checked, MakeData, RecordData
 from ovaction.records import Bound, GeneratedInputs, Result
 from ovaction.tolerance_files import RECORDED_FORMAT, FolderTolerances, Recorded
+from ovaction.worker.check import MEMORY_FACTOR_WITH_REFERENCE
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
 from ovaction.worker.generate.client import ask_reference
@@ -23,11 +24,13 @@ SET_NAME = "test_data_set_0"
 
 def record(job: RecordData, context: Context) -> Checked:
     try:
-        path = loadable_path(validated(job.model), context)
+        file = validated(job.model)
+        context.wait_for_memory(file.size * MEMORY_FACTOR_WITH_REFERENCE)
+        path = loadable_path(file, context)
     except Fault as fault:
         return Checked(Result("failed", "validate", fault.reason, fault.message))
     precision = "bf16" if job.settings.precision == "native" else job.settings.precision
-    made = ask_reference(MakeData(path, job.settings, precision), job.model.id, context)
+    made = ask_reference(MakeData(path, job.settings, precision), context)
     if made.reason or not all(made.outputs):
         return Checked(Result("failed", "execute", made.reason, made.message or "Only tensors can be recorded."))
     try:

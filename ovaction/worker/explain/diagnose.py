@@ -83,7 +83,7 @@ class _Inquiry:
                 )
             except Fault:
                 return None
-        made = ask_reference(MakeData(self._path, job.settings, self._precision), job.model.id, self._context)
+        made = ask_reference(MakeData(self._path, job.settings, self._precision), self._context)
         self._comparison.settings = with_bounds(job.settings, made)
         return sample_from(made) if made.generated else None
 

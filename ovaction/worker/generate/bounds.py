@@ -1,7 +1,6 @@
 """Each output's bound, from its magnitude, the precision and the reference's own noise. OpenVINO has no say in it."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -126,11 +125,11 @@ class Measurer:
             return self._float_bound(noise, selected, quantized)
         if selected and noise.most_changed:
             source = f"measured: at near ties, the reference itself changes up to {noise.most_changed} values"
-            return Bound(0.0, 0.0, source, outliers=2 * noise.most_changed)
+            return Bound(0.0, 0.0, source, outliers=2 * noise.most_changed, integers=True)
         steps = 0.0 if noise.largest is None else float(noise.largest.max())
         if quantized and not selected and (steps or name in self._sensitivity.requantized):
             source = f"measured: quantized, and rounding moves the reference by up to {steps:g}"
-            return Bound(0.0, max(1.0, math.ceil(2 * steps - 1)), source)
+            return Bound(0.0, max(1.0, 2 * steps - 1), source, integers=True)
         return None
 
     def _float_bound(self, noise: _Noise, selected: bool, quantized: bool) -> Bound:

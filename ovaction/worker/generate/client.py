@@ -8,14 +8,13 @@ from onnx import numpy_helper
 
 from ovaction.errors import RuntimeUnavailableError
 from ovaction.jobs import MadeData, MakeData
-from ovaction.settings import Settings
+from ovaction.settings import Settings, beyond_tolerances
 from ovaction.text import one_line
-from ovaction.tuning import toml_match
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Sample
 
 
-def ask_reference(job: MakeData, model_id: str, context: Context) -> MadeData:
+def ask_reference(job: MakeData, context: Context) -> MadeData:
     name, nothing = job.settings.reference, "The model has no test data"
     if name == "none":
         return MadeData(reason="no-reference", message=f"{nothing}, and the reference is turned off.")
@@ -30,7 +29,7 @@ def ask_reference(job: MakeData, model_id: str, context: Context) -> MadeData:
         return MadeData(reason="no-reference", message=one_line(f"{nothing}, and the reference didn't start. {error}"))
     if isinstance(ending.answer, MadeData):
         context.repeatable &= ending.answer.repeatable
-        return replace(ending.answer, message=ending.answer.message.replace("MODEL_ID", toml_match(model_id)))
+        return ending.answer
     context.repeatable = False
     how = ending.death.cause.rpartition(" in ")[0] if ending.death else "no answer"
     return MadeData(reason="no-reference", message=f"{nothing}, and the reference {name} gave out: {how}.")
@@ -45,8 +44,5 @@ def sample_from(made: MadeData) -> Sample:
 
 
 def with_bounds(settings: Settings, made: MadeData) -> Settings:
-    """The user's own tolerance outranks a measured one, but can't make an output comparable."""
-    measured = made.bounds
-    if settings.sets_tolerance:
-        measured = {name: bound for name, bound in measured.items() if bound is None}
+    measured = beyond_tolerances(made.bounds) if settings.sets_tolerance else made.bounds
     return replace(settings, recorded=measured, from_reference=True)

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from ovaction.jobs import MadeData, MakeData
 from ovaction.records import GeneratedInputs
 from ovaction.text import one_line
+from ovaction.tuning import UNFILLED_MATCH
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types
 from ovaction.worker.datasets import Value
@@ -94,7 +95,7 @@ def _advice(graph: onnx.GraphProto) -> str:
     ports = fed_inputs(graph)
     if not ports or not all(port.type.tensor_type.elem_type for port in ports):
         return "Ship test data with it."
-    lines = ["Ship test data, or put the right shapes and values in this rule:", "[[model]]", "match = MODEL_ID"]
+    lines = ["Ship test data, or put the right shapes and values in this rule:", "[[model]]", UNFILLED_MATCH]
     for port in ports[:20]:
         shape = [size if isinstance(size, int) else 1 for size in declared_shape(port) or ()]
         name = json.dumps(one_line(text_of(port.name), 200), ensure_ascii=False)
