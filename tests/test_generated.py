@@ -117,6 +117,13 @@ def test_a_quantized_models_bound_allows_rounding_but_not_a_wrong_output():
     assert not compare(expected * np.float32(0.9), expected, bound, "", "").passed
 
 
+def test_the_reference_does_not_saturate_on_large_8_bit_products():
+    bright, weights = np.full((4, 64), 255, np.uint8), np.full((64, 64), 127, np.int8)
+    ports = [value("x", bright)], [value("y", bright.astype(np.int32))]
+    model = graph_model([node("MatMulInteger", ["x", "w"], ["y"])], *ports, [tensor(weights, "w")])
+    assert (OnnxRuntime("/nowhere/model.onnx").open(model)([bright])[0] == 255 * 127 * 64).all()
+
+
 def test_models_without_test_data_get_an_execution_test(tmp_path):
     zoo, flat = tmp_path / "zoo", np.zeros((1, 64), np.float32)
     add(zoo / "deep", deep_model())

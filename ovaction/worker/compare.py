@@ -151,7 +151,9 @@ def describe(check: OutputCheck) -> str:
     if passing:
         advice = f"{' or '.join(passing)} would pass."
     else:
-        advice = "No tolerance would pass." if "float" in check.dtype else f"No tolerance applies to {check.dtype}."
+        advice = (
+            "No tolerance would pass." if "float" in check.dtype else f"rtol and atol don't apply to {check.dtype}."
+        )
     return (
         f"{subject} ({check.dtype}, {shape_in_words(check.shape)}) has {count} {limit}{allowance}. "
         f"Worst at {list(worst.index)}: got {worst.got}, expected {worst.expected}. {advice}"

@@ -9,9 +9,11 @@ import onnx
 
 from ovaction.worker.datasets import Value
 from ovaction.worker.external_data import load_externals
-from ovaction.worker.graph import fed_inputs
+from ovaction.worker.graph import fed_inputs, with_nested
 
 Session = Callable[[list[Value]], list[Value]]
+_INTEGER_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm", "QAttention", "MatMulIntegerToFloat"}
+_INTEGER_PRODUCTS |= {"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
 class OnnxRuntime:
@@ -28,7 +30,13 @@ class OnnxRuntime:
 
     def open(self, model: onnx.ModelProto, optimised: bool = False) -> Session:
         options, levels = self._library.SessionOptions(), self._library.GraphOptimizationLevel
-        options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else levels.ORT_DISABLE_ALL
+        kinds = {node.op_type for node in with_nested(model.graph.node)}
+        # On x86 without VNNI, its products of uint8 and int8 saturate. The cure works only with optimisations on.
+        plain = levels.ORT_DISABLE_ALL if kinds.isdisjoint(_INTEGER_PRODUCTS) else levels.ORT_ENABLE_EXTENDED
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else plain
+        # OpenVINO's kernels for statically quantized models saturate there too, so for those it counts as noise.
+        if not (optimised and "QuantizeLinear" in kinds):
+            options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._folder)
         # Other workers use the other cores, and the order of a sum must not depend on their number.
         options.intra_op_num_threads = 1
