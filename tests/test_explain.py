@@ -105,6 +105,23 @@ def test_run_names_the_node_in_every_report_and_the_budget_changes_no_result(tmp
     assert ovaction(tmp_path, "run", "zoo").models["m"]["diagnosis"]["node"] == "culprit"
 
 
+def test_a_run_time_error_is_traced_back_to_the_node_that_gave_a_wrong_shape(tmp_path):
+    middle = [
+        node("Reshape", ["before", "image"], ["a"]),
+        node("MaxPool", ["a"], ["top", "b"], "culprit", kernel_shape=[1, 2], strides=[1, 2], storage_order=1),
+        node("Cast", ["b"], ["c"], to=onnx.TensorProto.FLOAT),
+        node("Mul", ["top", "c"], ["d"]),
+        node("Tile", ["d", "twice"], ["e"]),
+        node("Reshape", ["e", "row"], ["after"]),
+    ]
+    model = deep_model(middle, [constant("twice", [1, 1, 1, 2]), constant("row", [4, 16])])
+    model.graph.input.append(onnx.helper.make_tensor_value_info("image", onnx.TensorProto.INT64, [4]))
+    add(tmp_path / "zoo/m", model)
+    write(tmp_path / "ovaction.toml", '[[model]]\nmatch = "m"\ninputs.image.value = [1, 1, 4, 16]')
+    assert ovaction(tmp_path, "run", "zoo").models["m"]["reason"] == "execute-error"
+    assert explained(tmp_path)["node"] == "culprit"
+
+
 def test_an_import_failure_gets_a_reproducer(tmp_path):
     add(tmp_path / "zoo/m", deep_model([node("Unheard", ["before"], ["after"], "culprit", domain="custom")]))
     assert explained(tmp_path)["node"] == "culprit"

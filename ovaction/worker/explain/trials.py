@@ -38,8 +38,14 @@ class Trials:
         )
         ending = self._pool.call(job, job.settings.timeout)
         result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
-        # Any other failure is the cut's doing.
-        if result and result.reason == original.reason and STAGES.index(result.stage) <= STAGES.index(original.stage):
-            self.last_failure = result
-            return True
-        return False
+        if not result or not _same_fault(result, original):
+            return False
+        self.last_failure = result
+        return True
+
+
+def _same_fault(result: Result, original: Result) -> bool:
+    """Any other failure is the cut's doing."""
+    if (original.reason, result.reason) == ("execute-error", "mismatch"):
+        return True  # a wrong shape or index upstream is what makes a later node raise
+    return result.reason == original.reason and STAGES.index(result.stage) <= STAGES.index(original.stage)

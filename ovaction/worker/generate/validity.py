@@ -29,7 +29,8 @@ def first_valid(
         session = reference.open(model)
     finally:
         del graph.node[len(graph.node) - len(pools) :], graph.output[count:]
-    objection, second_best = None, None
+    objection = None
+    second_best: dict[bool, tuple[list[Value], list[Value]]] = {}
     for inputs in candidates:
         try:
             values = session(inputs)
@@ -44,13 +45,14 @@ def first_valid(
             objection = objection or Fault("no-inputs", "a pooling window is larger than what reaches it")
         elif any(is_float(value) and np.isnan(value).any() for value, _ in arrays):
             objection = objection or Fault("no-inputs", "the reference gives NaN")
-        elif all(value.size and (shape is None or fits(value.shape, shape)) for value, shape in arrays):
-            return inputs, outputs
         else:
+            is_empty = not all(value.size for value, _ in arrays)
+            if not is_empty and all(shape is None or fits(value.shape, shape) for value, shape in arrays):
+                return inputs, outputs
             # Exporters often declare wrong output shapes, and a detector may find nothing, so these may have to do.
-            second_best = second_best or (inputs, outputs)
+            second_best.setdefault(is_empty, (inputs, outputs))
     if second_best:
-        return second_best
+        return second_best[min(second_best)]
     assert objection, "there is always a candidate"
     raise objection
 
