@@ -66,6 +66,10 @@ def test_bad_test_data_is_that_models_result_and_names_the_cause(tmp_path):
     case("pointer", "Git LFS pointer", [LFS_POINTER], [-X])
     case("cut-off", "cut off", [X], [tensor(X).SerializeToString()[:-3]])
     write(case("tolerance", "data.json", [X], [-X]) / "data.json", '{"atol": "wide"}')
+    case("step", 'Did you mean "y"', [X], [-X])
+    case("ignored", "No output is left", [X], [-X])
+    steps = {"step": '{ output = "yy", add-axis = 0 }', "ignored": "{ output = 0, ignore = true }"}
+    write(tmp_path / "ovaction.toml", "".join(f'[[model]]\nmatch="{k}"\npostprocess=[{v}]\n' for k, v in steps.items()))
     np.savez(case("pickle", "pickle") / "test_data_0.npz", inputs=np.array([{}], object), outputs=-X)
     np.savez(case("keys", "inputs") / "test_data_0.npz", x=X, y=-X)
     with zipfile.ZipFile(case("bomb", "over the limit") / "test_data_0.npz", "w") as archive:

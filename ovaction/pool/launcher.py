@@ -20,8 +20,8 @@ NUMBER = struct.Struct("q")
 FORK = 0  # any other request is the id of a process to reap
 
 QUIET = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-# Compiling a small model is mostly malloc and free. These keep freed memory at hand, where glibc would hand it back.
-_MALLOC = {"tcache_count": 20_000, "trim_threshold": 64 * 2**20, "mmap_threshold": 16 * 2**20}
+# Compiling a small model is largely malloc and free. These keep freed memory in one piece, and at hand.
+_MALLOC = {"mxfast": 0, "trim_threshold": 64 * 2**20, "mmap_threshold": 16 * 2**20}
 _TUNED = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
 _SECRET_NAME = re.compile(r"^(INPUT|ACTIONS|GITHUB)_|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEY(_|$)", re.I)
 _BOOT = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from ovaction.worker.forker import main; main()"

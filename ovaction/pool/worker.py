@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import re
+import select
 import signal
 import time
 from collections.abc import Sequence
@@ -66,11 +67,11 @@ class Worker:
         self._start_clock()
         self._send(b"go")
 
-    def advance(self, readable: Sequence[object]) -> Ending | None:
+    def advance(self, readable: Sequence[int]) -> Ending | None:
         """Takes in what the worker has said, and gives the ending once there is one."""
         if self._log in readable:
             self._drain_log()
-        if self._channel not in readable:
+        if self._channel.fileno() not in readable:
             return self._end_in_death(timed_out=True) if time.monotonic() >= self.deadline else None
         try:
             event = _decode(self._channel.recv_bytes())
@@ -153,8 +154,11 @@ class Worker:
         return Ending(self._answer, death, self.had_company)
 
 
-def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[object]:
+def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[int]:
     """Waits until one of these workers speaks or is overdue."""
     until_deadline = min(worker.deadline for worker in workers) - time.monotonic()
-    ends = [end for worker in workers for end in (worker._channel, worker._log)]
-    return connection.wait(ends, max(0.0, min(longest, until_deadline)))
+    poller = select.poll()
+    for worker in workers:
+        poller.register(worker._channel, select.POLLIN)
+        poller.register(worker._log, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(1000 * max(0.0, min(longest, until_deadline)))]

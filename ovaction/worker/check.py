@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import onnx
@@ -97,7 +98,7 @@ class Trial:
         if problem := data.problem or job.settings.problem:
             context.enter("execute")
             raise bad_data(problem)
-        return execute(engine.run, (read_sample(s, model.proto.graph) for s in data.sets), comparison, context)
+        return execute(engine.run, [partial(read_sample, s, model.proto.graph) for s in data.sets], comparison, context)
 
     def _against_reference(self, path: str, engine: "OpenVino | OtherBackend", comparison: Comparison) -> Result:
         context = self._context
@@ -114,7 +115,7 @@ class Trial:
         if made.reason:
             return early
         comparison.settings = with_bounds(self._job.settings, made)
-        result = execute(engine.run, [sample_from(made)], comparison, context)
+        result = execute(engine.run, [partial(sample_from, made)], comparison, context)
         return replace(result, warnings=made.warnings + result.warnings)
 
     def _engine(self) -> "OpenVino | OtherBackend":

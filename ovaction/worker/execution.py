@@ -90,22 +90,29 @@ def _kind(value: Any) -> str:
 
 
 def execute(
-    run: Callable[[list[Value]], list[Value]], samples: Iterable[Sample], comparison: Comparison, context: Context
+    run: Callable[[list[Value]], list[Value]],
+    samples: Iterable[Callable[[], Sample]],
+    comparison: Comparison,
+    context: Context,
 ) -> Result:
     checks: list[OutputCheck] = []
     warnings: list[str] = []
-    context.enter("execute")
-    for sample in samples:
+    for read in samples:
+        context.enter("execute")
+        sample = read()
         warnings += sample.warnings
         try:
             got = run(sample.inputs)
         except Fault as fault:
             raise Fault(fault.reason, f"{sample.name}: {fault.message}", fault.cause) from None
         context.enter("compare")
-        checks += comparison.checks(got, sample)
-        # The next set is read in this stage.
-        context.enter("execute")
+        try:
+            checks += comparison.checks(got, sample)
+        except Fault:
+            context.enter("execute")  # the stage of bad-test-data
+            raise
     if not checks:
+        context.enter("execute")
         raise bad_data("No output is left to compare. Don't ignore them all; to leave the model out, use skip.")
     warnings += _vacuous(checks)
     result = Result("passed", "compare", checks=tuple(checks), warnings=tuple(one_line(w, 500) for w in warnings[:20]))
