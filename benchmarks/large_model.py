@@ -27,7 +27,7 @@ import onnx
 import psutil
 from onnx import TensorProto, helper, numpy_helper
 
-from ovaction.config import parse_size
+from ovaction.config.schema import parse_size
 
 LIMIT_MB = 300
 SIDE = 2048

@@ -8,8 +8,10 @@ from pathlib import Path
 import msgspec
 
 from ovaction.cli import parse_run
-from ovaction.commands import publish
+from ovaction.cli.commands import publish
+from ovaction.config.options import Options
 from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
+from ovaction.gate.merge import merge_folders
 from ovaction.github import runner
 from ovaction.github.base import Base, find_checkout
 from ovaction.github.client import Client
@@ -26,15 +28,13 @@ from ovaction.github.inputs import (
 )
 from ovaction.github.relay import comment_on, read_artifact
 from ovaction.github.review import Review
-from ovaction.merge import merge_folders
-from ovaction.options import Options
-from ovaction.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.records import Run
 from ovaction.reports.console import show_progress
 from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.story import Counts, headline
-from ovaction.signals import cancellable
+from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
+from ovaction.run.signals import cancellable
 from ovaction.text import log_safe
 
 REPORTS = {"junit": JUNIT, "results": RESULTS, "report": REPORT}

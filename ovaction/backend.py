@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import onnx
 
-from ovaction.config import Properties, to_config
+from ovaction.config.plan import Settings
+from ovaction.config.schema import Properties, to_config
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.jobs import Probe, Probed
+from ovaction.protocol import Probe, Probed
 from ovaction.records import Precision
-from ovaction.settings import Settings
 from ovaction.worker.graph import operators_of
 from ovaction.worker.onnx_interface import (
     AnyModel,

@@ -12,9 +12,9 @@ import msgspec
 import pytest
 import yaml
 
-from ovaction.arguments import build_parser
-from ovaction.baseline import Entry
-from ovaction.config import parse_config
+from ovaction.cli.arguments import build_parser
+from ovaction.config.schema import parse_config
+from ovaction.gate.baseline import Entry
 from ovaction.github.inputs import INPUTS
 
 PROJECT = Path(__file__).parents[1]

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ovaction.bench import Bench
-from ovaction.config import Config
+from ovaction.config.options import Options, load_options, parse_shard
+from ovaction.config.schema import Config
 from ovaction.errors import ConfigError, MissingSourceError, did_you_mean
-from ovaction.options import Options, load_options, parse_shard
+from ovaction.run.resources import Bench
 from ovaction.text import one_line
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources, is_local, split_name

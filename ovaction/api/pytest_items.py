@@ -8,10 +8,10 @@ import pytest
 
 from ovaction.api.keywords import options_from
 from ovaction.api.session import TESTS, Session, Test, failure_text
+from ovaction.config.plan import Plan
 from ovaction.errors import NoVerdictError
 from ovaction.records import IMPORT_STAGES, Judged
 from ovaction.reports.evidence import reason_code, unchecked
-from ovaction.settings import Plan
 from ovaction.text import log_safe, one_line
 
 ROOT = "model-zoo"

@@ -7,14 +7,14 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ovaction.bench import Bench
-from ovaction.examiner import MOST_EXPLAINED, Examiner
-from ovaction.options import Options
-from ovaction.pipeline import gate_from, gather
-from ovaction.progress import Progress
+from ovaction.config.options import Options
+from ovaction.config.plan import Plan, unmatched_rules
 from ovaction.records import Judged, Stage
 from ovaction.reports.junit import CaseOutcome, case_outcomes
-from ovaction.settings import Plan, unmatched_rules
+from ovaction.reports.progress import Progress
+from ovaction.run.examiner import MOST_EXPLAINED, Examiner
+from ovaction.run.pipeline import gate_from, gather
+from ovaction.run.resources import Bench
 from ovaction.text import log_safe
 
 Test = Literal["import", "execution"]

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from ovaction.api.session import TESTS, Session, Test, failure_text
-from ovaction.options import Options
+from ovaction.config.options import Options
+from ovaction.config.plan import Plan
 from ovaction.reports.evidence import reason_code, unchecked
-from ovaction.settings import Plan
 from ovaction.text import log_safe, one_line
 
 # unittest leaves the frames of such a module out of a failure, where they would bury the message.

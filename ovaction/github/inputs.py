@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ovaction.config.options import DEFAULT_OUT
 from ovaction.errors import ConfigError
-from ovaction.options import DEFAULT_OUT
 
 COMMANDS = ("run", "merge", "comment")
 COMMENT_MODES = ("auto", "always", "never")

@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 
 from ovaction.errors import GATE_PASSED, NoVerdictError
+from ovaction.gate.judge import conclude
 from ovaction.github.client import Client, GitHubError
 from ovaction.github.comment import Target, check_key, post_comment
 from ovaction.github.event import Event, PullRequest, WorkflowRun, read_event, run_url
 from ovaction.github.runner import annotate
-from ovaction.judge import conclude
 from ovaction.records import Run
 from ovaction.reports.folder import read_results
 

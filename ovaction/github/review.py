@@ -10,16 +10,16 @@ from typing import get_args
 
 import msgspec
 
-from ovaction.baseline import Baseline, load_baseline, parse_baseline
-from ovaction.config import DEFAULT_CONFIG, Config, parse_config
+from ovaction.config.options import Options, overlay
+from ovaction.config.schema import DEFAULT_CONFIG, Config, parse_config
 from ovaction.errors import ConfigError
+from ovaction.gate.baseline import Baseline, load_baseline, parse_baseline
+from ovaction.gate.weakening import Changes, weakened_baseline, weakened_checks
 from ovaction.github.base import MAX_LISTED_FILES, Base, ChangedFile
 from ovaction.github.client import GitHubError
 from ovaction.github.inputs import OPTIONS
-from ovaction.options import Options, overlay
-from ovaction.pipeline import Gate, Outcome
 from ovaction.records import FailOn, Run, Weakening
-from ovaction.weakening import Changes, weakened_baseline, weakened_checks
+from ovaction.run.pipeline import Gate, Outcome
 from ovaction.zoo.layout import TOLERANCE_FILES
 
 MAX_TOLERANCE_FILES = 200  # each costs one of the token's 1,000 requests an hour

@@ -4,9 +4,9 @@ from collections.abc import Callable, Generator
 
 from msgspec.structs import replace
 
-from ovaction.jobs import Check, Checked
 from ovaction.pool.scheduler import Attempt, Isolation
 from ovaction.pool.worker import Ending
+from ovaction.protocol import Check, Checked
 from ovaction.records import STAGES, Result
 
 # A process each costs about as much as a small model. It is worth that until a zoo fails wholesale.

@@ -9,10 +9,10 @@ from typing import Literal
 
 import psutil
 
-from ovaction.jobs import Job
 from ovaction.pool.launcher import Launcher, Setup
 from ovaction.pool.machine import free_memory
 from ovaction.pool.worker import Ending, Worker, wait_for
+from ovaction.protocol import Job
 
 # shared: any worker. confirming: one that ran only confirmations. own: a new process. alone: that, and no other runs.
 Isolation = Literal["shared", "confirming", "own", "alone"]

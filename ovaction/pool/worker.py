@@ -12,8 +12,8 @@ from multiprocessing import connection
 
 import msgspec
 
-from ovaction.jobs import Answer, Clock, Entering, Event, Idle, Job, Needs
 from ovaction.pool.launcher import Launcher
+from ovaction.protocol import Answer, Clock, Entering, Event, Idle, Job, Needs
 from ovaction.records import Operator, Result, Stage
 from ovaction.text import one_line
 

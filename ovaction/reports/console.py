@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ovaction.progress import Progress
 from ovaction.records import Judged, Run
 from ovaction.reports import story
 from ovaction.reports.evidence import blamed, reason_code, unchecked
+from ovaction.reports.progress import Progress
 from ovaction.reports.summary import MOOD_STYLES, Line, summary_lines
 from ovaction.text import counted, log_safe, one_line, size_in_words
 

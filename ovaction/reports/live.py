@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from ovaction.progress import Progress
 from ovaction.records import Judged
 from ovaction.reports.evidence import blamed
+from ovaction.reports.progress import Progress
 from ovaction.reports.summary import Line
 from ovaction.text import log_safe, one_line, size_in_words
 

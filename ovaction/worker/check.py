@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 from msgspec.structs import replace
 
-from ovaction.jobs import Check, Checked, Hooks, MakeData
+from ovaction.protocol import Check, Checked, Hooks, MakeData
 from ovaction.records import GeneratedInputs, Operator, Reason, Result, Stage
 from ovaction.worker.context import Context, memory
 from ovaction.worker.datasets import bad_data, read_sample

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from ovaction.jobs import Clock, Entering, Event, Needs
 from ovaction.pool.launcher import Setup
 from ovaction.pool.scheduler import Pool
+from ovaction.protocol import Clock, Entering, Event, Needs
 from ovaction.records import Operator, Stage
 
 # Below this, asking costs more than it could save.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.config import Step
+from ovaction.config.plan import Settings
+from ovaction.config.schema import Step
 from ovaction.records import Bound, OutputCheck, Result
-from ovaction.settings import Settings
 from ovaction.text import counted, one_line
 from ovaction.worker.compare import cause_of, compare, describe, is_float
 from ovaction.worker.context import Context

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import onnx
 from google.protobuf.message import Message
 
-from ovaction.paths import EscapeError, locate
+from ovaction.containment import EscapeError, locate
 from ovaction.worker.faults import Fault
 from ovaction.worker.graph import tensors_in, text_of
 from ovaction.worker.impostors import LFS_FIX, head_of, is_lfs_pointer

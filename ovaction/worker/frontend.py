@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 from openvino.frontend import FrontEndManager
 
-from ovaction.config import Frontend
+from ovaction.config.schema import Frontend
 from ovaction.records import Operator
 from ovaction.worker.faults import Fault, fault_from
 

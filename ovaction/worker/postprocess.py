@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ovaction.config import Step
+from ovaction.config.schema import Step
 from ovaction.errors import did_you_mean
 from ovaction.worker.compare import widened
 from ovaction.worker.datasets import Value, bad_data

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from ovaction.config.tolerance_files import RECORDED_FORMAT, FolderTolerances, Recorded
 from ovaction.files import write_atomically
-from ovaction.jobs import Checked, MakeData, RecordData
+from ovaction.protocol import Checked, MakeData, RecordData
 from ovaction.records import Bound, GeneratedInputs, Result
-from ovaction.tolerance_files import RECORDED_FORMAT, FolderTolerances, Recorded
 from ovaction.worker.check import MEMORY_FACTOR_WITH_REFERENCE
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault

@@ -9,9 +9,9 @@ import onnx
 import openvino as ov
 from onnx import TensorProto, numpy_helper
 
-from ovaction.config import Properties
+from ovaction.config.plan import Settings
+from ovaction.config.schema import Properties
 from ovaction.records import Operator, Precision
-from ovaction.settings import Settings
 from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.frontend import import_model

@@ -4,8 +4,8 @@ import os
 import pickle
 from multiprocessing.connection import Connection
 
-from ovaction.jobs import Answer, Check, Explain, Idle, Job, ListData, Listed, MakeData, Probe, RecordData
 from ovaction.pool.launcher import Setup
+from ovaction.protocol import Answer, Check, Explain, Idle, Job, ListData, Listed, MakeData, Probe, RecordData
 from ovaction.worker.check import check
 from ovaction.worker.context import Context, memory, reset_peak_memory
 from ovaction.worker.validate import locations_named_by

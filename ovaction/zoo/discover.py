@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from ovaction.containment import stays_within
 from ovaction.errors import SourceError
 from ovaction.models import Model, ShippedData
-from ovaction.paths import stays_within
 from ovaction.records import Reason, Result
 from ovaction.text import printable
 from ovaction.zoo import layout

@@ -14,9 +14,9 @@ from urllib.parse import unquote
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
 
+from ovaction.cache.store import Store
 from ovaction.errors import SourceError
 from ovaction.records import Record
-from ovaction.store import Store
 from ovaction.zoo.network import ATTEMPTS, PASSING_STATUSES, UnreachableError, cause_of, pause
 from ovaction.zoo.receipt import recall, remember
 from ovaction.zoo.source import DownloadProgress

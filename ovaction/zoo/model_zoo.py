@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import msgspec
 
+from ovaction.config.presets import MODEL_ZOO, for_folder
 from ovaction.errors import SourceError, did_you_mean
 from ovaction.files import read_limited
-from ovaction.presets import MODEL_ZOO, for_folder
 from ovaction.zoo.address import parse_address, redact
 from ovaction.zoo.discover import discover
 from ovaction.zoo.network import NotFoundError, UnreachableError

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 import msgspec
 
+from ovaction.cache.store import Store
 from ovaction.records import Record
-from ovaction.store import Store
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from ovaction.config import parse_size
+from ovaction.cache.store import Store
+from ovaction.config.options import Options
+from ovaction.config.schema import parse_size
+from ovaction.containment import EscapeError, check_spelling
 from ovaction.errors import SourceError
-from ovaction.options import Options
-from ovaction.paths import EscapeError, check_spelling
 from ovaction.records import Record
-from ovaction.store import Store
 
 # Takes the path of a model or a test tensor, and gives the external data locations that it names, unchecked.
 ListExternalData = Callable[[str], Sequence[str]]

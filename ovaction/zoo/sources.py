@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from ovaction.cache.store import Store
+from ovaction.config.options import Options
 from ovaction.errors import MissingSourceError, SourceError
-from ovaction.options import Options
-from ovaction.store import Store
 from ovaction.zoo import layout
 from ovaction.zoo.address import redact
 from ovaction.zoo.parallel import Abandoned, in_parallel

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NoReturn
 
+from ovaction.containment import EscapeError, check_spelling
 from ovaction.errors import SourceError
-from ovaction.paths import EscapeError, check_spelling
 from ovaction.text import one_line, size_in_words
 
 MAX_DEPTH = 100

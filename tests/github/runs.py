@@ -1,7 +1,7 @@
 """Finished runs and baselines, made without running anything."""
 
-from ovaction.baseline import baseline_from, encode_baseline
-from ovaction.judge import conclude
+from ovaction.gate.baseline import baseline_from, encode_baseline
+from ovaction.gate.judge import conclude
 from ovaction.records import Environment, Judged, Run
 
 

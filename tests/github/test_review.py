@@ -11,12 +11,12 @@ from github.job import WORKFLOW
 from github.runs import baseline_of, passed, regressed, run_of
 from zoos import write
 
+from ovaction.config.options import load_options, parse_shard
 from ovaction.errors import NoVerdictError
 from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.review import Review
-from ovaction.options import load_options, parse_shard
 from ovaction.records import Removed
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources

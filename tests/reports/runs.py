@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from ovaction.coverage import operator_coverage
-from ovaction.judge import conclude
+from ovaction.gate.judge import conclude
 from ovaction.records import (
     Bound,
     Diagnosis,
@@ -18,6 +17,7 @@ from ovaction.records import (
     Weakening,
     Worst,
 )
+from ovaction.reports.coverage import operator_coverage
 
 HOSTILE = [
     "a|b `c` <img src=x onerror=alert(1)> @all #1 ::error::é",

@@ -1,7 +1,7 @@
 from reports.runs import mismatch, no_inputs, passed, unsupported
 
-from ovaction.coverage import operator_coverage
 from ovaction.records import Blocker, Operator, OperatorCoverage
+from ovaction.reports.coverage import operator_coverage
 
 
 def lacking(name, *op_types, opset=1):

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import onnx
 from zoos import X, one_op, tensor
 
-from ovaction.options import load_options
+from ovaction.config.options import load_options
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources
 

@@ -9,14 +9,14 @@ import pytest
 from zoo.servers import MODEL, fetch, model_files, sha256, tarred
 from zoos import PASSED, command, ovaction, write
 
+from ovaction.cache.store import LABEL, Store
+from ovaction.cli.cache import cache_command
 from ovaction.errors import ConfigError
-from ovaction.store import LABEL, Store
-from ovaction.zoo.cache_command import cache_command
 
 ZOO = tarred(model_files("a"))
 FETCH = """
 import sys
-from ovaction.options import load_options
+from ovaction.config.options import load_options
 from ovaction.zoo.sources import fetch_sources
 sources = fetch_sources(load_options(None, {"sources": sys.argv[1:]}), lambda path: [], lambda *step: None)
 print(*[source.folder for source in sources], *sources[0].notes, sep="\\n")

@@ -4,10 +4,10 @@ import pytest
 from zoo.servers import MODEL, fetch, found, model_files, sha256, tarred
 from zoos import write
 
+from ovaction.config.options import load_options
+from ovaction.config.plan import plan_for
 from ovaction.errors import SourceError
-from ovaction.options import load_options
 from ovaction.records import Shard
-from ovaction.settings import plan_for
 from ovaction.zoo import model_zoo
 from ovaction.zoo.discover import discover
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from zoos import write
 
-from ovaction.paths import EscapeError, check_spelling, locate
+from ovaction.containment import EscapeError, check_spelling, locate
 
 
 @pytest.mark.parametrize("location", ["/w", "../w", "a/../../w", "../model/w", "..\\w", "C:w", "\\\\host\\w", "w\0"])

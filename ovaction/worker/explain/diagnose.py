@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from msgspec.structs import replace
 
-from ovaction.jobs import Explain, Explained, MakeData
+from ovaction.protocol import Explain, Explained, MakeData
 from ovaction.records import Diagnosis, Finding
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ovaction.settings import Settings
+from ovaction.config.plan import Settings
 from ovaction.worker.compare import EXACT, widened
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.witness import Witness

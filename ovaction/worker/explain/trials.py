@@ -5,9 +5,9 @@ import shutil
 
 from msgspec.structs import replace
 
-from ovaction.jobs import Check, Checked, Explain
 from ovaction.models import Model
 from ovaction.pool.scheduler import Pool
+from ovaction.protocol import Check, Checked, Explain
 from ovaction.records import STAGES, Result
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout

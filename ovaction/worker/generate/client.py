@@ -6,9 +6,9 @@ import onnx
 from msgspec.structs import replace
 from onnx import numpy_helper
 
+from ovaction.config.plan import Settings, beyond_tolerances
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.jobs import MadeData, MakeData
-from ovaction.settings import Settings, beyond_tolerances
+from ovaction.protocol import MadeData, MakeData
 from ovaction.text import one_line
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Sample

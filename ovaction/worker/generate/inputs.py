@@ -11,7 +11,7 @@ import onnx
 from msgspec.structs import replace
 from onnx import numpy_helper
 
-from ovaction.config import InputRule
+from ovaction.config.schema import InputRule
 from ovaction.errors import did_you_mean
 from ovaction.worker.compare import is_float
 from ovaction.worker.datasets import Value, bad_data, check_inputs

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ovaction.jobs import MadeData, MakeData
+from ovaction.config.tuning import UNFILLED_MATCH
+from ovaction.protocol import MadeData, MakeData
 from ovaction.records import GeneratedInputs
 from ovaction.text import one_line
-from ovaction.tuning import UNFILLED_MATCH
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types
 from ovaction.worker.datasets import Value

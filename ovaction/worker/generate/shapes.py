@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from ovaction.config import InputRule
+from ovaction.config.schema import InputRule
 from ovaction.worker.graph import declared_shape, text_of
 
 # Most models take any of the first. 224 is for vision transformers, and 16000 a second of speech.

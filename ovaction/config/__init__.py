@@ -1,0 +1,1 @@
+"""The settings: their declarations, the file, and each model's plan."""

@@ -1,0 +1,1 @@
+"""The flow of a run: its models, its workers and caches, and its ending."""
