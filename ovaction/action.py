@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 
 from ovaction.cli import parse_run
-from ovaction.cli.commands import publish
 from ovaction.config.options import Options
 from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
 from ovaction.gate.merge import merge_folders
@@ -28,12 +27,13 @@ from ovaction.github.inputs import (
 )
 from ovaction.github.relay import comment_on, read_artifact
 from ovaction.github.review import Review
-from ovaction.records import Run
+from ovaction.records.runs import Run
 from ovaction.reports.console import show_progress
 from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.story import Counts, headline
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
+from ovaction.run.publishing import publish
 from ovaction.run.signals import cancellable
 from ovaction.text import log_safe
 
@@ -43,14 +43,14 @@ CONTAINER_HOME = "/github/home"
 
 def main() -> int:
     try:
-        step = Step()
+        action = ActionRun()
     except NoVerdictError as error:
         _tell_no_verdict(str(error))
         return NO_VERDICT
-    return step.perform()
+    return action.perform()
 
 
-class Step:
+class ActionRun:
     def __init__(self) -> None:
         self.inputs = take_inputs()
         self.mode = choice(self.inputs, "comment", COMMENT_MODES)

@@ -10,8 +10,8 @@ import onnx
 from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties, to_config
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.protocol import Probe, Probed
-from ovaction.records import Precision
+from ovaction.protocol.setup import Probe, Probed
+from ovaction.records.terms import Precision
 from ovaction.worker.graph import operators_of
 from ovaction.worker.onnx_interface import (
     AnyModel,

@@ -1,6 +1,7 @@
 """A model on disk and its test data, as found without opening either."""
 
-from ovaction.records import Record, Result
+from ovaction.records.results import Result
+from ovaction.records.terms import Record
 
 
 class DataSet(Record, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any
 from ovaction.config.options import Options, load_options, parse_shard
 from ovaction.config.schema import Config
 from ovaction.errors import ConfigError, MissingSourceError, did_you_mean
-from ovaction.run.resources import Bench
+from ovaction.run.resources import RunResources
 from ovaction.text import one_line
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources, is_local, split_name
@@ -64,8 +64,8 @@ def outside_of(kinds: Sequence[str]) -> str:
 
 def check_kinds(kinds: Sequence[str], options: Options) -> None:
     """A mistyped kind beside a right one would otherwise pass with its models untested."""
-    with Bench(options) as bench:
-        sources = fetch_sources(options, bench.list_external_data, lambda *_: None)
+    with RunResources(options) as resources:
+        sources = fetch_sources(options, resources.list_external_data, lambda *_: None)
     ids = [model.id for model in discover(sources, ignore=[options.cache_dir])]
     ids += [model_id for source in sources for model_id in source.unfetched]
     present = sorted({model_id.partition("/")[0] for model_id in ids if "/" in model_id})

@@ -7,10 +7,11 @@ from typing import Any
 import pytest
 
 from ovaction.api.keywords import options_from
-from ovaction.api.session import TESTS, Session, Test, failure_text
+from ovaction.api.open_zoo import TESTS, OpenZoo, Test, failure_text
 from ovaction.config.plan import Plan
 from ovaction.errors import NoVerdictError
-from ovaction.records import IMPORT_STAGES, Judged
+from ovaction.records.runs import Judged
+from ovaction.records.terms import IMPORT_STAGES
 from ovaction.reports.evidence import reason_code, unchecked
 from ovaction.text import log_safe, one_line
 
@@ -63,7 +64,7 @@ class Zoo(pytest.Collector):
             "no_cache": option.model_zoo_no_cache,
         }
         try:
-            zoo = Session(options_from(option.model_zoo, option.model_zoo_config, settings))
+            zoo = OpenZoo(options_from(option.model_zoo, option.model_zoo_config, settings))
             self.config.add_cleanup(zoo.close)
             if not option.collectonly:
                 zoo.start()
@@ -77,7 +78,7 @@ class Zoo(pytest.Collector):
 
 
 class ModelTest(pytest.Item):
-    def __init__(self, *, zoo: Session, plan: Plan, test: Test, **node: Any) -> None:
+    def __init__(self, *, zoo: OpenZoo, plan: Plan, test: Test, **node: Any) -> None:
         super().__init__(**node)
         self._zoo, self.plan, self.test = zoo, plan, test
         self.import_only = False

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
-from ovaction.records import Judged, Run
+from ovaction.records.runs import Judged, Run
 from ovaction.reports import story
 from ovaction.reports.evidence import blamed, details, reason_code
 from ovaction.reports.folder import write_reports

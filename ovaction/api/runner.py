@@ -20,15 +20,15 @@ from ovaction.api.keywords import (
     texts,
 )
 from ovaction.api.results import ModelFailedError, Results
-from ovaction.cli.commands import require_writable
 from ovaction.config.options import Options
 from ovaction.config.schema import check_regex
 from ovaction.errors import Cancelled, ConfigError
-from ovaction.records import Judged
+from ovaction.records.runs import Judged
 from ovaction.reports.console import print_summary, show_progress
 from ovaction.reports.evidence import blamed
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import gate_from, run_zoo
+from ovaction.run.publishing import require_writable
 
 if TYPE_CHECKING:
     import unittest

@@ -6,7 +6,7 @@ import unittest
 from collections import Counter
 from collections.abc import Callable
 
-from ovaction.api.session import TESTS, Session, Test, failure_text
+from ovaction.api.open_zoo import TESTS, OpenZoo, Test, failure_text
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.reports.evidence import reason_code, unchecked
@@ -17,7 +17,7 @@ __unittest = True
 
 
 def case_class(options: Options, module: str) -> type[unittest.TestCase]:
-    session = Session(options)
+    session = OpenZoo(options)
 
     class ModelZooTest(unittest.TestCase):
         @classmethod
@@ -44,7 +44,7 @@ def _names(ids: list[str]) -> list[str]:
     ]
 
 
-def _method(session: Session, plan: Plan, test: Test) -> Callable[[unittest.TestCase], None]:
+def _method(session: OpenZoo, plan: Plan, test: Test) -> Callable[[unittest.TestCase], None]:
     label = log_safe(one_line(plan.model.id))
 
     def method(case: unittest.TestCase) -> None:

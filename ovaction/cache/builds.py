@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 _INSTALL_SECONDS = 120
 

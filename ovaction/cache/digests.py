@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.containment import EscapeError, locate
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 _CHUNK = 2**20
 

@@ -14,8 +14,9 @@ from ovaction.cache.digests import Content, Digester
 from ovaction.containment import EscapeError, locate
 from ovaction.files import write_atomically
 from ovaction.models import Model
-from ovaction.protocol import Checked
-from ovaction.records import Record, Result
+from ovaction.protocol.checking import Checked
+from ovaction.records.results import Result
+from ovaction.records.terms import Record
 
 T = TypeVar("T")
 _SEAL = 16

@@ -4,10 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ovaction.cli import commands
 from ovaction.cli.arguments import build_parser
+from ovaction.cli.baseline import baseline_command
+from ovaction.cli.merge import merge_command
+from ovaction.cli.run import run_command
+from ovaction.cli.schema import schema_command
+from ovaction.cli.tune import tune_command
 from ovaction.config.options import Options, load_options, parse_shard
-from ovaction.config.schema import Config
+from ovaction.config.schema import Config, parse_size
 from ovaction.errors import NO_VERDICT, Cancelled, ConfigError, NoVerdictError
 from ovaction.run.signals import cancellable
 from ovaction.text import log_safe, printable
@@ -63,18 +67,27 @@ def _options(args: argparse.Namespace, argv: list[str]) -> Options:
     )
 
 
+def _size(text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_size(text)
+    except ValueError as error:
+        raise ConfigError(f"--max-size: {error}.") from None
+
+
 def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
     match args.command:
         case "run" | "validate":
-            return commands.run(_options(args, argv))
+            return run_command(_options(args, argv))
         case "baseline":
-            return commands.baseline(args.results, args.to)
+            return baseline_command(args.results, args.to)
         case "merge":
-            return commands.merge(args.folders, Options(out=args.out))
+            return merge_command(args.folders, Options(out=args.out))
         case "tune":
-            return commands.tune(args.results, args.all)
+            return tune_command(args.results, args.all)
         case "cache":
-            return commands.cache(_options(args, argv), args.prune, args.max_size, args.older_than)
+            from ovaction.cli.cache import cache_command
+
+            return cache_command(_options(args, argv).cache_dir, args.prune, _size(args.max_size), args.older_than)
         case "record":
             from ovaction.cli.record import record_command
 
@@ -88,4 +101,4 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
 
             return comment_command(args.folder, args.comment_key, args.comment)
         case _:
-            return commands.schema()
+            return schema_command()

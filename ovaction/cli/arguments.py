@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NoReturn, get_args
 
 from ovaction import __version__
-from ovaction.config.schema import Frontend, Reference
+from ovaction.config.schema import Frontend, ReferenceName
 from ovaction.errors import ConfigError
-from ovaction.records import FailOn, Precision
+from ovaction.records.terms import FailOn, Precision
 
 
 class _Parser(argparse.ArgumentParser):
@@ -104,7 +104,7 @@ def _add_gate(parser: argparse.ArgumentParser) -> None:
 def _add_execution(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("execution").add_argument
     add("--precision", choices=get_args(Precision), help="what the device computes in (f32)")
-    add("--reference", choices=get_args(Reference), help="gives the outputs for generated inputs (onnxruntime)")
+    add("--reference", choices=get_args(ReferenceName), help="gives the outputs for generated inputs (onnxruntime)")
     add("--seed", type=int, metavar="N", help="for generated inputs (0)")
 
 

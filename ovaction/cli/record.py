@@ -8,11 +8,11 @@ from ovaction.config.tuning import with_match
 from ovaction.errors import ConfigError, SourceError
 from ovaction.models import Model
 from ovaction.pool.scheduler import Attempt, Task
-from ovaction.protocol import Checked, RecordData
-from ovaction.records import Result
+from ovaction.protocol.checking import Checked, RecordData
+from ovaction.records.results import Result
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import gather
-from ovaction.run.resources import Bench
+from ovaction.run.resources import RunResources
 from ovaction.text import counted, log_safe, one_line
 from ovaction.zoo.layout import own_data_folder
 
@@ -22,14 +22,14 @@ def record_command(options: Options, overwrite: bool) -> int:
     if options.config.reference == "none":
         raise ConfigError("record takes the expected outputs from the reference. Use --reference onnxruntime or onnx.")
     outcomes: list[Result] = []
-    with Bench(options) as bench:
-        plans = [plan for plan in gather(bench, Progress()).plans if not plan.skip]
+    with RunResources(options) as resources:
+        plans = [plan for plan in gather(resources, Progress()).plans if not plan.skip]
         if any(plan.model.downloaded for plan in plans):
             raise SourceError(
                 "record writes beside the model, so it needs a folder. Download or unpack the source first."
             )
         wanted = [plan for plan in plans if overwrite or not plan.model.data.present]
-        bench.pool.run(_record(plan, outcomes) for plan in wanted)
+        resources.pool.run(_record(plan, outcomes) for plan in wanted)
     recorded = sum(not outcome.failed for outcome in outcomes)
     kept = len(plans) - len(wanted)
     had_data = f" {kept} already had test data, which --overwrite would replace." if kept else ""

@@ -11,7 +11,8 @@ import msgspec
 
 from ovaction.config.schema import DEFAULT_CONFIG, Config, check_regex, load_config, to_config
 from ovaction.errors import ConfigError
-from ovaction.records import Shard, Stage
+from ovaction.records.runs import Shard
+from ovaction.records.terms import Stage
 
 DEFAULT_OUT = Path("ovaction-report")
 

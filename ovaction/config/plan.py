@@ -10,10 +10,11 @@ import msgspec
 
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
-from ovaction.config.schema import Frontend, InputRule, Properties, Reference, Rule, Step
+from ovaction.config.schema import Frontend, InputRule, PostprocessStep, Properties, ReferenceName, Rule
 from ovaction.config.tolerance_files import FolderTolerances, read_tolerances
 from ovaction.models import Model
-from ovaction.records import Bound, Precision, Record
+from ovaction.records.checks import Bound
+from ovaction.records.terms import Precision, Record
 
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
@@ -33,10 +34,10 @@ class Settings(msgspec.Struct, kw_only=True):
     atol_source: str = "the default"
     recorded: dict[str, Bound | None] = {}  # by output, from `ovaction record`; None: not comparable
     from_reference: bool = False  # the expected values are raw outputs too, so post-processing applies to both
-    reference: Reference = "onnxruntime"
+    reference: ReferenceName = "onnxruntime"
     seed: int = 0
     inputs: dict[str, InputRule] = {}
-    postprocess: tuple[Step, ...] = ()
+    postprocess: tuple[PostprocessStep, ...] = ()
     problem: str | None = None  # a tolerance file beside the model can't be understood
 
     @property

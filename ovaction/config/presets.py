@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ovaction.config.schema import Rule, Step
+from ovaction.config.schema import PostprocessStep, Rule
 
 MODEL_ZOO = "onnx-model-zoo"
 
 # OpenVINO pads the third output, the indices of the chosen boxes, with -1.
-_UNPAD = Step(output=2, drop=-1)
+_UNPAD = PostprocessStep(output=2, drop=-1)
 _POSTPROCESS = {
-    "yolov3": (_UNPAD, Step(output=2, add_axis=0)),
-    "tinyyolov3": (_UNPAD, Step(output=2, reshape=(0, -1, 3))),
-    "tiny-yolov3-11": (_UNPAD, Step(output=2, reshape=(0, -1, 3))),
+    "yolov3": (_UNPAD, PostprocessStep(output=2, add_axis=0)),
+    "tinyyolov3": (_UNPAD, PostprocessStep(output=2, reshape=(0, -1, 3))),
+    "tiny-yolov3-11": (_UNPAD, PostprocessStep(output=2, reshape=(0, -1, 3))),
 }
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from ovaction.errors import ConfigError, did_you_mean
-from ovaction.records import FailOn, Precision
+from ovaction.records.terms import FailOn, Precision
 
 DEFAULT_CONFIG = Path("ovaction.toml")
 MAX_CONFIG_BYTES = 4 * 2**20
@@ -20,7 +20,7 @@ Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Size = Annotated[str, Meta(description='Bytes, with K, M, G or T for powers of 1024: "2G"')]
 Text = Annotated[str, Meta(min_length=1)]
-Reference = Literal["onnxruntime", "onnx", "none"]
+ReferenceName = Literal["onnxruntime", "onnx", "none"]
 Frontend = Literal["convert", "decode"]
 Properties = dict[str, str | int | float | bool]
 
@@ -58,7 +58,7 @@ class InputRule(Table, frozen=True):
             raise ValueError("a range is [lowest, highest], both finite")
 
 
-class Step(Table, frozen=True):
+class PostprocessStep(Table, frozen=True):
     """One change to an output before it is compared."""
 
     output: Annotated[str | int, Meta(description="The output's name, or its position from 0")]
@@ -90,10 +90,10 @@ class Rule(Table, frozen=True):
     timeout: Seconds | None = None
     precision: Precision | None = None
     properties: Properties = {}
-    reference: Reference | None = None
+    reference: ReferenceName | None = None
     seed: Seed | None = None
     inputs: dict[str, InputRule] = {}
-    postprocess: tuple[Step, ...] | None = None
+    postprocess: tuple[PostprocessStep, ...] | None = None
 
     def __post_init__(self) -> None:
         _check_properties(self.properties)
@@ -118,7 +118,7 @@ class Config(Table, frozen=True):
     memory_limit: Size | None = None
     openvino: Annotated[Text | None, Meta(description="A release, or the path of a wheel")] = None
     frontend: Frontend = "convert"
-    reference: Reference = "onnxruntime"
+    reference: ReferenceName = "onnxruntime"
     seed: Seed = 0
     explain_budget: Annotated[float, Meta(ge=0, le=1e6, description="Seconds for finding faulty nodes")] = 60.0
     cache_dir: Text | None = None
@@ -182,7 +182,9 @@ def _in_plain_words(error: str) -> str:
     path = path.rstrip("`")
     place = re.sub(r"^model\[(\d+)\]\.?", lambda m: f"[[model]] rule {int(m[1]) + 1} ", path).strip()
     where = f" in {place}" if place else ""
-    owner = Step if "postprocess" in path else InputRule if "inputs" in path else Rule if "[" in path else Config
+    owner = (
+        PostprocessStep if "postprocess" in path else InputRule if "inputs" in path else Rule if "[" in path else Config
+    )
     fields = {field.encode_name: field.type for field in msgspec.structs.fields(owner)}
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         if owner is Rule and unknown[1] in Config.__struct_encode_fields__:

@@ -6,7 +6,8 @@ import stat
 import msgspec
 
 from ovaction.config.schema import Tolerance
-from ovaction.records import Bound, GeneratedInputs
+from ovaction.records.checks import Bound
+from ovaction.records.generated import GeneratedInputs
 
 RECORDED_FORMAT = 1
 MAX_TOLERANCE_FILE_BYTES = 4 * 2**20

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from ovaction.config.plan import DEFAULT_RTOL
 from ovaction.errors import ConfigError
-from ovaction.records import Judged, OutputCheck, Run
+from ovaction.records.checks import OutputCheck
+from ovaction.records.runs import Judged, Run
 from ovaction.text import log_safe, one_line, round_up
 
 # A tolerance above this share of an output would let real faults through.

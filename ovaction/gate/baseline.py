@@ -6,7 +6,8 @@ import msgspec
 
 from ovaction.errors import ConfigError
 from ovaction.files import decode_versioned, read_limited
-from ovaction.records import Environment, Precision, Reason, Record, Run, Stage, Status
+from ovaction.records.runs import Environment, Run
+from ovaction.records.terms import Precision, Reason, Record, Stage, Status
 
 BASELINE_FORMAT = 1
 MAX_BASELINE_BYTES = 100 * 2**20

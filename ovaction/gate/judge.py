@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from ovaction.config.plan import Xfail
 from ovaction.gate.baseline import Entry
-from ovaction.records import IMPORT_STAGES, STAGES, Conclusion, FailOn, Judged, Record, Result, Verdict
+from ovaction.records.results import Result
+from ovaction.records.runs import Judged
+from ovaction.records.terms import IMPORT_STAGES, STAGES, Conclusion, FailOn, Record, Verdict
 
 
 class Judgement(Record, frozen=True):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ovaction.errors import ConfigError
 from ovaction.gate.judge import conclude
-from ovaction.records import Judged, Run, Shard
+from ovaction.records.runs import Judged, Run, Shard
 from ovaction.reports.coverage import operator_coverage
 from ovaction.reports.folder import read_results
 

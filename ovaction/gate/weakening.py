@@ -12,7 +12,9 @@ from ovaction.config.schema import parse_size
 from ovaction.gate.baseline import Baseline
 from ovaction.gate.judge import judge
 from ovaction.models import Model
-from ovaction.records import Bound, Result, Run, Weakening
+from ovaction.records.checks import Bound
+from ovaction.records.results import Result
+from ovaction.records.runs import Run, Weakening
 from ovaction.zoo import layout
 from ovaction.zoo.sources import is_local, redact, split_name
 

@@ -9,7 +9,7 @@ from ovaction.errors import NoVerdictError
 from ovaction.github.client import RAW, Client, GitHubError, variable
 from ovaction.github.event import Event
 from ovaction.github.runner import path_below
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 MAX_LISTED_FILES = 3000  # GitHub lists no more of a pull request
 

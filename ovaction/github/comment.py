@@ -7,7 +7,8 @@ from urllib.parse import quote
 from ovaction.errors import ConfigError
 from ovaction.github.client import AlreadyDone, Client, GitHubError, decode
 from ovaction.github.runner import annotate
-from ovaction.records import Record, Run
+from ovaction.records.runs import Run
+from ovaction.records.terms import Record
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.quoting import prose
 from ovaction.reports.story import has_news

@@ -8,7 +8,7 @@ import msgspec
 from ovaction.errors import ConfigError
 from ovaction.files import read_limited
 from ovaction.github.client import variable
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 
 class Repository(Record, frozen=True):

@@ -11,7 +11,7 @@ from ovaction.github.client import Client, GitHubError
 from ovaction.github.comment import Target, check_key, post_comment
 from ovaction.github.event import Event, PullRequest, WorkflowRun, read_event, run_url
 from ovaction.github.runner import annotate
-from ovaction.records import Run
+from ovaction.records.runs import Run
 from ovaction.reports.folder import read_results
 
 

@@ -18,7 +18,8 @@ from ovaction.gate.weakening import Changes, weakened_baseline, weakened_checks
 from ovaction.github.base import MAX_LISTED_FILES, Base, ChangedFile
 from ovaction.github.client import GitHubError
 from ovaction.github.inputs import OPTIONS
-from ovaction.records import FailOn, Run, Weakening
+from ovaction.records.runs import Run, Weakening
+from ovaction.records.terms import FailOn
 from ovaction.run.pipeline import Gate, Outcome
 from ovaction.zoo.layout import TOLERANCE_FILES
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from ovaction.records import Run
+from ovaction.records.runs import Run
 from ovaction.reports.story import details
 from ovaction.text import log_safe, one_line, shorten
 

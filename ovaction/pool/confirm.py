@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from ovaction.pool.scheduler import Attempt, Isolation
 from ovaction.pool.worker import Ending
-from ovaction.protocol import Check, Checked
-from ovaction.records import STAGES, Result
+from ovaction.protocol.checking import Check, Checked
+from ovaction.records.results import Result
+from ovaction.records.terms import STAGES
 
 # A process each costs about as much as a small model. It is worth that until a zoo fails wholesale.
 _OWN_PROCESSES = 20

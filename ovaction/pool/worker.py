@@ -13,8 +13,10 @@ from multiprocessing import connection
 import msgspec
 
 from ovaction.pool.launcher import Launcher
-from ovaction.protocol import Answer, Clock, Entering, Event, Idle, Job, Needs
-from ovaction.records import Operator, Result, Stage
+from ovaction.protocol import Answer, Job, WorkerMessage
+from ovaction.protocol.messages import Clock, Entering, Idle, Needs
+from ovaction.records.results import Operator, Result
+from ovaction.records.terms import Stage
 from ovaction.text import one_line
 
 OUT_OF_MEMORY = re.compile(
@@ -23,7 +25,7 @@ OUT_OF_MEMORY = re.compile(
 )
 MEMORY_FIX = "Raise --memory-limit if one is set, or use a machine with more memory."
 _RELEASE_SECONDS = 30.0
-_decode = msgspec.msgpack.Decoder(Event).decode
+_decode = msgspec.msgpack.Decoder(WorkerMessage).decode
 
 
 class Ending(msgspec.Struct, frozen=True):

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from typing import Self
 
-from ovaction.records import Judged, Record, Run
+from ovaction.records.runs import Judged, Run
+from ovaction.records.terms import Record
 from ovaction.reports.evidence import blamed, unchecked
 
 

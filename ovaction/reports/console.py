@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ovaction.records import Judged, Run
+from ovaction.records.runs import Judged, Run
 from ovaction.reports import story
 from ovaction.reports.evidence import blamed, reason_code, unchecked
 from ovaction.reports.progress import Progress

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from ovaction.records import IMPORT_STAGES, Blocker, Coverage, Judged, OperatorCoverage
+from ovaction.records.runs import Blocker, Coverage, Judged, OperatorCoverage
+from ovaction.records.terms import IMPORT_STAGES
 
 STANDARD_DOMAIN = "ai.onnx"
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from ovaction.records import Bound, Judged, Reason, Record, Stage
+from ovaction.records.checks import Bound
+from ovaction.records.runs import Judged
+from ovaction.records.terms import Reason, Record, Stage
 from ovaction.text import printable, shape_in_words
 
 MAX_BOUNDS = 8

@@ -7,7 +7,7 @@ import msgspec
 
 from ovaction.errors import ConfigError
 from ovaction.files import decode_versioned, read_limited, write_atomically
-from ovaction.records import RESULTS_FORMAT, Run
+from ovaction.records.runs import RESULTS_FORMAT, Run
 from ovaction.reports.html import render_html
 from ovaction.reports.junit import render_junit
 from ovaction.reports.markdown import render_markdown

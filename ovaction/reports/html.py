@@ -7,7 +7,8 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from ovaction.records import HISTOGRAM_EDGES, Judged, Run
+from ovaction.records.checks import HISTOGRAM_EDGES
+from ovaction.records.runs import Judged, Run
 from ovaction.reports import evidence, story
 from ovaction.reports.chapters import Chapters, weakenings
 from ovaction.reports.results import to_json

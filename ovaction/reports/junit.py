@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
-from ovaction.records import IMPORT_STAGES, Judged, Record, Run
+from ovaction.records.runs import Judged, Run
+from ovaction.records.terms import IMPORT_STAGES, Record
 from ovaction.reports import story
 from ovaction.reports.evidence import blamed, details, reason_code
 from ovaction.text import one_line, printable

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from ovaction.records import Judged
+from ovaction.records.runs import Judged
 from ovaction.reports.evidence import blamed
 from ovaction.reports.progress import Progress
 from ovaction.reports.summary import Line

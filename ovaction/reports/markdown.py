@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 from urllib.parse import quote
 
-from ovaction.records import Blocker, Judged, Run
+from ovaction.records.runs import Blocker, Judged, Run
 from ovaction.reports import evidence, story
 from ovaction.reports.chapters import Chapters, Weakened, weakenings
 from ovaction.reports.evidence import Group, first_few

@@ -1,6 +1,6 @@
 """What a run tells its caller while it goes. This base class ignores it all."""
 
-from ovaction.records import Judged
+from ovaction.records.runs import Judged
 
 
 class Progress:

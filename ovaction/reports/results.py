@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ovaction.records import Judged, Run
+from ovaction.records.runs import Judged, Run
 
 _FIRST = dict.fromkeys(("id", "device", "precision", "verdict"))
 # msgspec writes an infinite float as null, which would not read back as a float.

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
-from ovaction.records import Judged, Record, Run
+from ovaction.records.runs import Judged, Run
+from ovaction.records.terms import Record
 from ovaction.reports.evidence import blamed, details, unchecked
 from ovaction.text import counted, printable
 

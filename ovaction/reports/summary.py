@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ovaction.records import Judged, Run
+from ovaction.records.runs import Judged, Run
 from ovaction.reports import story
 from ovaction.reports.chapters import Chapters, weakenings
 from ovaction.reports.evidence import detail_lines, diverging_node, examples_each, first_few, grouped, standing

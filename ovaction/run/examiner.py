@@ -13,10 +13,12 @@ from ovaction.config.plan import Plan
 from ovaction.config.tuning import with_match
 from ovaction.gate.baseline import Entry, Key
 from ovaction.gate.judge import Judgement, judge
-from ovaction.protocol import Check, Checked, Explain, Explained
-from ovaction.records import Judged, Result
+from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol.explaining import Explain, Explained
+from ovaction.records.results import Result
+from ovaction.records.runs import Judged
 from ovaction.reports.progress import Progress
-from ovaction.run.resources import Bench
+from ovaction.run.resources import RunResources
 from ovaction.text import one_line
 
 if TYPE_CHECKING:
@@ -29,9 +31,9 @@ MOST_EXPLAINED = 20
 class Examiner:
     """`judged` fills as verdicts come, so that it is there for the reports of a cancelled run."""
 
-    def __init__(self, bench: Bench, baseline: Mapping[Key, Entry], progress: Progress) -> None:
-        self._bench, self._baseline, self._progress = bench, baseline, progress
-        self._options = bench.options
+    def __init__(self, resources: RunResources, baseline: Mapping[Key, Entry], progress: Progress) -> None:
+        self._resources, self._baseline, self._progress = resources, baseline, progress
+        self._options = resources.options
         self._working_folder = os.getcwd().rstrip("/") + "/"
         self._unexplained: dict[str, tuple[Plan, Content, Checked]] = {}
         self.judged: dict[str, Judged] = {}
@@ -45,7 +47,7 @@ class Examiner:
                 self._finish(plan, plan.model.refusal)
             elif self._options.until == "validate":
                 pending.append((plan, Content(b"", None, 0)))
-            elif not self._reuse(plan, content := self._bench.digester.of_plan(plan)):
+            elif not self._reuse(plan, content := self._resources.digester.of_plan(plan)):
                 pending.append((plan, content))
         if pending:
             from ovaction.pool.confirm import Confirmer
@@ -53,7 +55,7 @@ class Examiner:
             # The largest first, so that none runs alone at the end.
             pending.sort(key=lambda pair: -_likely_size(*pair))
             confirmer = Confirmer()
-            self._bench.pool.run(self._run(plan, content, confirmer) for plan, content in pending)
+            self._resources.pool.run(self._run(plan, content, confirmer) for plan, content in pending)
 
     def explain(self) -> None:
         """Adds the faulty node to gate-closing mismatches, as far as the budget goes. It changes nothing else."""
@@ -61,19 +63,19 @@ class Examiner:
         if not (budget and self._unexplained):
             return
         deadline, chosen = time.monotonic() + budget, sorted(self._unexplained)[:MOST_EXPLAINED]
-        self._bench.pool.run(self._explain(*self._unexplained[model_id], deadline) for model_id in chosen)
+        self._resources.pool.run(self._explain(*self._unexplained[model_id], deadline) for model_id in chosen)
         if left := sum(self.judged[model_id].diagnosis is None for model_id in self._unexplained):
-            self._bench.notes.append(
+            self._resources.notes.append(
                 f"No faulty node was looked for, or found in time, in {left} of the mismatches: a run spends at most "
                 f"{budget:g} s on at most {MOST_EXPLAINED}. For any other, run: ovaction explain MODEL --out DIR"
             )
 
     def _cacheable(self, plan: Plan) -> bool:
         # What a Python function does can't be told from its bytes.
-        return not self._bench.hooks_for(plan.model.id)
+        return not self._resources.hooks_for(plan.model.id)
 
     def _reuse(self, plan: Plan, content: Content) -> bool:
-        cache = self._bench.cache
+        cache = self._resources.cache
         hit = (
             cache.lookup(plan.model, content)
             if cache and not self._options.no_cache and self._cacheable(plan)
@@ -86,12 +88,12 @@ class Examiner:
         return True
 
     def _run(self, plan: Plan, content: Content, confirmer: "Confirmer") -> "Task":
-        job = Check(plan.model, plan.settings, self._options.until, self._bench.hooks_for(plan.model.id))
+        job = Check(plan.model, plan.settings, self._options.until, self._resources.hooks_for(plan.model.id))
         checked = yield from confirmer.examine(
             job, lambda result: self._closes_gate(plan, result), lambda: self._progress.running(plan.model.id)
         )
-        if self._bench.cache and not job.hooks:
-            self._bench.cache.keep(plan.model, content, checked)
+        if self._resources.cache and not job.hooks:
+            self._resources.cache.keep(plan.model, content, checked)
         if checked.result.reason == "mismatch" and not job.hooks and self._closes_gate(plan, checked.result):
             self._unexplained[plan.model.id] = plan, content, checked
         self._finish(plan, checked.result, content)
@@ -105,9 +107,9 @@ class Examiner:
         answer = (yield Attempt(Explain(plan.model, plan.settings, checked.result), seconds)).answer
         if isinstance(answer, Explained):
             self.judged[plan.model.id] = replace(self.judged[plan.model.id], diagnosis=answer.diagnosis)
-            if self._bench.cache:
+            if self._resources.cache:
                 result = replace(checked.result, diagnosis=answer.diagnosis)
-                self._bench.cache.keep(plan.model, content, replace(checked, result=result))
+                self._resources.cache.keep(plan.model, content, replace(checked, result=result))
 
     def _judge(self, plan: Plan, result: Result) -> Judgement:
         return judge(result, plan.xfail, self._baseline.get(plan.key))

@@ -10,11 +10,12 @@ from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled, SourceError
 from ovaction.gate.baseline import Baseline, load_baseline
 from ovaction.gate.judge import conclude
 from ovaction.models import Model
-from ovaction.records import Record, Removed, Run, Selection
+from ovaction.records.runs import Removed, Run, Selection
+from ovaction.records.terms import Record
 from ovaction.reports.coverage import operator_coverage
 from ovaction.reports.progress import Progress
 from ovaction.run.examiner import Examiner
-from ovaction.run.resources import Bench
+from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
 from ovaction.text import counted, printable
 from ovaction.zoo.discover import discover
@@ -59,10 +60,10 @@ def exit_code_of(run: Run) -> int:
     return GATE_PASSED if run.conclusion == "success" else GATE_FAILED
 
 
-def gather(bench: Bench, progress: Progress) -> Zoo:
+def gather(resources: RunResources, progress: Progress) -> Zoo:
     """Fetches the sources, and plans the models that are selected."""
-    options = bench.options
-    sources = fetch_sources(options, bench.list_external_data, progress.downloading)
+    options = resources.options
+    sources = fetch_sources(options, resources.list_external_data, progress.downloading)
     found = discover(sources, ignore=[options.out or DEFAULT_OUT, options.cache_dir])
     plans = [plan_for(model, options) for model in found if options.wants(model.id)]
     zoo = Zoo(sources, found, [model_id for source in sources for model_id in source.unfetched], plans)
@@ -79,24 +80,24 @@ def gather(bench: Bench, progress: Progress) -> Zoo:
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
     started, zoo, cancelled = time.monotonic(), Zoo(), None
-    with Bench(options) as bench:
-        examiner = Examiner(bench, gate.baseline.by_key() if gate.baseline else {}, progress)
+    with RunResources(options) as resources:
+        examiner = Examiner(resources, gate.baseline.by_key() if gate.baseline else {}, progress)
         try:
-            zoo = gather(bench, progress)
-            bench.prepare(zoo.plans)
+            zoo = gather(resources, progress)
+            resources.prepare(zoo.plans)
             progress.started(len(zoo.plans))
             examiner.examine(zoo.plans)
             examiner.explain()
-            bench.finish()
+            resources.finish()
             hold_signals()
         except Cancelled as signal:
             cancelled = signal
     models = tuple(examiner.judged[model_id] for model_id in sorted(examiner.judged))
-    environment, config = bench.environment, options.config
-    notes = [*gate.notes, *(note for source in zoo.sources for note in source.notes), *bench.notes]
+    environment, config = resources.environment, options.config
+    notes = [*gate.notes, *(note for source in zoo.sources for note in source.notes), *resources.notes]
     if gate.baseline and environment.openvino:
         notes += gate.baseline.differences_from(environment)
-    warnings = [*bench.probed.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
+    warnings = [*resources.probed.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
     run = Run(
         conclusion=conclude(models, complete=not cancelled),
         complete=not cancelled,
@@ -115,7 +116,7 @@ def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
         warnings=tuple(map(printable, warnings + _unknown_to_baseline(gate, zoo))),
         removed=_removed(gate, zoo, options),
         models=models,
-        coverage=operator_coverage(models, bench.probed.standard_operators),
+        coverage=operator_coverage(models, resources.probed.standard_operators),
     )
     return Outcome(run, zoo.found, zoo.unfetched, cancelled.exit_code if cancelled else exit_code_of(run))
 

@@ -1,4 +1,4 @@
-"""The test bench: the workers, the OpenVINO in them, and the cache of their results."""
+"""What a run holds open: the workers, the OpenVINO in them, and the cache of their results."""
 
 import contextlib
 import functools
@@ -23,8 +23,9 @@ from ovaction.config.plan import Plan
 from ovaction.config.schema import parse_size
 from ovaction.errors import RuntimeUnavailableError, SourceError
 from ovaction.pool import machine
-from ovaction.protocol import Hooks, ListData, Listed, Probe, Probed
-from ovaction.records import Environment
+from ovaction.protocol.checking import Hooks
+from ovaction.protocol.setup import ListData, Listed, Probe, Probed
+from ovaction.records.runs import Environment
 
 if TYPE_CHECKING:
     from ovaction.pool.scheduler import Pool
@@ -34,7 +35,7 @@ _SETUP_SECONDS = 600
 _STEERING = re.compile(r"(OV|ONEDNN|DNNL|ONNX|ORT|OMP|TBB)_(?!HOME$|DISABLE_TELEMETRY$)")
 
 
-class Bench(contextlib.ExitStack):
+class RunResources(contextlib.ExitStack):
     """Starts no process until a job needs one."""
 
     def __init__(self, options: Options) -> None:

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol import Check, Checked, Hooks, MakeData
-from ovaction.records import GeneratedInputs, Operator, Reason, Result, Stage
+from ovaction.protocol.checking import Check, Checked, Hooks
+from ovaction.protocol.reference import MakeData
+from ovaction.records.generated import GeneratedInputs
+from ovaction.records.results import Operator, Result
+from ovaction.records.terms import Reason, Stage
 from ovaction.worker.context import Context, memory
 from ovaction.worker.datasets import bad_data, read_sample
 from ovaction.worker.execution import Comparison, execute

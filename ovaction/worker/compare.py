@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records import HISTOGRAM_EDGES, Bound, OutputCheck, Worst
+from ovaction.records.checks import HISTOGRAM_EDGES, Bound, OutputCheck, Worst
 from ovaction.text import counted, one_line, round_up, shape_in_words
 from ovaction.worker.datasets import Value, dtype_name
 

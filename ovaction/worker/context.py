@@ -13,8 +13,10 @@ import msgspec
 
 from ovaction.pool.launcher import Setup
 from ovaction.pool.scheduler import Pool
-from ovaction.protocol import Clock, Entering, Event, Needs
-from ovaction.records import Operator, Stage
+from ovaction.protocol import WorkerMessage
+from ovaction.protocol.messages import Clock, Entering, Needs
+from ovaction.records.results import Operator
+from ovaction.records.terms import Stage
 
 # Below this, asking costs more than it could save.
 _WORTH_ASKING = 64 * 2**20
@@ -35,7 +37,7 @@ class Context(contextlib.ExitStack):
         self.spent = False  # the worker should take no further job
         self.repeatable = True  # nothing but the model and its settings shaped the result
 
-    def send(self, event: Event) -> None:
+    def send(self, event: WorkerMessage) -> None:
         if self._channel:
             self._channel.send_bytes(msgspec.msgpack.encode(event))
 

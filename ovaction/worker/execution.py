@@ -8,8 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from ovaction.config.plan import Settings
-from ovaction.config.schema import Step
-from ovaction.records import Bound, OutputCheck, Result
+from ovaction.config.schema import PostprocessStep
+from ovaction.records.checks import Bound, OutputCheck
+from ovaction.records.results import Result
 from ovaction.text import counted, one_line
 from ovaction.worker.compare import cause_of, compare, describe, is_float
 from ovaction.worker.context import Context
@@ -59,7 +60,7 @@ class Comparison:
         return outputs
 
     def _value_checks(
-        self, got: Value, expected: Value, steps: list[Step], data_set: str, name: str, label: str
+        self, got: Value, expected: Value, steps: list[PostprocessStep], data_set: str, name: str, label: str
     ) -> Iterator[OutputCheck]:
         if _kind(got) != _kind(expected):
             problem = f"has the type {_kind(got)}, not {_kind(expected)}"

@@ -3,7 +3,7 @@
 import re
 
 from ovaction.pool.worker import MEMORY_FIX, OUT_OF_MEMORY
-from ovaction.records import Reason
+from ovaction.records.terms import Reason
 from ovaction.text import one_line
 
 _NOISE = re.compile(

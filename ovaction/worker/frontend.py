@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from openvino.frontend import FrontEndManager
 
 from ovaction.config.schema import Frontend
-from ovaction.records import Operator
+from ovaction.records.results import Operator
 from ovaction.worker.faults import Fault, fault_from
 
 # A NullNode stands for an optional input that is left out.

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
-from ovaction.records import Operator
+from ovaction.records.results import Operator
 from ovaction.text import printable
 
 

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from ovaction.errors import did_you_mean
-from ovaction.records import Reason
+from ovaction.records.terms import Reason
 from ovaction.text import counted
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Value, bad_data, check_inputs

@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx
 
-from ovaction.records import Operator, Reason
+from ovaction.records.results import Operator
+from ovaction.records.terms import Reason
 from ovaction.text import counted
 from ovaction.worker.datasets import Value
 from ovaction.worker.external_data import load_externals

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ovaction.config.schema import Step
+from ovaction.config.schema import PostprocessStep
 from ovaction.errors import did_you_mean
 from ovaction.worker.compare import widened
 from ovaction.worker.datasets import Value, bad_data
 
 
-def steps_by_output(steps: Sequence[Step], names: Sequence[str]) -> list[list[Step]]:
-    found: list[list[Step]] = [[] for _ in names]
+def steps_by_output(steps: Sequence[PostprocessStep], names: Sequence[str]) -> list[list[PostprocessStep]]:
+    found: list[list[PostprocessStep]] = [[] for _ in names]
     for step in steps:
         if step.output not in (range(len(names)) if isinstance(step.output, int) else names):
             nearest = did_you_mean(str(step.output), names)
@@ -20,7 +20,7 @@ def steps_by_output(steps: Sequence[Step], names: Sequence[str]) -> list[list[St
     return found
 
 
-def transformed(array: Value, steps: Sequence[Step]) -> Value:
+def transformed(array: Value, steps: Sequence[PostprocessStep]) -> Value:
     """Raises ValueError where the array doesn't fit a step."""
     original = array.shape
     for step in steps:

@@ -4,7 +4,7 @@ import onnx
 from msgspec.structs import replace
 
 from ovaction.errors import did_you_mean
-from ovaction.protocol import Probe, Probed
+from ovaction.protocol.setup import Probe, Probed
 from ovaction.worker.faults import native_text
 
 _ONE_THREAD = (

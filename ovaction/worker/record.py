@@ -10,8 +10,11 @@ import msgspec
 
 from ovaction.config.tolerance_files import RECORDED_FORMAT, FolderTolerances, Recorded
 from ovaction.files import write_atomically
-from ovaction.protocol import Checked, MakeData, RecordData
-from ovaction.records import Bound, GeneratedInputs, Result
+from ovaction.protocol.checking import Checked, RecordData
+from ovaction.protocol.reference import MakeData
+from ovaction.records.checks import Bound
+from ovaction.records.generated import GeneratedInputs
+from ovaction.records.results import Result
 from ovaction.worker.check import MEMORY_FACTOR_WITH_REFERENCE
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault

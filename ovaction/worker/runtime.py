@@ -11,7 +11,8 @@ from onnx import TensorProto, numpy_helper
 
 from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties
-from ovaction.records import Operator, Precision
+from ovaction.records.results import Operator
+from ovaction.records.terms import Precision
 from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.frontend import import_model

@@ -5,7 +5,12 @@ import pickle
 from multiprocessing.connection import Connection
 
 from ovaction.pool.launcher import Setup
-from ovaction.protocol import Answer, Check, Explain, Idle, Job, ListData, Listed, MakeData, Probe, RecordData
+from ovaction.protocol import Answer, Job
+from ovaction.protocol.checking import Check, RecordData
+from ovaction.protocol.explaining import Explain
+from ovaction.protocol.messages import Idle
+from ovaction.protocol.reference import MakeData
+from ovaction.protocol.setup import ListData, Listed, Probe
 from ovaction.worker.check import check
 from ovaction.worker.context import Context, memory, reset_peak_memory
 from ovaction.worker.validate import locations_named_by

@@ -11,7 +11,8 @@ import msgspec
 from ovaction.containment import stays_within
 from ovaction.errors import SourceError
 from ovaction.models import Model, ShippedData
-from ovaction.records import Reason, Result
+from ovaction.records.results import Result
+from ovaction.records.terms import Reason
 from ovaction.text import printable
 from ovaction.zoo import layout
 from ovaction.zoo.source import Source

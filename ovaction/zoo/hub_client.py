@@ -16,7 +16,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from ovaction.cache.store import Store
 from ovaction.errors import SourceError
-from ovaction.records import Record
+from ovaction.records.terms import Record
 from ovaction.zoo.network import ATTEMPTS, PASSING_STATUSES, UnreachableError, cause_of, pause
 from ovaction.zoo.receipt import recall, remember
 from ovaction.zoo.source import DownloadProgress

@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from ovaction.cache.store import Store
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 T = TypeVar("T")
 

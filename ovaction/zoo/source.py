@@ -11,7 +11,7 @@ from ovaction.config.options import Options
 from ovaction.config.schema import parse_size
 from ovaction.containment import EscapeError, check_spelling
 from ovaction.errors import SourceError
-from ovaction.records import Record
+from ovaction.records.terms import Record
 
 # Takes the path of a model or a test tensor, and gives the external data locations that it names, unchecked.
 ListExternalData = Callable[[str], Sequence[str]]

@@ -13,7 +13,7 @@ from ovaction.config.schema import MAX_CONFIG_BYTES, json_schema, parse_config, 
 from ovaction.config.tuning import toml_match
 from ovaction.errors import ConfigError
 from ovaction.models import DataSet, Model, ShippedData
-from ovaction.records import Shard
+from ovaction.records.runs import Shard
 
 FULL = """
 sources = ["models"]

@@ -5,7 +5,7 @@ import pytest
 from ovaction.config.plan import Xfail
 from ovaction.gate.baseline import Entry
 from ovaction.gate.judge import judge
-from ovaction.records import Result
+from ovaction.records.results import Result
 
 HAPPENED = {
     "pass": ("passed", "compare", None),

@@ -2,7 +2,7 @@
 
 from ovaction.gate.baseline import baseline_from, encode_baseline
 from ovaction.gate.judge import conclude
-from ovaction.records import Environment, Judged, Run
+from ovaction.records.runs import Environment, Judged, Run
 
 
 def passed(name, **more):

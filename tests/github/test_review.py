@@ -17,7 +17,7 @@ from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.review import Review
-from ovaction.records import Removed
+from ovaction.records.runs import Removed
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources
 

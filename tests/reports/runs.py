@@ -3,20 +3,11 @@
 from msgspec.structs import replace
 
 from ovaction.gate.judge import conclude
-from ovaction.records import (
-    Bound,
-    Diagnosis,
-    Environment,
-    GeneratedInputs,
-    Judged,
-    Operator,
-    OutputCheck,
-    Removed,
-    Run,
-    Selection,
-    Weakening,
-    Worst,
-)
+from ovaction.records.checks import Bound, OutputCheck, Worst
+from ovaction.records.diagnosis import Diagnosis
+from ovaction.records.generated import GeneratedInputs
+from ovaction.records.results import Operator
+from ovaction.records.runs import Environment, Judged, Removed, Run, Selection, Weakening
 from ovaction.reports.coverage import operator_coverage
 
 HOSTILE = [

@@ -1,6 +1,7 @@
 from reports.runs import mismatch, no_inputs, passed, unsupported
 
-from ovaction.records import Blocker, Operator, OperatorCoverage
+from ovaction.records.results import Operator
+from ovaction.records.runs import Blocker, OperatorCoverage
 from ovaction.reports.coverage import operator_coverage
 
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from reports.runs import HOSTILE, MISS, mismatch, mixed_run, no_inputs, passed, run_full_of, run_of
 
 from ovaction.errors import ConfigError
-from ovaction.records import Reason, Shard
+from ovaction.records.runs import Shard
+from ovaction.records.terms import Reason
 from ovaction.reports import story
 from ovaction.reports.console import print_summary
 from ovaction.reports.evidence import REASONS

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from reports.runs import HOSTILE, mismatch, mixed_run, passed, run_full_of, run_of, unsupported
 
-from ovaction.records import Shard
+from ovaction.records.runs import Shard
 from ovaction.reports.html import render_html
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from lxml import etree
 from reports.runs import HOSTILE, crashed, mismatch, mixed_run, no_inputs, passed, run_full_of, run_of, unsupported
 
-from ovaction.records import Shard
+from ovaction.records.runs import Shard
 from ovaction.reports.junit import case_outcomes, render_junit
 
 # What Jenkins's schema allows, of the attributes that junit-xml can write.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from lxml import html
 from reports.runs import HOSTILE, NODE, mismatch, mixed_run, passed, run_full_of, run_of, unsupported
 
-from ovaction.records import Removed, Weakening
+from ovaction.records.runs import Removed, Weakening
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.quoting import code, prose
 

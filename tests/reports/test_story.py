@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from reports.runs import GENERATED, MATCH, NODE, crashed, mismatch, mixed_run, no_inputs, passed, run_of, unsupported
 
-from ovaction.records import Bound, Removed, Shard, Weakening
+from ovaction.records.checks import Bound
+from ovaction.records.runs import Removed, Shard, Weakening
 from ovaction.reports import story
 from ovaction.reports.evidence import grouped
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from ovaction.config.schema import Step
-from ovaction.records import Bound
+from ovaction.config.schema import PostprocessStep
+from ovaction.records.checks import Bound
 from ovaction.worker.compare import compare, describe
 from ovaction.worker.postprocess import transformed
 
@@ -94,5 +94,10 @@ def test_a_wide_bound_on_each_value_still_fails_an_output_that_is_off_as_a_whole
 
 def test_steps_apply_in_order_and_keep_the_original_batch():
     padded = np.array([[4, 5, 6], [1, 2, 3], [-1, -1, -1]])[None]
-    steps = [Step(0, drop=-1), Step(0, reshape=(0, -1, 3)), Step(0, sort_rows=True), Step(0, add_axis=0)]
+    steps = [
+        PostprocessStep(0, drop=-1),
+        PostprocessStep(0, reshape=(0, -1, 3)),
+        PostprocessStep(0, sort_rows=True),
+        PostprocessStep(0, add_axis=0),
+    ]
     assert transformed(padded, steps).tolist() == [[[[1, 2, 3], [4, 5, 6]]]]

@@ -6,7 +6,7 @@ from zoo.servers import MODEL, fetch, found, model_files, tarred
 from zoos import PASSED, W, X, one_op, ovaction, stored_in, tensor, times, write
 
 from ovaction.errors import SourceError
-from ovaction.records import Shard
+from ovaction.records.runs import Shard
 from ovaction.zoo.discover import discover
 
 REPO = {

@@ -7,7 +7,7 @@ from zoos import write
 from ovaction.config.options import load_options
 from ovaction.config.plan import plan_for
 from ovaction.errors import SourceError
-from ovaction.records import Shard
+from ovaction.records.runs import Shard
 from ovaction.zoo import model_zoo
 from ovaction.zoo.discover import discover
 

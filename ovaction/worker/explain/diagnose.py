@@ -6,8 +6,9 @@ from pathlib import Path
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol import Explain, Explained, MakeData
-from ovaction.records import Diagnosis, Finding
+from ovaction.protocol.explaining import Explain, Explained
+from ovaction.protocol.reference import MakeData
+from ovaction.records.diagnosis import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types, random_tensors
@@ -141,7 +142,7 @@ class _Inquiry:
             write_reproducer(Path(self._job.repro), cutout, self._witness, self._path, self._job.settings)
         values = [self._witness.values.get(name) for name in cutout.inputs + cutout.outputs]
         hints = tuple(hints_for(values, self._precision, self._is_random)) if wrong else ()
-        kind: Finding = "fusion" if size > 1 else "node"
+        kind: DiagnosisKind = "fusion" if size > 1 else "node"
         return Diagnosis(
             message, name, one_line(text_of(node.op_type)), output, kind, len(cutout.model.graph.node), hints
         )
@@ -169,7 +170,7 @@ class _Inquiry:
             f" {self._witness.name} disagrees with the expected outputs too, so suspect the test data or its tolerance."
         )
 
-    def _without_node(self, kind: Finding, message: str) -> Diagnosis:
+    def _without_node(self, kind: DiagnosisKind, message: str) -> Diagnosis:
         values = self._sample.inputs + self._sample.expected if self._sample and self._is_mismatch else []
         hints = tuple(hints_for(values, self._precision, self._is_random)) if kind != "data" and values else ()
         return Diagnosis(message, kind=kind, hints=hints)

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from ovaction.models import Model
 from ovaction.pool.scheduler import Pool
-from ovaction.protocol import Check, Checked, Explain
-from ovaction.records import STAGES, Result
+from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol.explaining import Explain
+from ovaction.records.results import Result
+from ovaction.records.terms import STAGES
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo

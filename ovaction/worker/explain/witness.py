@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from ovaction.records import Bound
+from ovaction.records.checks import Bound
 from ovaction.worker.datasets import Sample, Value
 from ovaction.worker.execution import Comparison
 from ovaction.worker.faults import native_text

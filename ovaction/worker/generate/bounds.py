@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ovaction.records import Bound
+from ovaction.records.checks import Bound
 from ovaction.text import round_up
 from ovaction.worker.compare import is_float, widened
 from ovaction.worker.dataflow import random_tensors

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from ovaction.config.plan import Settings, beyond_tolerances
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.protocol import MadeData, MakeData
+from ovaction.protocol.reference import MadeData, MakeData
 from ovaction.text import one_line
 from ovaction.worker.context import Context
 from ovaction.worker.datasets import Sample

@@ -7,8 +7,8 @@ import onnx
 from onnx import numpy_helper
 
 from ovaction.config.tuning import UNFILLED_MATCH
-from ovaction.protocol import MadeData, MakeData
-from ovaction.records import GeneratedInputs
+from ovaction.protocol.reference import MadeData, MakeData
+from ovaction.records.generated import GeneratedInputs
 from ovaction.text import one_line
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types

@@ -9,25 +9,26 @@ from msgspec.structs import replace
 
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan, unmatched_rules
-from ovaction.records import Judged, Stage
+from ovaction.records.runs import Judged
+from ovaction.records.terms import Stage
 from ovaction.reports.junit import CaseOutcome, case_outcomes
 from ovaction.reports.progress import Progress
 from ovaction.run.examiner import MOST_EXPLAINED, Examiner
 from ovaction.run.pipeline import gate_from, gather
-from ovaction.run.resources import Bench
+from ovaction.run.resources import RunResources
 from ovaction.text import log_safe
 
 Test = Literal["import", "execution"]
 TESTS: tuple[Test, Test] = ("import", "execution")
 
 
-class Session(Progress):
+class OpenZoo(Progress):
     """Making one finds the models. It holds processes only between `start` and `close`."""
 
     def __init__(self, options: Options) -> None:
         self._gate = gate_from(options)
-        with Bench(options) as bench:
-            zoo = gather(bench, Progress())
+        with RunResources(options) as resources:
+            zoo = gather(resources, Progress())
         self.plans = zoo.plans
         _warn(unmatched_rules(options, zoo.ids))
         # Other tests may change the working folder before ours run.
@@ -38,16 +39,16 @@ class Session(Progress):
         )
         self._baseline = self._gate.baseline.by_key() if self._gate.baseline else {}
         self._open = contextlib.ExitStack()
-        self._benches: dict[Stage, Bench] = {}
+        self._resources_until: dict[Stage, RunResources] = {}
         self._judged: dict[tuple[str, Stage], Judged] = {}
         self._explained, self._explaining_seconds = 0, 0.0
 
     def start(self) -> None:
         """Raises if OpenVINO or the device can't be used, before a model is blamed for it."""
-        _warn(list(self._bench("compare").probed.warnings))
+        _warn(list(self._resources("compare").probed.warnings))
 
     def close(self) -> None:
-        self._benches.clear()
+        self._resources_until.clear()
         self._judged.clear()
         self._open.close()
 
@@ -61,7 +62,7 @@ class Session(Progress):
         self._explained += 1
 
     def _examine(self, plan: Plan, until: Stage) -> Judged:
-        examiner = Examiner(self._bench(until), self._baseline, self)
+        examiner = Examiner(self._resources(until), self._baseline, self)
         examiner.examine([plan])
         if self._explained < MOST_EXPLAINED and self._explaining_seconds < self._options.config.explain_budget:
             started = time.monotonic()
@@ -69,15 +70,15 @@ class Session(Progress):
             self._explaining_seconds += time.monotonic() - started
         return examiner.judged[plan.model.id]
 
-    def _bench(self, until: Stage) -> Bench:
-        if until not in self._benches:
+    def _resources(self, until: Stage) -> RunResources:
+        if until not in self._resources_until:
             with contextlib.ExitStack() as opening:
-                bench = opening.enter_context(Bench(replace(self._options, until=until)))
-                bench.prepare(self.plans)
-                opening.callback(bench.finish)
+                resources = opening.enter_context(RunResources(replace(self._options, until=until)))
+                resources.prepare(self.plans)
+                opening.callback(resources.finish)
                 self._open.push(opening.pop_all())
-            self._benches[until] = bench
-        return self._benches[until]
+            self._resources_until[until] = resources
+        return self._resources_until[until]
 
 
 def failure_text(outcome: CaseOutcome) -> str:

@@ -1,0 +1,46 @@
+"""A check: one output on one set of inputs."""
+
+from ovaction.records.terms import Record
+
+
+class Bound(Record, frozen=True, omit_defaults=True):
+    """A value passes if |got - expected| <= atol + rtol * |expected|."""
+
+    rtol: float
+    atol: float
+    source: str  # where the bound came from, in words
+    outliers: int = 0  # how many values may miss it, because the reference itself flips them at a near tie
+    relative_rms: float | None = None  # a further limit on |got - expected| / |expected| over the whole output
+    integers: bool = False  # for an integer output, to which the user's rtol and atol don't apply
+
+
+class Worst(Record, frozen=True):
+    """The values are text because JSON has no NaN, and no exact int64."""
+
+    index: tuple[int, ...]
+    got: str
+    expected: str
+
+
+class OutputCheck(Record, frozen=True, omit_defaults=True):
+    """One output of one data set, compared."""
+
+    data_set: str
+    output: str
+    dtype: str
+    shape: tuple[int, ...]
+    passed: bool
+    bound: Bound | None = None  # None: compared exactly
+    problem: str | None = None  # a difference that no tolerance mends, such as another shape
+    differing: int = 0
+    worst: Worst | None = None
+    largest_error: float = 0.0  # among the finite values
+    magnitude: float = 0.0  # the largest finite expected value
+    passing_atol: float | None = None  # the smallest that passes with the bound's rtol; None if none does
+    passing_rtol: float | None = None  # likewise, with the bound's atol
+    vacuous: bool = False  # an output of all zeros would pass too
+    # Mismatches only: how many errors are up to 1e-3, 1e-2, ... 1e6 times their tolerance, and how many are beyond.
+    histogram: tuple[int, ...] = ()
+
+
+HISTOGRAM_EDGES = tuple(10.0**power for power in range(-3, 7))

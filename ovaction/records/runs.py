@@ -1,0 +1,105 @@
+"""A whole run, and each model's verdict in it."""
+
+from typing import Literal
+
+from ovaction.records.results import Result
+from ovaction.records.terms import Conclusion, FailOn, Precision, Record, Verdict
+
+RESULTS_FORMAT = 1
+
+
+class Judged(Result, frozen=True, kw_only=True):
+    """One entry of `models`."""
+
+    id: str
+    device: str
+    precision: Precision
+    verdict: Verdict
+    closes_gate: bool = False
+    xfail: str | None = None  # the reason of the xfail that covers this failure, or that expected one
+    note: str = ""  # why this verdict, where the result alone doesn't say
+    cached: bool = False
+    file: str | None = None  # from the working folder; None for a model that lies elsewhere
+    data_digest: str | None = None  # of the shipped test data
+
+
+class Environment(Record, frozen=True):
+    ovaction: str
+    cpu: str
+    python: str = ""
+    openvino: str | None = None  # the release that really ran; None for `validate`
+    openvino_build: str | None = None
+    onnx: str | None = None
+    reference: str | None = None
+    devices: dict[str, str] = {}  # the full name of each device
+
+
+class Selection(Record, frozen=True):
+    sources: tuple[str, ...] = ()  # without credentials
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    digest: str = ""  # of the selected ids in all shards, by which `merge` knows that they saw one zoo
+
+
+class Shard(Record, frozen=True):
+    index: int  # from 1
+    count: int
+
+
+class Removed(Record, frozen=True, order=True):
+    id: str
+    device: str
+    precision: Precision
+
+
+class Weakening(Record, frozen=True, order=True):
+    """One way in which a change relaxes its own check."""
+
+    kind: str
+    subject: str  # a model id or a config key
+    detail: str
+
+
+class OperatorCoverage(Record, frozen=True):
+    domain: str
+    op_type: str
+    opset: int
+    models: int
+    imported: int
+    passed: int  # with values compared
+
+
+class Blocker(Record, frozen=True):
+    domain: str
+    op_type: str
+    models: int  # how many it blocks
+    unblocks: int  # how many have no other unsupported operator
+
+
+class Coverage(Record, frozen=True):
+    operators: tuple[OperatorCoverage, ...] = ()
+    untested: tuple[str, ...] = ()  # standard operators that no model uses
+    unsupported: tuple[Blocker, ...] = ()
+
+
+class Run(Record, frozen=True, kw_only=True):
+    format: int = RESULTS_FORMAT
+    conclusion: Conclusion
+    complete: bool = True
+    mode: Literal["run", "validate"] = "run"
+    command: tuple[str, ...] = ()  # repeats the run; without credentials
+    selection: Selection = Selection()
+    shard: Shard | None = None
+    fail_on: FailOn = "regression"
+    precision: Precision = "f32"  # unless a rule gives a model another
+    baseline: str | None = None  # where it came from, in words
+    environment: Environment
+    revisions: dict[str, str] = {}  # the commit or hash of each downloaded source
+    seconds: float = 0.0
+    unfinished: int = 0  # selected models that a cancelled run didn't get to
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    weakened: tuple[Weakening, ...] = ()
+    removed: tuple[Removed, ...] = ()
+    models: tuple[Judged, ...] = ()
+    coverage: Coverage = Coverage()

@@ -1,0 +1,36 @@
+"""Writes a run's reports, and prints its summary."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ovaction.config.options import DEFAULT_OUT, Options
+from ovaction.errors import ConfigError
+from ovaction.records.runs import Run
+from ovaction.reports.console import print_summary
+from ovaction.reports.folder import write_reports
+
+
+def require_writable(out: Path) -> None:
+    if not _is_writable(out):
+        raise ConfigError(f"The output folder {out} can't be written. Name another with --out.")
+
+
+def publish(run: Run, options: Options) -> None:
+    out = options.out or DEFAULT_OUT
+    if options.out is None and not _is_writable(out):
+        note = f"No reports were written, because {out} can't be. Name another folder with --out."
+        print_summary(replace(run, notes=(*run.notes, note)), None)
+        return
+    try:
+        write_reports(run, out)
+    except OSError as error:
+        print_summary(run, None)
+        raise ConfigError(f"The reports can't be written to {out}: {error.strerror}. Name another --out.") from None
+    print_summary(run, out)
+
+
+def _is_writable(folder: Path) -> bool:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
