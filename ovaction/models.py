@@ -11,6 +11,7 @@ class DataSet(Record, frozen=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     npz: str | None = None
+    since: int = 1  # as in OutputCheck
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -21,6 +22,10 @@ class ShippedData(Record, frozen=True):
     sets: tuple[DataSet, ...] = ()
     tolerance_files: tuple[str, ...] = ()  # data.json and config.txt
     problem: str | None = None  # data is there, but can't be understood
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(file for data_set in self.sets for file in data_set.files)
 
     @property
     def present(self) -> bool:
@@ -35,8 +40,10 @@ class Model(Record, frozen=True):
     shares_folder: bool = False
     downloaded: bool = False
     refusal: Result | None = None  # set where the file must not be opened
+    samples: tuple[str, ...] = ()  # .npz files of real inputs, with no outputs
+    source: "Model | None" = None  # the ONNX model that this one was made from
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The model, then its test data."""
-        return (self.path, *(file for data_set in self.data.sets for file in data_set.files))
+        """The model, then its test data, its samples and all the files of its source."""
+        return (self.path, *self.data.files, *self.samples, *(self.source.files if self.source else ()))

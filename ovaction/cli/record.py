@@ -40,7 +40,7 @@ def record_command(options: Options, overwrite: bool) -> int:
 def _record(plan: Plan, outcomes: list[Result]) -> Task:
     model, folder = plan.model, _folder_for(plan.model)
     if (result := model.refusal) is None:
-        own = tuple(file for file in model.files[1:] if file.startswith(folder + "/"))
+        own = tuple(file for file in model.data.files if file.startswith(folder + "/"))
         ending = yield Attempt(RecordData(model, plan.settings, folder, own), plan.settings.timeout)
         result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
     assert result

@@ -25,6 +25,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     xfail: tuple[str, ...] = ()
     no_xfail: bool = False
     no_cache: bool = False
+    no_baseline: bool = False
     shard: Shard | None = None
     until: Stage = "compare"
     command: tuple[str, ...] = ()

@@ -36,6 +36,9 @@ class Settings(msgspec.Struct, kw_only=True):
     from_reference: bool = False  # the expected values are raw outputs too, so post-processing applies to both
     reference: ReferenceName = "onnxruntime"
     seed: int = 0
+    corners: bool = False
+    tolerance: Literal["default", "measured"] = "default"
+    max_drift: float | None = None
     inputs: dict[str, InputRule] = {}
     postprocess: tuple[PostprocessStep, ...] = ()
     problem: str | None = None  # a tolerance file beside the model can't be understood
@@ -59,6 +62,11 @@ class Xfail(Record, frozen=True):
     reason: str
 
 
+class Acceptance(Record, frozen=True):
+    token: str
+    reason: str
+
+
 class Plan(Record, frozen=True):
     """A model, how to run it, and what is expected of it."""
 
@@ -66,6 +74,10 @@ class Plan(Record, frozen=True):
     settings: Settings
     xfail: Xfail | None = None
     skip: str | None = None  # the reason
+    accepts: tuple[Acceptance, ...] = ()
+    derived_from: str | None = None  # a path from the model's folder
+    max_slowdown: float = 1.25
+    max_memory_growth: float = 1.5
 
     @property
     def key(self) -> tuple[str, str, Precision]:

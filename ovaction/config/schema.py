@@ -21,7 +21,7 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Size = Annotated[str, Meta(description='Bytes, with K, M, G or T for powers of 1024: "2G"')]
 Text = Annotated[str, Meta(min_length=1)]
 ReferenceName = Literal["onnxruntime", "onnx", "none"]
-Frontend = Literal["convert", "decode"]
+Frontend = Literal["convert", "decode", "ir"]
 Properties = dict[str, str | int | float | bool]
 
 
@@ -112,6 +112,7 @@ class Config(Table, frozen=True):
     atol: Annotated[Tolerance | None, Meta(description="1e-7 for shipped test data, else measured")] = None
     presets: tuple[Literal["onnx-model-zoo"], ...] = ()
     baseline: Text | None = None
+    against: Text | None = None
     fail_on: FailOn = "regression"
     jobs: Annotated[int, Meta(ge=1, le=1024)] | None = None
     timeout: Annotated[Seconds, Meta(description="Seconds for one model")] = 600.0

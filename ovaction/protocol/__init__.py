@@ -1,11 +1,12 @@
 """What the parent asks of a worker, and what it hears back."""
 
 from ovaction.protocol.checking import Check, Checked, RecordData
+from ovaction.protocol.drift import ComparedModels, CompareModels
 from ovaction.protocol.explaining import Explain, Explained
 from ovaction.protocol.messages import Clock, Entering, Idle, Needs
 from ovaction.protocol.reference import MadeData, MakeData
 from ovaction.protocol.setup import ListData, Listed, Probe, Probed
 
-Job = Probe | Check | ListData | Explain | RecordData | MakeData
-Answer = Probed | Checked | Listed | Explained | MadeData
+Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels
+Answer = Probed | Checked | Listed | Explained | MadeData | ComparedModels
 WorkerMessage = Entering | Clock | Needs | Idle | Answer

@@ -1,6 +1,13 @@
 """A check: one output on one set of inputs."""
 
+from typing import Literal
+
 from ovaction.records.terms import Record
+
+# Where a check's inputs come from. "source" is a comparison with the model that this one was made from.
+Origin = Literal["shipped", "generated", "sample", "source"]
+# How a check fails. "norm" misses only the limit on the whole output. The last two have no output to compare.
+CheckFault = Literal["values", "norm", "nan", "shape", "type", "error", "bad-data"]
 
 
 class Bound(Record, frozen=True, omit_defaults=True):
@@ -12,6 +19,7 @@ class Bound(Record, frozen=True, omit_defaults=True):
     outliers: int = 0  # how many values may miss it, because the reference itself flips them at a near tie
     relative_rms: float | None = None  # a further limit on |got - expected| / |expected| over the whole output
     integers: bool = False  # for an integer output, to which the user's rtol and atol don't apply
+    measured: bool = False  # in this run, so that no one chose it, and another machine may find another
 
 
 class Worst(Record, frozen=True):
@@ -41,6 +49,11 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     vacuous: bool = False  # an output of all zeros would pass too
     # Mismatches only: how many errors are up to 1e-3, 1e-2, ... 1e6 times their tolerance, and how many are beyond.
     histogram: tuple[int, ...] = ()
+    fault: CheckFault | None = None
+    origin: Origin = "shipped"
+    inputs: str = ""  # a digest of the set's inputs
+    expected: str = ""  # a digest of the expected output, where it is shipped
+    since: int = 1  # the first baseline format whose release made this check, and held it to this much
 
 
 HISTOGRAM_EDGES = tuple(10.0**power for power in range(-3, 7))

@@ -18,6 +18,17 @@ class Operator(Record, frozen=True):
         return f"{self.domain}::{self.op_type}"
 
 
+class Port(Record, frozen=True):
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...] | None  # a dynamic dimension is its name, or "?"; None where the rank is unknown
+
+
+class Interface(Record, frozen=True):
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
 class Result(Record, frozen=True):
     status: Status
     stage: Stage
@@ -34,6 +45,9 @@ class Result(Record, frozen=True):
     operators: tuple[Operator, ...] = ()
     generated: GeneratedInputs | None = None
     diagnosis: Diagnosis | None = None
+    interface: Interface | None = None  # None where the file can't be read
+    computed_in: str | None = None  # the precision that the device really used; None where it compiled nothing
+    rule: tuple[str, ...] = ()  # the lines of a [[model]] rule that the message leads up to, all but its `match`
 
     @property
     def failed(self) -> bool:

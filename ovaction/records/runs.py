@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from ovaction.records.changes import Change
 from ovaction.records.results import Result
 from ovaction.records.terms import Conclusion, FailOn, Precision, Record, Verdict
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 
 
 class Judged(Result, frozen=True, kw_only=True):
@@ -21,6 +22,10 @@ class Judged(Result, frozen=True, kw_only=True):
     cached: bool = False
     file: str | None = None  # from the working folder; None for a model that lies elsewhere
     data_digest: str | None = None  # of the shipped test data
+    digest: str | None = None  # of the model and its external data
+    change: Change | None = None
+    unchanged: bool = False  # skipped, because it is the same on the other side
+    moved_from: str | None = None  # its id in the baseline or on the other side, where that was another
 
 
 class Environment(Record, frozen=True):
@@ -44,6 +49,15 @@ class Selection(Record, frozen=True):
 class Shard(Record, frozen=True):
     index: int  # from 1
     count: int
+
+
+class Part(Record, frozen=True):
+    """One of the runs that a merge joined; the shards of one device and precision are one part."""
+
+    command: tuple[str, ...]
+    selection: Selection
+    device: str
+    precision: Precision
 
 
 class Removed(Record, frozen=True, order=True):
@@ -93,10 +107,13 @@ class Run(Record, frozen=True, kw_only=True):
     fail_on: FailOn = "regression"
     precision: Precision = "f32"  # unless a rule gives a model another
     baseline: str | None = None  # where it came from, in words
+    against: str | None = None  # the other side, in words
+    parts: tuple[Part, ...] = ()  # of a merge; `command`, `selection` and `precision` then hold only what all share
     environment: Environment
     revisions: dict[str, str] = {}  # the commit or hash of each downloaded source
     seconds: float = 0.0
     unfinished: int = 0  # selected models that a cancelled run didn't get to
+    unfinished_ids: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     weakened: tuple[Weakening, ...] = ()

@@ -28,7 +28,7 @@ Reason = Literal[
     "nondeterministic",
 ]
 
-Verdict = Literal["ok", "fixed", "known", "flaky", "failing", "regressed"]
+Verdict = Literal["ok", "fixed", "known", "flaky", "failing", "regressed", "changed"]
 
 Precision = Literal["f32", "bf16", "f16", "native"]
 
