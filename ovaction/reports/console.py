@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import story
+from ovaction.reports import outline
 from ovaction.reports.evidence import blamed, reason_code, unchecked
 from ovaction.reports.progress import Progress
 from ovaction.reports.summary import MOOD_STYLES, Line, summary_lines
@@ -33,7 +33,7 @@ def print_summary(run: Run, out: Path | None) -> None:
         lines.append(
             (f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")
         )
-    _print([*lines, (story.headline(run), MOOD_STYLES[story.mood(run)])])
+    _print([*lines, (outline.headline(run), MOOD_STYLES[outline.mood(run)])])
 
 
 def result_line(model: Judged) -> Line:

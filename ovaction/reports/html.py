@@ -9,9 +9,9 @@ from string import Template
 
 from ovaction.records.checks import HISTOGRAM_EDGES
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import evidence, story
-from ovaction.reports.chapters import Chapters, weakenings
+from ovaction.reports import evidence, outline
 from ovaction.reports.results import to_json
+from ovaction.reports.sections import Sections, weakenings
 from ovaction.reports.summary import summary_lines
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -23,7 +23,7 @@ def render_html(run: Run) -> bytes:
     style = (TEMPLATES / "report.css").read_text("utf-8")
     script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text("utf-8") for name in SCRIPTS)])
     before, after = (TEMPLATES / "report.html").read_text("utf-8").split("$data")
-    mood = story.mood(run)
+    mood = outline.mood(run)
     fields = {
         # Should a name ever slip through as markup, it can still run nothing and load nothing.
         "policy": f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
@@ -31,8 +31,8 @@ def render_html(run: Run) -> bytes:
         "script": script,
         "mood": mood,
         "icon": ICONS[mood],
-        "headline": escape(story.headline(run)),
-        "remarks": escape(" ".join(story.remarks(run))),
+        "headline": escape(outline.headline(run)),
+        "remarks": escape(" ".join(outline.remarks(run))),
         # Jenkins serves artifacts with scripts turned off.
         "summary": escape("\n".join(text for text, _ in summary_lines(run)).strip()),
     }
@@ -45,7 +45,7 @@ def _hash(text: str) -> str:
 
 
 def _page_data(run: Run) -> dict[str, object]:
-    chapters, name = Chapters.of(run), story.namer(run)
+    lists, name = Sections.of(run), outline.namer(run)
     operators: dict[tuple[str, str], int] = {}
 
     def row(model: Judged) -> dict[str, object]:
@@ -88,26 +88,26 @@ def _page_data(run: Run) -> dict[str, object]:
     fine = [model for model in run.models if model.verdict == "ok" and model.status == "passed"]
     early = [model for model in fine if evidence.unchecked(model)]
     sections = [
-        *(section(title, "bad", models, by_cause=True) for title, models in chapters.faults.items()),
-        section("Fixed", "fixed", chapters.fixed),
-        section("Flaky", "warn", chapters.flaky),
-        section("Known failures", "known", chapters.known, by_cause=True),
+        *(section(title, "bad", models, by_cause=True) for title, models in lists.faults.items()),
+        section("Fixed", "fixed", lists.fixed),
+        section("Flaky", "warn", lists.flaky),
+        section("Known failures", "known", lists.known, by_cause=True),
         section("No value checked", "warn", early, by_cause=True)
         if run.mode == "run"
         else section("Valid", "good", early),
         section("Values match", "good", [model for model in fine if not evidence.unchecked(model)]),
-        section("Skipped", "idle", chapters.skipped),
+        section("Skipped", "idle", lists.skipped),
     ]
     return {
         "sections": [entry for entry in sections if entry["count"]],
         "operators": list(operators),
         "coverage": run.coverage,
-        "coverageInBrief": story.coverage_in_brief(run),
+        "coverageInBrief": outline.coverage_in_brief(run),
         "ran": run.mode == "run",
         "edges": HISTOGRAM_EDGES,
-        "tally": story.tally(run),
-        "facts": story.facts(run),
-        "command": story.command_line(run),
+        "tally": outline.tally(run),
+        "facts": outline.facts(run),
+        "command": outline.command_line(run),
         "weakened": weakenings(run),
         "removed": run.removed,
         "warnings": run.warnings,

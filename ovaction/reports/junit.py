@@ -9,7 +9,7 @@ from junit_xml import TestCase, TestSuite
 
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import IMPORT_STAGES, Record
-from ovaction.reports import story
+from ovaction.reports import outline
 from ovaction.reports.evidence import blamed, details, reason_code
 from ovaction.text import one_line, printable
 
@@ -60,9 +60,9 @@ def render_junit(run: Run) -> bytes:
     for name, models in sorted(by_target.items()) or [("ovaction", [])]:
         parts += _suite(name, models, run, about, totals)
         about = ""
-    if story.mood(run) == "cancelled":
+    if outline.mood(run) == "cancelled":
         case = TestCase("the run is complete", "ovaction")
-        case.add_error_info(story.headline(run), error_type="cancelled")
+        case.add_error_info(outline.headline(run), error_type="cancelled")
         suite = TestSuite("ovaction.run", [case]).build_xml_doc()
         del suite.attrib["disabled"]
         parts.append(_text_of(suite))
@@ -81,8 +81,8 @@ def _suite(name: str, models: Sequence[Judged], run: Run, about: str, totals: Co
         counts.update({key: int(batch.get(key)) for key in counts})
         parts.append(_inside(batch))
     totals.update(counts)
-    own = story.Counts.among(models)
-    properties = story.facts(run) | {"Reused results": str(own.cached), "No value checked": str(own.unchecked)}
+    own = outline.Counts.among(models)
+    properties = outline.facts(run) | {"Reused results": str(own.cached), "No value checked": str(own.unchecked)}
     suite = TestSuite(name, properties=properties, stdout=about).build_xml_doc()
     # Jenkins's schema has no "disabled", and takes three decimals at most.
     del suite.attrib["disabled"]
@@ -114,7 +114,7 @@ def _cases(model: Judged, suite: str) -> list[Any]:
 
 
 def _about(run: Run) -> str:
-    lines = [story.headline(run), story.tally(run), *story.remarks(run)]
+    lines = [outline.headline(run), outline.tally(run), *outline.remarks(run)]
     lines += [f"Weakened check ({entry.kind}): {entry.subject}: {entry.detail}" for entry in run.weakened]
     lines += [f"Removed: {entry.id} on {entry.device} at {entry.precision}" for entry in run.removed]
     lines += [f"Warning: {warning}" for warning in run.warnings] + [f"Note: {note}" for note in run.notes]

@@ -7,11 +7,11 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from ovaction.records.runs import Blocker, Judged, Run
-from ovaction.reports import evidence, story
-from ovaction.reports.chapters import Chapters, Weakened, weakenings
+from ovaction.reports import evidence, outline
 from ovaction.reports.evidence import Group, first_few
 from ovaction.reports.fitting import NOTICE_ROOM, Section, bullets, fit, fixed, frame, left_out, size, take
 from ovaction.reports.quoting import cell, code, prose, shell_block
+from ovaction.reports.sections import Sections, Weakened, weakenings
 from ovaction.text import counted
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ FOLD_ROOM = 70
 
 def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     """At most `limit` bytes of UTF-8. `run_url` is where the full reports are."""
-    chapters, plain_name = Chapters.of(run), story.namer(run)
+    lists, plain_name = Sections.of(run), outline.namer(run)
 
     def name(model: Judged) -> str:
         return code(plain_name(model))
@@ -43,23 +43,23 @@ def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
         node = evidence.diverging_node(model)
         return f"{name(model)}: diverges at {code(node)}" if node else name(model)
 
-    first_line = f"### {ICONS[story.mood(run)]} {story.headline(run)}\n\n"
+    first_line = f"### {ICONS[outline.mood(run)]} {outline.headline(run)}\n\n"
     sections = [
         fixed(first_line),
-        *(_by_cause(title, models, in_full, with_node, weight=8) for title, models in chapters.faults.items()),
+        *(_by_cause(title, models, in_full, with_node, weight=8) for title, models in lists.faults.items()),
         _list("⚠️ Weakened checks", weakenings(run), _weakening, weight=8),
         _list("Removed since the baseline", run.removed, lambda r: f"{code(r.id)} on {code(r.device)}, {r.precision}"),
-        _list("Fixed", chapters.fixed, named(evidence.standing), weight=2),
-        _list("Flaky", chapters.flaky, named(lambda model: model.message or evidence.standing(model))),
+        _list("Fixed", lists.fixed, named(evidence.standing), weight=2),
+        _list("Flaky", lists.flaky, named(lambda model: model.message or evidence.standing(model))),
         Section(lambda room: _counts(run, room), weight=8),
         _list("Warnings", run.warnings, prose, weight=2),
         _list("Notes", run.notes, prose, weight=2),
-        _list("Known failures that changed", chapters.changed, named(_now_and_before), folded=True),
-        _by_cause("Known failures", chapters.known, named(evidence.standing), name, folded=True),
-        _by_cause("Passed with no value checked", chapters.unchecked, named(lambda m: m.message), name, folded=True),
-        _list("Models with warnings", chapters.warned, named(lambda model: " ".join(model.warnings)), folded=True),
+        _list("Known failures that changed", lists.changed, named(_now_and_before), folded=True),
+        _by_cause("Known failures", lists.known, named(evidence.standing), name, folded=True),
+        _by_cause("Passed with no value checked", lists.unchecked, named(lambda m: m.message), name, folded=True),
+        _list("Models with warnings", lists.warned, named(lambda model: " ".join(model.warnings)), folded=True),
         _list("Passed on generated inputs", _on_generated_inputs(run), in_full, folded=True),
-        _list("Skipped", chapters.skipped, named(lambda model: model.message), folded=True),
+        _list("Skipped", lists.skipped, named(lambda model: model.message), folded=True),
         _coverage(run),
         _environment(run),
         fixed(f"[The full reports]({quote(run_url, safe=':/?&=%#')}) are with the run.\n\n" if run_url else ""),
@@ -156,15 +156,15 @@ def _counts(run: Run, room: int) -> str:
     by_device: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
         by_device[model.device].append(model)
-    remarks = " ".join(story.remarks(run)) + "\n\n"
+    remarks = " ".join(outline.remarks(run)) + "\n\n"
     columns = ("passed", "failed", "skipped", "regressed", "failing", "known", "fixed", "flaky")
     table = "| Device | " + " | ".join(map(str.capitalize, columns)) + " |\n| :-- |" + " --: |" * len(columns) + "\n"
     for device, models in sorted(by_device.items())[:MAX_TARGETS]:
-        counts = story.Counts.among(models)
+        counts = outline.Counts.among(models)
         table += f"| {cell(device)} | " + " | ".join(f"{getattr(counts, column):,}" for column in columns) + " |\n"
     if run.mode == "run" and 0 < len(by_device) <= MAX_TARGETS and size(table + remarks) < room:
         return f"{table}\n{remarks}"
-    return f"{story.tally(run)} {remarks}"
+    return f"{outline.tally(run)} {remarks}"
 
 
 def _coverage(run: Run) -> Section:
@@ -177,12 +177,12 @@ def _coverage(run: Run) -> Section:
         blockers = bullets(run.coverage.unsupported[:MAX_BLOCKERS], blocker, room - bare)
         return frame("Operator coverage", f"{brief}.\n\n{blockers}", folded=True)
 
-    brief = story.coverage_in_brief(run)
+    brief = outline.coverage_in_brief(run)
     return Section(render) if brief else fixed("")
 
 
 def _environment(run: Run) -> Section:
-    facts = story.facts(run)
+    facts = outline.facts(run)
     # Which release really ran is worth a glance without unfolding anything.
     version = facts.get("OpenVINO", "")
     title = f"OpenVINO {version}" if re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version) else "Environment"
@@ -195,7 +195,7 @@ def _environment(run: Run) -> Section:
 
 
 def _command(run: Run, room: int) -> str:
-    if not (command := story.command_line(run)):
+    if not (command := outline.command_line(run)):
         return ""
     whole = f"To repeat this run locally:\n\n{shell_block(command)}\n"
     # Half a command would run something else.

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import story
-from ovaction.reports.chapters import Chapters, weakenings
+from ovaction.reports import outline
 from ovaction.reports.evidence import detail_lines, diverging_node, examples_each, first_few, grouped, standing
+from ovaction.reports.sections import Sections, weakenings
 from ovaction.text import counted, one_line, printable, shorten
 
 Line = tuple[str, str]  # the text, and a style of rich's
@@ -19,36 +19,36 @@ MOOD_STYLES = {"passed": "bold green", "caution": "bold yellow", "failed": "bold
 
 def summary_lines(run: Run) -> Iterator[Line]:
     """What matters most comes last, where a terminal and a log leave the reader."""
-    chapters, name = Chapters.of(run), story.namer(run)
+    lists, name = Sections.of(run), outline.namer(run)
 
     def listing(heading: str, style: str, models: Sequence[Judged], say: Callable[[Judged], str]) -> Iterator[Line]:
         items = [f"{name(model)}: {say(model)}".removesuffix(": ") for model in models[:MAX_ITEMS]]
         return _listing(heading, style, items, len(models))
 
-    known = [f"{len(g.models):>4,}  {g.code}: {g.cause or g.title}" for g in grouped(chapters.known)]
+    known = [f"{len(g.models):>4,}  {g.code}: {g.cause or g.title}" for g in grouped(lists.known)]
     if known:
-        yield from _heading("Known failures", "bold", len(chapters.known))
+        yield from _heading("Known failures", "bold", len(lists.known))
         yield from ((one_line(line, 160), "") for line in known[:MAX_ITEMS])
         yield from _more(len(known) - MAX_ITEMS, "other cause", "  ")
-    yield from listing("Known failures that changed", "bold", chapters.changed, _now_and_before)
-    yield from listing("No value checked", "bold yellow", chapters.unchecked, lambda m: m.message or m.reason or "")
-    yield from listing("Models with warnings", "bold yellow", chapters.warned, lambda m: " ".join(m.warnings))
-    yield from listing("Flaky", "bold yellow", chapters.flaky, lambda m: m.message or standing(m))
-    yield from listing("Fixed", "bold green", chapters.fixed, standing)
+    yield from listing("Known failures that changed", "bold", lists.changed, _now_and_before)
+    yield from listing("No value checked", "bold yellow", lists.unchecked, lambda m: m.message or m.reason or "")
+    yield from listing("Models with warnings", "bold yellow", lists.warned, lambda m: " ".join(m.warnings))
+    yield from listing("Flaky", "bold yellow", lists.flaky, lambda m: m.message or standing(m))
+    yield from listing("Fixed", "bold green", lists.fixed, standing)
     removed = [f"{entry.id} on {entry.device} at {entry.precision}" for entry in run.removed]
     yield from _listing("Removed since the baseline", "bold yellow", removed[:MAX_ITEMS], len(removed))
     weakened = [f"{way.kind} for {first_few(way.subjects, MAX_SUBJECTS)}: {way.detail}" for way in weakenings(run)]
     yield from _listing("Weakened checks", "bold yellow", weakened[:MAX_GROUPS], len(weakened))
-    for heading, models in reversed(chapters.faults.items()):
+    for heading, models in reversed(lists.faults.items()):
         yield from _faults(heading, models, name)
 
     yield "", ""
     yield from ((f"Warning: {one_line(warning)}", "yellow") for warning in run.warnings)
     yield from ((f"Note: {one_line(note)}", "") for note in run.notes)
-    facts = story.facts(run)
+    facts = outline.facts(run)
     shown = [f"{label}: {facts[label]}" for label in ("OpenVINO", "Device", "Precision", "Baseline") if label in facts]
     yield one_line(" | ".join([*shown, f"Time: {facts['Time']}"])), "dim"
-    yield " ".join([story.tally(run), *story.remarks(run)]), ""
+    yield " ".join([outline.tally(run), *outline.remarks(run)]), ""
 
 
 def _now_and_before(model: Judged) -> str:

@@ -11,7 +11,7 @@ from reports.runs import HOSTILE, MISS, mismatch, mixed_run, no_inputs, passed, 
 from ovaction.errors import ConfigError
 from ovaction.records.runs import Shard
 from ovaction.records.terms import Reason
-from ovaction.reports import story
+from ovaction.reports import outline
 from ovaction.reports.console import print_summary
 from ovaction.reports.evidence import REASONS
 from ovaction.reports.folder import MAX_RESULTS_BYTES, read_results, write_reports
@@ -27,7 +27,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_every_report_tells_the_same_story(name, tmp_path, capsys):
+def test_every_report_gives_the_same_facts(name, tmp_path, capsys):
     run = RUNS[name]
     write_reports(run, tmp_path / "out")
     print_summary(run, None)
@@ -35,7 +35,7 @@ def test_every_report_tells_the_same_story(name, tmp_path, capsys):
     assert read_results(tmp_path / "out") == read_results(tmp_path / "out/results.json") == run
     reports = [(tmp_path / "out" / file).read_text() for file in ("junit.xml", "report.html", "summary.md")]
     for report in [*reports, capsys.readouterr().out]:
-        assert story.headline(run) in report
+        assert outline.headline(run) in report
         assert f"{sum(model.cached for model in run.models)} of {len(run.models)} result" in report
         assert name not in ("mixed", "validate", "nothing checked") or "no value was checked" in report.lower()
         for text in ("gone", "loosened", "matches nothing", "another CPU", "all zeros", "block3/mod", "compile-error"):

@@ -9,8 +9,8 @@ from reports.runs import GENERATED, MATCH, NODE, crashed, mismatch, mixed_run, n
 
 from ovaction.records.checks import Bound
 from ovaction.records.runs import Removed, Shard, Weakening
-from ovaction.reports import story
-from ovaction.reports.evidence import grouped
+from ovaction.reports import outline
+from ovaction.reports.evidence import details, grouped
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
 HEADLINES = {
@@ -55,11 +55,11 @@ HEADLINES = {
 @pytest.mark.parametrize("headline", HEADLINES)
 def test_the_headline_and_its_colour_fit_the_run(headline):
     mood, run = HEADLINES[headline]
-    assert (story.headline(run), story.mood(run)) == (headline, mood)
+    assert (outline.headline(run), outline.mood(run)) == (headline, mood)
 
 
 def test_the_statuses_add_up_to_the_total():
-    counts = story.Counts.of(mixed_run())
+    counts = outline.Counts.of(mixed_run())
     assert (counts.total, counts.passed, counts.failed, counts.skipped) == (12, 6, 5, 1)
     assert (counts.regressed, counts.failing, counts.known, counts.fixed, counts.flaky) == (1, 2, 2, 1, 1)
     assert (counts.compared, counts.unchecked, counts.cached, counts.closing) == (5, 1, 1, 3)
@@ -79,11 +79,11 @@ def test_the_statuses_add_up_to_the_total():
     ],
 )
 def test_only_a_change_or_a_fault_is_news(run, news):
-    assert story.has_news(run) is news
+    assert outline.has_news(run) is news
 
 
 def test_details_give_the_note_the_node_the_inputs_and_the_bound():
-    text = story.details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED))
+    text = details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED))
     assert text.splitlines() == [
         'Output "y" has 2 of 6 values outside the bound.',
         "It passed before.",
@@ -97,7 +97,7 @@ def test_details_give_the_note_the_node_the_inputs_and_the_bound():
 
 def test_details_of_a_model_with_many_bounds_say_where_the_rest_are():
     checks = tuple(replace(MATCH, output=f"y{i}", bound=Bound(0, i, "measured")) for i in range(20))
-    assert story.details(passed(checks=checks)).endswith("The other 12 bounds are in results.json.")
+    assert details(passed(checks=checks)).endswith("The other 12 bounds are in results.json.")
 
 
 def test_failures_with_one_cause_form_one_group_and_the_largest_comes_first():
@@ -107,18 +107,18 @@ def test_failures_with_one_cause_form_one_group_and_the_largest_comes_first():
 
 def test_results_of_one_model_are_named_apart():
     run = run_of(passed(), passed(precision="bf16"), passed(device="GPU"))
-    names = set(map(story.namer(run), run.models))
+    names = set(map(outline.namer(run), run.models))
     assert names == {"good on CPU at f32", "good on CPU at bf16", "good on GPU at f32"}
 
 
 @settings(max_examples=40)
 @given(st.lists(st.text("a '\"\\$`#[:\n\r\x1b*é\u202e\udcff", max_size=8), min_size=1, max_size=4))
 def test_a_shell_reads_the_command_back_as_the_same_arguments(arguments):
-    line = story.command_line(run_of(command=("ovaction", *arguments)))
+    line = outline.command_line(run_of(command=("ovaction", *arguments)))
     echoed = subprocess.run(["bash", "-c", f"ovaction() {{ printf '%s\\0' \"$@\"; }}; {line}"], capture_output=True)
     assert echoed.stdout.split(b"\0")[:-1] == list(map(os.fsencode, arguments))
     assert line.isprintable()
 
 
 def test_a_results_file_cannot_suggest_another_program():
-    assert story.command_line(run_of(command=("sh", "-c", "echo hi"))) == "ovaction sh -c 'echo hi'"
+    assert outline.command_line(run_of(command=("sh", "-c", "echo hi"))) == "ovaction sh -c 'echo hi'"

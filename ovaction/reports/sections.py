@@ -25,7 +25,7 @@ def weakenings(run: Run) -> list[Weakened]:
     return [Weakened(*key, tuple(subjects[key])) for key in sorted(subjects, key=lambda key: (kinds[key[0]], key))]
 
 
-class Chapters(Record, frozen=True):
+class Sections(Record, frozen=True):
     faults: dict[str, list[Judged]]  # by heading, the gravest first
     fixed: list[Judged]
     flaky: list[Judged]
