@@ -73,7 +73,7 @@ def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str
 
 def blamed(model: Judged) -> bool:
     """It closes the gate, or would but for `--fail-on never`."""
-    return model.closes_gate or model.verdict in ("failing", "regressed")
+    return model.closes_gate or model.verdict in ("failing", "regressed", "changed")
 
 
 def unchecked(model: Judged) -> bool:

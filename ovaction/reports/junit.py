@@ -40,6 +40,8 @@ def case_outcomes(model: Judged) -> tuple[CaseOutcome, CaseOutcome]:
 
 
 def _fault(model: Judged) -> CaseOutcome:
+    if model.verdict == "changed":
+        return CaseOutcome("failure", one_line(f"Changed: {model.note}", MAX_MESSAGE), details(model))
     what = (model.message if model.failed else model.note) or model.cause
     message = f"{reason_code(model)}: {what}".removesuffix(": ")
     if not blamed(model):

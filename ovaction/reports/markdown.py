@@ -157,7 +157,7 @@ def _counts(run: Run, room: int) -> str:
     for model in run.models:
         by_device[model.device].append(model)
     remarks = " ".join(outline.remarks(run)) + "\n\n"
-    columns = ("passed", "failed", "skipped", "regressed", "failing", "known", "fixed", "flaky")
+    columns = ("passed", "failed", "skipped", "regressed", "changed", "failing", "known", "fixed", "flaky")
     table = "| Device | " + " | ".join(map(str.capitalize, columns)) + " |\n| :-- |" + " --: |" * len(columns) + "\n"
     for device, models in sorted(by_device.items())[:MAX_TARGETS]:
         counts = outline.Counts.among(models)

@@ -27,6 +27,7 @@ class Counts(Record, frozen=True):
     compared: int  # passed, with values compared
     unchecked: int  # passed, with no value checked
     regressed: int
+    changed: int  # and not accepted
     failing: int
     known: int
     fixed: int
@@ -53,6 +54,7 @@ class Counts(Record, frozen=True):
             compared=statuses["passed"] - early,
             unchecked=early,
             regressed=verdicts["regressed"],
+            changed=verdicts["changed"],
             failing=verdicts["failing"],
             known=verdicts["known"],
             fixed=verdicts["fixed"],
@@ -78,6 +80,7 @@ def headline(run: Run) -> str:
     counts, state = Counts.of(run), mood(run)
     faults = _listed(
         (counts.regressed, f"{counts.regressed:,} regressed"),
+        (counts.changed, f"{counts.changed:,} changed"),
         (counts.failing, f"{counts.failing:,} failing"),
         (counts.known_closing, f"{counted(counts.known_closing, 'known failure')} with no xfail"),
     )
@@ -129,7 +132,7 @@ def _listed(*parts: tuple[int, str]) -> str:
 def tally(run: Run) -> str:
     counts = Counts.of(run)
     statuses = f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.skipped:,} skipped"
-    names = ("regressed", "failing", "known", "fixed", "flaky")
+    names = ("regressed", "changed", "failing", "known", "fixed", "flaky")
     verdicts = _listed(*((getattr(counts, name), f"{getattr(counts, name):,} {name}") for name in names))
     return f"{_extent(run)}: {statuses}" + (f" ({verdicts})." if verdicts else ".")
 
@@ -211,8 +214,13 @@ def _quoted(argument: str) -> str:
     return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\#" else f"\\x{b:02x}" for b in content) + "'"
 
 
+def _is_noteworthy(model: Judged) -> bool:
+    accepted = model.change is not None and model.change.accepted
+    return accepted or (model.verdict == "known" and model.xfail is not None and bool(model.note))
+
+
 def has_news(run: Run) -> bool:
     """Whether a pull request's reader needs to be told anything."""
-    changed = any(model.verdict in ("fixed", "flaky") for model in run.models)
+    changed = any(model.verdict in ("fixed", "flaky") or _is_noteworthy(model) for model in run.models)
     alarming = mood(run) in ("failed", "cancelled") or any(map(blamed, run.models))
     return alarming or changed or bool(run.weakened or run.removed)

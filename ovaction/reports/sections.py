@@ -43,8 +43,9 @@ class Sections(Record, frozen=True):
         return cls(
             faults={
                 "Regressed": [model for model in faults if model.verdict == "regressed"],
+                "Changed": [model for model in faults if model.verdict == "changed"],
                 "Failing": [model for model in faults if model.verdict == "failing"],
-                "Known failures with no xfail": [m for m in faults if m.verdict not in ("regressed", "failing")],
+                "Known failures with no xfail": [m for m in faults if m.verdict == "known"],
             },
             fixed=[model for model in others if model.verdict == "fixed"],
             flaky=[model for model in others if model.verdict == "flaky"],
