@@ -32,6 +32,20 @@ inputs:
   baseline:
     description: >-
       The file that `ovaction baseline` wrote. On a pull request or in a merge queue it is read from the base commit.
+  no-baseline:
+    description: true ignores the baseline, for the run from which the first one is written.
+  against:
+    description: The other side to compare with, as base, git:REVISION, openvino:RELEASE or any source.
+  max-drift:
+    description: The drift that passes without being accepted.
+  max-slowdown:
+    description: The ratio of time to the other side that passes.
+  max-memory-growth:
+    description: The ratio of memory to the other side that passes.
+  corners:
+    description: true also tries unusual values.
+  tolerance:
+    description: default or measured.
   fail-on:
     description: What fails the step, one of regression, failure and never. Without it, the config's, else regression.
   jobs:
@@ -80,6 +94,8 @@ outputs:
     description: The number of models that failed, crashed or timed out, known failures included.
   regressed:
     description: The number of models that do worse than in the baseline.
+  changed:
+    description: The number of models with a change that no rule accepts.
   fixed:
     description: The number of models that pass though the baseline or an xfail expected a failure.
   junit:

@@ -19,7 +19,7 @@ StrPath = str | os.PathLike[str]
 
 OPENVINO_ONLY = ("precision", "properties", "frontend", "openvino")
 _LISTS = ("include", "exclude", "presets", "xfail")
-_KNOWN = {*Config.__struct_fields__, "xfail", "no_xfail", "no_cache", "shard"} - {"sources"}
+_KNOWN = {*Config.__struct_fields__, "xfail", "no_xfail", "no_cache", "no_baseline", "shard"} - {"sources"}
 
 
 def texts(given: StrPath | re.Pattern[str] | Iterable[StrPath] | None) -> list[str]:
@@ -47,6 +47,7 @@ def options_from(sources: Sequence[str], config: StrPath | None, keywords: dict[
         "xfail": tuple(flags.pop("xfail")),
         "no_xfail": bool(flags.pop("no_xfail", False)),
         "no_cache": bool(flags.pop("no_cache", False)),
+        "no_baseline": bool(flags.pop("no_baseline", False)),
         "shard": None if shard is None else parse_shard(str(shard)),
     }
     options = load_options(None if config is None else Path(config), flags | {"sources": list(sources)}, **more)

@@ -136,6 +136,7 @@ class Runner:
         return replace(
             options,
             backend=None if self._backend is None else packed(self._backend, "The backend"),
+            backend_name=None if self._backend is None else backend_name(self._backend),
             postprocess=tuple((pattern, packed(f, "A postprocess function")) for pattern, f in self._postprocess),
         )
 

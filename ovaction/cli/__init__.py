@@ -44,7 +44,7 @@ def parse_run(argv: list[str]) -> Options:
 def _parse(argv: list[str]) -> argparse.Namespace:
     args, rest = build_parser().parse_known_args(argv)
     # argparse takes positional arguments in one stretch, but people put flags between sources.
-    takes_more = args.command in ("run", "validate", "record")
+    takes_more = args.command in ("run", "validate", "record", "bisect")
     if unknown := [word for word in rest if not takes_more or (word.startswith("-") and "--" not in argv)]:
         raise ConfigError(f'Unknown argument "{redact(unknown[0])}". See: ovaction {args.command} --help')
     if takes_more:
@@ -61,6 +61,7 @@ def _options(args: argparse.Namespace, argv: list[str]) -> Options:
         xfail=tuple(given.get("xfail", ())),
         no_xfail=given.get("no_xfail", False),
         no_cache=given.get("no_cache", False),
+        no_baseline=given.get("no_baseline", False),
         shard=None if given.get("shard") is None else parse_shard(args.shard),
         until="validate" if args.command in ("validate", "record") else "compare",
         command=("ovaction", *(printable(redact(word)) for word in argv)),
@@ -96,6 +97,10 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
             from ovaction.cli.explain import explain_command
 
             return explain_command(_options(args, argv))
+        case "bisect":
+            from ovaction.cli.bisect import bisect_command
+
+            return bisect_command(_options(args, argv), args.good, args.bad)
         case "comment":
             from ovaction.github import comment_command
 

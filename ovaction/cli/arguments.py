@@ -27,18 +27,28 @@ def build_parser() -> argparse.ArgumentParser:
     validate = command("validate", "check only the files and their external data, without OpenVINO")
     record = command("record", "write test data for the models that have none")
     explain = command("explain", "find the first node that diverges, and write a small reproducer")
-    for zoo in (run, validate, record):
+    bisect = command("bisect", "find the OpenVINO release that made each model worse")
+    for zoo in (run, validate, record, bisect):
         zoo.add_argument("sources", nargs="*", metavar="SOURCE", help="a folder, model, archive, URL, hf:// or zoo://")
     explain.add_argument("sources", nargs=1, metavar="MODEL", help="a model, or any source with --include to pick one")
-    for any_ in (run, validate, record, explain):
+    for any_ in (run, validate, record, explain, bisect):
         _add_common(any_)
     for judging in (run, validate):
         _add_gate(judging)
-    for executing in (run, record, explain):
+    for executing in (run, record, explain, bisect):
         _add_execution(executing)
-    for on_openvino in (run, explain):
+    for on_openvino in (run, explain, bisect):
         _add_openvino(on_openvino)
     run.add_argument("--baseline", metavar="FILE", help="the accepted results; see ovaction baseline")
+    run.add_argument("--no-baseline", action="store_true", help="ignore the config's baseline")
+    run.add_argument("--against", metavar="SIDE", help="git:REVISION, openvino:RELEASE or a source to compare with")
+    for comparing in (run, bisect):
+        comparing.add_argument("--max-slowdown", type=float, metavar="RATIO", help="that passes (1.25; 0 is off)")
+        comparing.add_argument("--max-memory-growth", type=float, metavar="RATIO", help="that passes (1.5; 0 is off)")
+    bisect.add_argument("--good", required=True, metavar="RELEASE", help="a release on which the models were right")
+    bisect.add_argument("--bad", metavar="RELEASE", help="a later release, on which some are not")
+    bisect.add_argument("--out", type=Path, metavar="DIR", help="for bisect.json and the reports (ovaction-report)")
+    bisect.add_argument("--no-cache", action="store_true", help="run every model again; downloads stay cached")
     run.add_argument("--no-cache", action="store_true", help="run every model again; downloads stay cached")
     run.add_argument("--explain-budget", type=float, metavar="SECONDS", help="for finding faulty nodes (60; 0 is off)")
     record.add_argument("--overwrite", action="store_true", help="replace test data that is already there")
@@ -106,6 +116,7 @@ def _add_execution(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=get_args(Precision), help="what the device computes in (f32)")
     add("--reference", choices=get_args(ReferenceName), help="gives the outputs for generated inputs (onnxruntime)")
     add("--seed", type=int, metavar="N", help="for generated inputs (0)")
+    add("--corners", action="store_true", default=None, help="also try unusual values")
 
 
 def _add_openvino(parser: argparse.ArgumentParser) -> None:
@@ -113,5 +124,7 @@ def _add_openvino(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="NAME", help="any OpenVINO device (CPU)")
     add("--openvino", metavar="VERSION|WHEEL", help='test this release, "latest" or a wheel (the installed one)')
     add("--frontend", choices=get_args(Frontend), help="decode checks the frontend's two-step path (convert)")
+    add("--tolerance", choices=("default", "measured"), help="measured gives shipped test data measured bounds")
+    add("--max-drift", type=float, metavar="DRIFT", help="that passes without being accepted")
     add("--rtol", type=float, help="relative tolerance (1e-3; measured for generated inputs)")
     add("--atol", type=float, help="absolute tolerance (1e-7; measured for generated inputs)")

@@ -30,6 +30,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     until: Stage = "compare"
     command: tuple[str, ...] = ()
     backend: Any = None  # an onnx.backend to test in OpenVINO's place
+    backend_name: str | None = None
     postprocess: tuple[tuple[str, Callable[..., Any]], ...] = ()  # a pattern for ids, and a Python function
 
     def __post_init__(self) -> None:

@@ -10,6 +10,7 @@ import msgspec
 
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
+from ovaction.config.samples import find_samples
 from ovaction.config.schema import Frontend, InputRule, PostprocessStep, Properties, ReferenceName, Rule
 from ovaction.config.tolerance_files import FolderTolerances, read_tolerances
 from ovaction.models import Model
@@ -42,6 +43,7 @@ class Settings(msgspec.Struct, kw_only=True):
     inputs: dict[str, InputRule] = {}
     postprocess: tuple[PostprocessStep, ...] = ()
     problem: str | None = None  # a tolerance file beside the model can't be understood
+    since: int = 1  # as in OutputCheck: 2 where a tolerance comes from a file that format 1's release didn't read
 
     @property
     def sets_tolerance(self) -> bool:
@@ -78,6 +80,7 @@ class Plan(Record, frozen=True):
     derived_from: str | None = None  # a path from the model's folder
     max_slowdown: float = 1.25
     max_memory_growth: float = 1.5
+    warnings: tuple[str, ...] = ()  # about settings and files that can't be used
 
     @property
     def key(self) -> tuple[str, str, Precision]:
@@ -95,6 +98,9 @@ def plan_for(model: Model, options: Options) -> Plan:
         timeout=config.timeout,
         reference=config.reference,
         seed=config.seed,
+        corners=config.corners,
+        tolerance=config.tolerance,
+        max_drift=config.max_drift,
     )
     _set_tolerances(settings, config.rtol, None, "--rtol" if "rtol" in options.flags else "the config")
     _set_tolerances(settings, None, config.atol, "--atol" if "atol" in options.flags else "the config")
@@ -103,7 +109,9 @@ def plan_for(model: Model, options: Options) -> Plan:
     if model.data.sets:
         _apply_folder(settings, model.data.tolerance_files)
     xfail = Xfail("import", "matched by --xfail") if any(re.search(p, model.id) for p in options.xfail) else None
-    skip = None
+    skip = samples = derived_from = None
+    accepts = []
+    max_slowdown, max_memory_growth = config.max_slowdown, config.max_memory_growth
     for rule in config.model:
         if rule.device in (None, config.device) and matcher(rule.match)(model.id):
             _apply(settings, rule, f'the rule "{rule.match}"', options)
@@ -112,12 +120,38 @@ def plan_for(model: Model, options: Options) -> Plan:
                 xfail = Xfail(rule.xfail, reason)
             if rule.skip is not None:
                 skip = reason if rule.skip else None
-    return Plan(model, settings, None if options.no_xfail else xfail, skip)
+            if rule.accept:
+                accepts.append(Acceptance(rule.accept, reason))
+            samples, derived_from = rule.samples or samples, rule.derived_from or derived_from
+            max_slowdown = max_slowdown if rule.max_slowdown is None else rule.max_slowdown
+            max_memory_growth = max_memory_growth if rule.max_memory_growth is None else rule.max_memory_growth
+    files, warnings = find_samples(model, samples) if samples else ((), [])
+    model = msgspec.structs.replace(model, samples=files)
+    xfail = None if options.no_xfail else xfail
+    return Plan(
+        model, settings, xfail, skip, tuple(accepts), derived_from, max_slowdown, max_memory_growth, tuple(warnings)
+    )
+
+
+def is_derived(model_id: str, options: Options) -> bool:
+    """Whether a rule names the model that this one was made from."""
+    rules = (rule for rule in options.config.model if rule.derived_from)
+    return any(rule.device in (None, options.config.device) and matcher(rule.match)(model_id) for rule in rules)
 
 
 def _apply(settings: Settings, rule: Rule, source: str, options: Options) -> None:
     _set_tolerances(settings, rule.rtol, rule.atol, source)
-    for key in ("timeout", "precision", "reference", "seed", "postprocess"):
+    for key in (
+        "timeout",
+        "precision",
+        "reference",
+        "seed",
+        "postprocess",
+        "frontend",
+        "corners",
+        "tolerance",
+        "max_drift",
+    ):
         if (value := getattr(rule, key)) is not None:
             setattr(settings, key, value)
     settings.properties = settings.properties | rule.properties

@@ -22,6 +22,7 @@ Size = Annotated[str, Meta(description='Bytes, with K, M, G or T for powers of 1
 Text = Annotated[str, Meta(min_length=1)]
 ReferenceName = Literal["onnxruntime", "onnx", "none"]
 Frontend = Literal["convert", "decode", "ir"]
+Ratio = Annotated[float, Meta(ge=0, le=1e6)]
 Properties = dict[str, str | int | float | bool]
 
 
@@ -94,8 +95,19 @@ class Rule(Table, frozen=True):
     seed: Seed | None = None
     inputs: dict[str, InputRule] = {}
     postprocess: tuple[PostprocessStep, ...] | None = None
+    frontend: Frontend | None = None
+    corners: bool | None = None
+    tolerance: Literal["default", "measured"] | None = None
+    max_drift: Tolerance | None = None
+    max_slowdown: Ratio | None = None
+    max_memory_growth: Ratio | None = None
+    accept: Text | None = None
+    samples: Text | None = None
+    derived_from: Text | None = None
 
     def __post_init__(self) -> None:
+        if self.accept and not (self.reason or "").strip():
+            raise ValueError('"accept" needs a "reason", which tells the reviewer why the change is meant')
         _check_properties(self.properties)
 
 
@@ -121,6 +133,11 @@ class Config(Table, frozen=True):
     frontend: Frontend = "convert"
     reference: ReferenceName = "onnxruntime"
     seed: Seed = 0
+    corners: bool = False
+    tolerance: Literal["default", "measured"] = "default"
+    max_drift: Tolerance | None = None
+    max_slowdown: Ratio = 1.25
+    max_memory_growth: Ratio = 1.5
     explain_budget: Annotated[float, Meta(ge=0, le=1e6, description="Seconds for finding faulty nodes")] = 60.0
     cache_dir: Text | None = None
     result_cache_size: Size = "256M"

@@ -1,9 +1,9 @@
 """Config rules with the tightest tolerances that would pass a run."""
 
-import re
 from collections.abc import Iterator
 
 from ovaction.config.plan import DEFAULT_RTOL
+from ovaction.config.rules import toml_match, toml_string
 from ovaction.errors import ConfigError
 from ovaction.records.checks import OutputCheck
 from ovaction.records.runs import Judged, Run
@@ -26,13 +26,13 @@ def tuned_rules(run: Run, everything: bool) -> str:
 
 def _rule(model: Judged, name_device: bool) -> Iterator[str]:
     head = ["[[model]]", f"match = {toml_match(model.id)}"]
-    head += [f"device = {_toml(model.device)}"] if name_device else []
+    head += [f"device = {toml_string(model.device)}"] if name_device else []
     floats = [check for check in model.checks if check.bound and "float" in check.dtype]
     rtol, atol = _tightest(floats)
     if fault := _fault(model, floats, rtol, atol):
         if model.failed:
             yield log_safe(f"# This is a fault, not drift: {one_line(fault)}. Find it with `ovaction explain`.")
-            yield from (*head, 'xfail = "execute"', f"reason = {_toml(one_line(fault))}")
+            yield from (*head, 'xfail = "execute"', f"reason = {toml_string(one_line(fault))}")
     elif floats:
         yield f"# The largest error is {max(check.largest_error for check in floats):.2g}."
         yield from (*head, f"rtol = {rtol!r}", f"atol = {atol!r}")
@@ -71,19 +71,3 @@ def _fault(model: Judged, floats: list[OutputCheck], rtol: float, atol: float) -
 
 def with_match(message: str, model_id: str) -> str:
     return message.replace(f"\n{UNFILLED_MATCH}\n", f"\nmatch = {toml_match(model_id)}\n")
-
-
-def toml_match(model_id: str) -> str:
-    """Matches this id alone. With no "/", a pattern would match that name in any folder."""
-    return _toml(("" if "/" in model_id else "./") + re.sub(r"([*?\[\]\\])", r"\\\1", model_id))
-
-
-def _toml(text: str) -> str:
-    """A basic string that is harmless in a CI log too."""
-    return '"' + re.sub(r'["\\#]|[^ -~]', lambda m: m[0] if m[0].isalpha() else _escaped(m[0]), text) + '"'
-
-
-def _escaped(character: str) -> str:
-    if character in '"\\':
-        return "\\" + character
-    return f"\\u{ord(character):04X}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08X}"

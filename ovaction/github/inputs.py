@@ -29,6 +29,13 @@ OPTIONS = (
     "reference",
     "frontend",
     "cache-dir",
+    "against",
+    "no-baseline",
+    "corners",
+    "tolerance",
+    "max-drift",
+    "max-slowdown",
+    "max-memory-growth",
 )
 INPUTS = (*OPTIONS, "command", "models", "output-dir", "comment", "comment-key", "github-token", "hf-token")
 _REPEATABLE = ("include", "exclude")
@@ -64,6 +71,9 @@ def run_arguments(inputs: Inputs) -> list[str]:
         values = lines(inputs[name])
         if len(values) > 1 and name not in _REPEATABLE:
             raise ConfigError(f'The input "{name}" has {len(values)} lines. Give it one value.')
+        if name in ("no-baseline", "corners"):
+            flags += [f"--{name}"] * (choice(inputs, name, ("false", "true")) == "true")
+            continue
         for value in values:
             flags += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
     sources = lines(inputs["models"])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from ovaction.config.options import Options, overlay
 from ovaction.config.plan import matcher, plan_for, unmatched_rules
+from ovaction.config.rules import toml_match
 from ovaction.config.schema import MAX_CONFIG_BYTES, json_schema, parse_config, parse_size
-from ovaction.config.tuning import toml_match
 from ovaction.errors import ConfigError
 from ovaction.models import DataSet, Model, ShippedData
 from ovaction.records.runs import Shard
