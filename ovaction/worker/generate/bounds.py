@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from msgspec.structs import replace
 
 from ovaction.records.checks import Bound
 from ovaction.text import round_up
@@ -99,7 +100,7 @@ class Measurer:
             if noise.unstable or (bound and bound.outliers > noise.expected.size // 2):
                 found[text_of(name)] = None
             elif bound:
-                found[text_of(name)] = bound
+                found[text_of(name)] = replace(bound, measured=True)
         return found
 
     def _other_runs(self, inputs: list[Value]) -> Iterator[list[Value]]:
