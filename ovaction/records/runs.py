@@ -14,7 +14,7 @@ class Judged(Result, frozen=True, kw_only=True):
 
     id: str
     device: str
-    precision: Precision
+    precision: Precision | None  # as asked for; None on another backend, which chooses its own
     verdict: Verdict
     closes_gate: bool = False
     xfail: str | None = None  # the reason of the xfail that covers this failure, or that expected one
@@ -51,13 +51,21 @@ class Shard(Record, frozen=True):
     count: int
 
 
+class Whole(Record, frozen=True):
+    """Digests of the run that a shard is a part of. `merge` joins only shards that agree on them."""
+
+    settings: str
+    baseline: str
+    contents: str
+
+
 class Part(Record, frozen=True):
     """One of the runs that a merge joined; the shards of one device and precision are one part."""
 
     command: tuple[str, ...]
     selection: Selection
     device: str
-    precision: Precision
+    precision: Precision | None
 
 
 class Removed(Record, frozen=True, order=True):
@@ -104,8 +112,10 @@ class Run(Record, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()  # repeats the run; without credentials
     selection: Selection = Selection()
     shard: Shard | None = None
+    shard_of: Whole | None = None
     fail_on: FailOn = "regression"
-    precision: Precision = "f32"  # unless a rule gives a model another
+    precision: Precision | None = "f32"  # unless a rule gives a model another; None with `backend` or unlike parts
+    backend: str | None = None  # the name of what ran in OpenVINO's place
     baseline: str | None = None  # where it came from, in words
     against: str | None = None  # the other side, in words
     parts: tuple[Part, ...] = ()  # of a merge; `command`, `selection` and `precision` then hold only what all share
@@ -116,6 +126,7 @@ class Run(Record, frozen=True, kw_only=True):
     unfinished_ids: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    alerts: tuple[str, ...] = ()  # those of the warnings that put the answer in doubt, and so lead a report
     weakened: tuple[Weakening, ...] = ()
     removed: tuple[Removed, ...] = ()
     models: tuple[Judged, ...] = ()
