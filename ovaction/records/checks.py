@@ -1,5 +1,6 @@
 """A check: one output on one set of inputs."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from ovaction.records.terms import Record
@@ -55,5 +56,25 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     expected: str = ""  # a digest of the expected output, where it is shipped
     since: int = 1  # the first baseline format whose release made this check, and held it to this much
 
+    @property
+    def compared(self) -> bool:
+        """Whether there was an output to compare. If not, `dtype` and `shape` are empty."""
+        return self.fault not in ("error", "bad-data")
+
 
 HISTOGRAM_EDGES = tuple(10.0**power for power in range(-3, 7))
+
+
+def leading_failure(checks: Iterable[OutputCheck]) -> OutputCheck | None:
+    """The check that a result's message is about: the oldest kind first, and of those, a set that didn't run."""
+    failed = (check for check in checks if not check.passed)
+    return min(failed, key=lambda check: (check.since, check.compared), default=None)
+
+
+def bound_in_words(bound: Bound, with_source: bool = True) -> str:
+    limits = f"rtol={bound.rtol:g}, atol={bound.atol:g}"
+    if bound.relative_rms is not None:
+        limits += f", relative RMS error up to {bound.relative_rms:.3g}"
+    if bound.outliers:
+        limits += f", {bound.outliers:,} may miss it"
+    return f"{limits} ({bound.source})" if with_source else limits

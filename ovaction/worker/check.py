@@ -11,15 +11,17 @@ from msgspec.structs import replace
 from ovaction.protocol.checking import Check, Checked, Hooks
 from ovaction.protocol.reference import MakeData
 from ovaction.records.generated import GeneratedInputs
-from ovaction.records.results import Operator, Result
+from ovaction.records.results import Interface, Operator, Result
 from ovaction.records.terms import Reason, Stage
+from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context, memory
 from ovaction.worker.datasets import bad_data, read_sample
-from ovaction.worker.execution import Comparison, execute
+from ovaction.worker.execution import Execution, InputSet
 from ovaction.worker.external_data import External, check_externals
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.generate.client import ask_reference, sample_from, with_bounds
 from ovaction.worker.graph import operators_of, text_of
+from ovaction.worker.interface import interface_of
 from ovaction.worker.other_backend import OtherBackend
 from ovaction.worker.staging import loadable_path
 from ovaction.worker.validate import ModelFile, externals_of_data, read_model
@@ -54,6 +56,8 @@ def check(job: Check, context: Context) -> Checked:
         peak_memory=memory("VmHWM"),
         operators=trial.operators,
         generated=trial.generated,
+        interface=trial.interface,
+        computed_in=trial.computed_in,
     )
     return Checked(result, trial.named(), context.repeatable)
 
@@ -65,6 +69,8 @@ class Trial:
         self._externals: list[External] = []
         self.operators: tuple[Operator, ...] = ()
         self.generated: GeneratedInputs | None = None
+        self.interface: Interface | None = None
+        self.computed_in: str | None = None
 
     def named(self) -> tuple[tuple[int, bytes], ...]:
         positions = {path: position for position, path in enumerate(self._job.model.files)}
@@ -73,7 +79,7 @@ class Trial:
 
     def _validated(self) -> ModelFile:
         model = read_model(self._job.model.path)
-        self.operators = operators_of(model.proto)
+        self.operators, self.interface = operators_of(model.proto), interface_of(model.proto.graph)
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
         return model
@@ -94,6 +100,7 @@ class Trial:
             return Result("passed", "import")
         context.enter("compile")
         engine.compile()
+        self.computed_in = engine.computed_in
         names = [text_of(port.name) for port in model.proto.graph.output]
         comparison = Comparison(names, job.settings, self._hooks.postprocess)
         if not data.present:
@@ -101,7 +108,15 @@ class Trial:
         if problem := data.problem or job.settings.problem:
             context.enter("execute")
             raise bad_data(problem)
-        return execute(engine.run, [partial(read_sample, s, model.proto.graph) for s in data.sets], comparison, context)
+        sets = [
+            InputSet(s.name, partial(read_sample, s, model.proto.graph), comparison, since=s.since) for s in data.sets
+        ]
+        return self._executed(engine, sets)
+
+    def _executed(self, engine: "OpenVino | OtherBackend", sets: list[InputSet]) -> Result:
+        execution = Execution(engine.run, self._context, Result("passed", "execute"))
+        execution.run(sets)
+        return execution.result()
 
     def _against_reference(self, path: str, engine: "OpenVino | OtherBackend", comparison: Comparison) -> Result:
         context = self._context
@@ -118,7 +133,8 @@ class Trial:
         if made.reason:
             return early
         comparison.settings = with_bounds(self._job.settings, made)
-        result = execute(engine.run, [partial(sample_from, made)], comparison, context)
+        sample = sample_from(made)
+        result = self._executed(engine, [InputSet(sample.name, lambda: sample, comparison, "generated")])
         return replace(result, warnings=made.warnings + result.warnings)
 
     def _engine(self) -> "OpenVino | OtherBackend":

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records.checks import HISTOGRAM_EDGES, Bound, OutputCheck, Worst
+from ovaction.records.checks import HISTOGRAM_EDGES, Bound, OutputCheck, Worst, bound_in_words
 from ovaction.text import counted, one_line, round_up, shape_in_words
 from ovaction.worker.datasets import Value, dtype_name
 
 _CHUNK = 2**20  # values at a time, so that comparing needs little memory beyond the outputs'
 _LARGEST = float(np.finfo(np.float64).max)
 EXACT = Bound(0.0, 0.0, "exact")
+_CAUSES = {"type": "wrong type", "shape": "wrong shape", "norm": "wrong values", "nan": "NaN or infinity differs"}
 
 
 def is_float(array: Value) -> bool:
@@ -29,14 +30,13 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
     """Without a bound, values must be equal."""
     check = OutputCheck(data_set, output, dtype_name(expected), expected.shape, False, bound)
     if dtype_name(got) != check.dtype:
-        return replace(check, problem=f"has the type {dtype_name(got)}, not {check.dtype}")
+        return replace(check, problem=f"has the type {dtype_name(got)}, not {check.dtype}", fault="type")
     if got.shape != expected.shape:
-        return replace(
-            check, problem=f"has the shape {shape_in_words(got.shape)}, not {shape_in_words(expected.shape)}"
-        )
+        problem = f"has the shape {shape_in_words(got.shape)}, not {shape_in_words(expected.shape)}"
+        return replace(check, problem=problem, fault="shape")
     flat_got, flat_expected = got.reshape(-1), expected.reshape(-1)
     if check.dtype == "string":
-        flat_got, flat_expected = (np.array([_text(v) for v in flat], object) for flat in (flat_got, flat_expected))
+        flat_got, flat_expected = (np.array([as_text(v) for v in flat], object) for flat in (flat_got, flat_expected))
     tally = _Tally(bound or EXACT)
     with np.errstate(all="ignore"):
         for start in range(0, expected.size, _CHUNK):
@@ -56,10 +56,11 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
     if check.passed:
         return check
     if tally.differing <= tally.bound.outliers:
-        return replace(check, problem=f"is off by {drift:.2%} of its norm, and {limit:.2%} is allowed")
+        return replace(check, problem=f"is off by {drift:.2%} of its norm, and {limit:.2%} is allowed", fault="norm")
     index = tuple(int(i) for i in np.unravel_index(tally.worst_at, expected.shape))
     worst = Worst(index, _show(flat_got[tally.worst_at]), _show(flat_expected[tally.worst_at]))
-    return replace(check, worst=worst, histogram=tuple(map(int, tally.histogram)) if bound else ())
+    histogram = tuple(map(int, tally.histogram)) if bound else ()
+    return replace(check, worst=worst, histogram=histogram, fault="nan" if tally.hopeless else "values")
 
 
 @dataclass
@@ -108,7 +109,7 @@ class _Tally:
     def _errors(self, got: Any, expected: Any) -> tuple[Any, Any]:
         """Each value's error, infinite where no tolerance applies, and the size of the expected value."""
         if expected.dtype.kind == "O":
-            return np.where(got == expected, 0, np.inf), (expected != "").astype(np.float64)
+            return np.where(got == expected, 0.0, 1.0), (expected != "").astype(np.float64)
         wide_got, wide = widened(got), widened(expected)
         error, size = np.abs(wide_got - wide), np.abs(wide)
         if not is_float(expected):
@@ -122,7 +123,7 @@ class _Tally:
         return error, size
 
 
-def _text(value: str | bytes) -> str:
+def as_text(value: str | bytes) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
@@ -145,8 +146,7 @@ def describe(check: OutputCheck) -> str:
         return f"{subject} {check.problem}."
     bound, worst = check.bound, check.worst
     count = f"{check.differing:,} of {counted(math.prod(check.shape), 'value')}"
-    limit = f"outside rtol={bound.rtol:g}, atol={bound.atol:g} ({bound.source})" if bound else "wrong"
-    allowance = f", and {bound.outliers} may be" if bound and bound.outliers else ""
+    limit = f"outside {bound_in_words(bound)}" if bound else "wrong"
     passing = [f"{k}={v:g}" for k, v in (("atol", check.passing_atol), ("rtol", check.passing_rtol)) if v is not None]
     if passing:
         advice = f"{' or '.join(passing)} would pass."
@@ -155,18 +155,14 @@ def describe(check: OutputCheck) -> str:
             "No tolerance would pass." if "float" in check.dtype else f"rtol and atol don't apply to {check.dtype}."
         )
     return (
-        f"{subject} ({check.dtype}, {shape_in_words(check.shape)}) has {count} {limit}{allowance}. "
+        f"{subject} ({check.dtype}, {shape_in_words(check.shape)}) has {count} {limit}. "
         f"Worst at {list(worst.index)}: got {worst.got}, expected {worst.expected}. {advice}"
     )
 
 
 def cause_of(check: OutputCheck) -> str:
-    if check.problem:
-        return (
-            "wrong type" if "type" in check.problem else "wrong shape" if "shape" in check.problem else "wrong values"
-        )
+    if check.fault in _CAUSES:
+        return _CAUSES[check.fault]
     if "float" not in check.dtype:
-        return f"wrong {'strings' if check.dtype == 'string' else 'booleans' if check.dtype == 'bool' else 'integers'}"
-    if check.passing_atol is None:
-        return "NaN or infinity differs"
+        return {"string": "wrong strings", "bool": "wrong booleans"}.get(check.dtype, "wrong integers")
     return "floats slightly outside the tolerance" if check.largest_error <= 0.01 * check.magnitude else "wrong floats"

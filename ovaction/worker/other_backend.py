@@ -25,6 +25,7 @@ def load_whole(path: str) -> onnx.ModelProto:
 class OtherBackend:
     """Its `prepare` counts as the import, and there is nothing to compile."""
 
+    computed_in = None
     precision = "f32"
 
     def __init__(self, backend: Any, device: str) -> None:

@@ -96,9 +96,14 @@ class OpenVino:
             raise fault_from(error, "compile-error") from None
 
     @property
+    def computed_in(self) -> str | None:
+        return precision_of(self._compiled)
+
+    @property
     def precision(self) -> str:
+        """What bounds are measured for. Where the device doesn't say, its own choice may be the coarsest."""
         asked = self._settings.precision
-        return precision_of(self._compiled) or ("bf16" if asked == "native" else asked)
+        return self.computed_in or ("bf16" if asked == "native" else asked)
 
     def reports_errors(self) -> bool:
         return not swallows_errors(self._settings.device, self._properties)

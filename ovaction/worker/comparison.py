@@ -1,0 +1,111 @@
+"""Pairs a model's outputs with the expected ones, and gives each its bound."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from ovaction.config.plan import Settings
+from ovaction.config.schema import PostprocessStep
+from ovaction.records.checks import Bound, OutputCheck
+from ovaction.text import one_line
+from ovaction.worker.compare import compare, is_float
+from ovaction.worker.datasets import Sample, Value, bad_data, dtype_name
+from ovaction.worker.faults import native_text
+from ovaction.worker.fingerprint import fingerprint
+from ovaction.worker.postprocess import steps_by_output, transformed
+
+# Two steps of a type with 8 significant bits; the default rtol is finer than it can hold.
+_BFLOAT16_RTOL = 2**-6
+
+
+@dataclass
+class Comparison:
+    """How one model's outputs are compared, on one set of inputs."""
+
+    names: Sequence[str]
+    settings: Settings
+    functions: Sequence[Callable[[list[Value]], Sequence[Value]]] = ()
+
+    def checks(self, got: list[Value], sample: Sample, shipped: bool = False) -> list[OutputCheck]:
+        """With `shipped`, each check also has the digest of what it expected."""
+        expected = self._through_functions(sample.expected) if self.settings.from_reference else sample.expected
+        steps = steps_by_output(self.settings.postprocess, self.names)
+        checks: list[OutputCheck] = []
+        for name, ours, theirs, own in zip(self.names, self._through_functions(got), expected, steps, strict=True):
+            if self._is_compared(name):
+                found = self._value_checks(ours, theirs, own, sample.name, name, label_of(name))
+                digest = fingerprint(theirs) if shipped else ""
+                checks += (replace(check, expected=digest) for check in found)
+        return checks
+
+    def compared_names(self) -> list[str]:
+        return [name for name in self.names if self._is_compared(name)]
+
+    def bound_for(self, name: str, expected: Value) -> Bound | None:
+        if measured := self.settings.recorded.get(name):
+            return measured
+        if not is_float(expected):
+            return None
+        bound = self.settings.bound
+        if expected.dtype.name == "bfloat16" and self.settings.rtol is None:
+            return replace(bound, rtol=_BFLOAT16_RTOL, source=f"{bound.source}, with the rtol for bfloat16")
+        return bound
+
+    def _is_compared(self, name: str) -> bool:
+        ignored = [step.output for step in self.settings.postprocess if step.ignore]
+        if ignored and (name in ignored or self.names.index(name) in ignored):
+            return False
+        return self.settings.recorded.get(name, True) is not None
+
+    def _through_functions(self, outputs: list[Value]) -> list[Value]:
+        for function in self.functions:
+            try:
+                outputs = list(function(outputs))
+            except Exception as error:
+                raise bad_data(f"The postprocess function raised {type(error).__name__}: {error}") from None
+            if len(outputs) != len(self.names):
+                raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {len(self.names)}.")
+        return outputs
+
+    def _value_checks(
+        self, got: Value, expected: Value, steps: list[PostprocessStep], data_set: str, name: str, label: str
+    ) -> Iterator[OutputCheck]:
+        if _kind(got) != _kind(expected):
+            problem = f"has the type {_kind(got)}, not {_kind(expected)}"
+            yield OutputCheck(data_set, label, _kind(expected), (), False, problem=problem, fault="type")
+        elif expected is None or (isinstance(expected, list | dict) and not expected):
+            yield OutputCheck(data_set, label, _kind(expected), (), True)
+        elif isinstance(expected, list | dict):
+            for key in expected if isinstance(expected, dict) else range(len(expected)):
+                yield from self._value_checks(got[key], expected[key], steps, data_set, name, f"{label}[{key}]")
+        else:
+            yield self._tensor_check(np.asarray(got), np.asarray(expected), steps, data_set, name, label)
+
+    def _tensor_check(
+        self, got: Value, expected: Value, steps: list[PostprocessStep], data_set: str, name: str, label: str
+    ) -> OutputCheck:
+        steps_for_expected = [step for step in steps if self.settings.from_reference or step.sort_rows]
+        try:
+            got = transformed(got, steps)
+            expected = transformed(expected, steps_for_expected)
+        except (ValueError, TypeError) as error:
+            problem = f"has a shape that doesn't fit its postprocess steps ({native_text(error)})"
+            dtype = dtype_name(expected)
+            return OutputCheck(data_set, label, dtype, expected.shape, False, problem=problem, fault="shape")
+        return compare(got, expected, self.bound_for(name, expected), data_set, label)
+
+
+def label_of(name: str) -> str:
+    """What a check calls this output."""
+    return one_line(name, 200)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, list):
+        return f"sequence of {len(value)}"
+    if isinstance(value, dict):
+        return one_line(f"map with the keys {sorted(map(str, value))}", 200)
+    return "empty optional" if value is None else "tensor"
