@@ -125,7 +125,7 @@ class Trial:
         if made.reason == "bad-test-data":
             context.enter("execute")
             raise Fault(made.reason, made.message)
-        early = Result("passed", "compile", made.reason, made.message, warnings=made.warnings)
+        early = Result("passed", "compile", made.reason, made.message, warnings=made.warnings, rule=made.rule)
         if made.reason == "nondeterministic" and engine.reports_errors():
             context.enter("execute")
             engine.run(sample_from(made).inputs)

@@ -119,6 +119,10 @@ class OpenVino:
         except Exception as error:
             raise fault_from(error, "execute-error") from None
 
+    def infer_again(self) -> None:
+        """The last inputs again, with no copy in or out."""
+        self._request.infer(share_outputs=True, decode_strings=False)
+
     def _input_sources(self) -> Sequence[int]:
         """For each of OpenVINO's inputs, which of ONNX's it is. Import may rename one, or drop an unused one."""
         ports = self._compiled.inputs
