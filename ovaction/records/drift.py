@@ -11,23 +11,40 @@ class OutputDrift(Record, frozen=True, omit_defaults=True):
     data_set: str = ""
     same: bool = False  # within the measured bound on every set
     top1_agreement: float | None = None  # on the samples, where the output is class scores
-    problem: str | None = None
+    problem: str | None = None  # completes 'The output "y" …', with no full stop
+    by_set: dict[str, float] = {}  # the drift on each set of inputs, or on the dozen that move it most
+
+
+class TensorDrift(Record, frozen=True):
+    """A tensor that both graphs have."""
+
+    name: str
+    operator: str  # that which makes it
+    position: int  # among the matched tensors, in the order of the new graph, from 1
+    drift: float  # estimated from some thousands of its values
 
 
 class GraphDifference(Record, frozen=True, omit_defaults=True):
+    """Of opsets and operators, only those that differ."""
+
     opsets: dict[str, tuple[int, int]] = {}  # old and new, by domain; 0 where there is none
     operators: dict[str, tuple[int, int]] = {}  # old and new count
     changed_weights: tuple[str, ...] = ()  # the first few
-    changed_weight_count: int = 0
+    changed_weight_count: int = 0  # weights of the new model with values that the old one lacked
     weight_count: int = 0
     first_moved: str | None = None  # the first tensor of both graphs whose values differ
+    tensors: tuple[TensorDrift, ...] = ()  # a few dozen along the graph, with `first_moved` and the last among them
+    traced_set: str = ""  # the set of inputs on which they were compared
 
 
 class ModelDifference(Record, frozen=True, omit_defaults=True):
     outputs: tuple[OutputDrift, ...] = ()  # those that both models have
     graph: GraphDifference | None = None
     sizes: tuple[int, int] | None = None  # old and new, in bytes, with the external data
-    problem: str | None = None  # why no output could be compared
+    problem: str | None = None  # why no output could be compared, or the set that only the old model can run
+    set_count: int = 0  # how many sets of inputs both models ran
+    identical: bool = False  # the same graph, weights and settings, so that nothing had to run
+    notes: tuple[str, ...] = ()  # what wasn't compared, in sentences
 
     @property
     def drift(self) -> float | None:
