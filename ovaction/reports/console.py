@@ -67,11 +67,17 @@ class LogProgress(Progress):
 
     def finished(self, model: Judged) -> None:
         self._done += 1
-        if not model.cached:
+        if not (model.cached or model.unchanged):
             _write(f"[{self._done:>{len(str(self._total))}}/{self._total}] {result_line(model)[0]}")
 
     def explaining(self, model_id: str) -> None:
         _write(f"Looking for the diverging node of {one_line(model_id)}")
+
+    def comparing(self, model_id: str) -> None:
+        _write(f"Comparing {one_line(model_id)} with the other side")
+
+    def timing(self, model_id: str) -> None:
+        _write(f"Timing {one_line(model_id)}")
 
 
 def _is_terminal() -> bool:

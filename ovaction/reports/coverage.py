@@ -35,6 +35,8 @@ def operator_coverage(models: Sequence[Judged], standard: Iterable[str]) -> Cove
                 blocks_alone.update(unsupported)
 
     uses, imports, passes = Counter(used), Counter(imported), Counter(passed)
+    if any(model.unchanged for model in models):
+        standard = ()  # the models that weren't run may use any of them
     tested = {op_type for domain, op_type, _ in uses if domain == STANDARD_DOMAIN}
     ranked = sorted(blocks, key=lambda key: (-blocks_alone[key], -blocks[key], key))
     return Coverage(

@@ -84,6 +84,12 @@ class _LiveProgress(Progress):
     def explaining(self, model_id: str) -> None:
         self._display.reset(self._bar, description=self._name(f"looking for the diverging node of {model_id}"))
 
+    def comparing(self, model_id: str) -> None:
+        self._display.update(self._bar, description=self._name(f"comparing {model_id} with the other side"))
+
+    def timing(self, model_id: str) -> None:
+        self._display.reset(self._bar, description=self._name(f"timing {model_id}"))
+
     def _update(self) -> None:
         figures = f"{self._done:,}/{self._total:,}" + (f", {self._failed:,} failed" if self._failed else "")
         # The model that has run longest is the one that a user is waiting for.

@@ -18,3 +18,9 @@ class Progress:
 
     def explaining(self, model_id: str) -> None:
         """Every model has its verdict, and a worker is looking for this one's faulty node."""
+
+    def comparing(self, model_id: str) -> None:
+        """This model is being run on the other side, or compared with what it was there."""
+
+    def timing(self, model_id: str) -> None:
+        """The two sides of this model are taking turns to be timed."""
