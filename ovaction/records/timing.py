@@ -4,11 +4,13 @@ from typing import Literal
 
 from ovaction.records.terms import Record
 
-# Only "measured" can close the gate.
+# About the time alone: a model that is too quick to time may still be weighed.
 TimingState = Literal["measured", "too-quick", "noisy", "unfinished", "off"]
 
 
 class Ratio(Record, frozen=True):
+    """A median, with its 99% interval."""
+
     value: float
     low: float
     high: float

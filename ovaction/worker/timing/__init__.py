@@ -1,0 +1,1 @@
+"""Times and weighs a model, in turns with its other side."""
