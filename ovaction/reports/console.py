@@ -73,6 +73,9 @@ class LogProgress(Progress):
     def explaining(self, model_id: str) -> None:
         _write(f"Looking for the diverging node of {one_line(model_id)}")
 
+    def announce(self, text: str) -> None:
+        _write(one_line(text))
+
     def comparing(self, model_id: str) -> None:
         _write(f"Comparing {one_line(model_id)} with the other side")
 

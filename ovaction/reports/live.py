@@ -84,6 +84,9 @@ class _LiveProgress(Progress):
     def explaining(self, model_id: str) -> None:
         self._display.reset(self._bar, description=self._name(f"looking for the diverging node of {model_id}"))
 
+    def announce(self, text: str) -> None:
+        self._display.reset(self._bar, description=self._name(text))
+
     def comparing(self, model_id: str) -> None:
         self._display.update(self._bar, description=self._name(f"comparing {model_id} with the other side"))
 

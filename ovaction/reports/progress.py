@@ -19,6 +19,9 @@ class Progress:
     def explaining(self, model_id: str) -> None:
         """Every model has its verdict, and a worker is looking for this one's faulty node."""
 
+    def announce(self, text: str) -> None:
+        """The run enters a further phase, which this line names."""
+
     def comparing(self, model_id: str) -> None:
         """This model is being run on the other side, or compared with what it was there."""
 
