@@ -1,6 +1,7 @@
 """Wording that messages and reports share."""
 
 import re
+from collections.abc import Callable, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 
 # Controls, lone surrogates, non-characters, and the marks that reorder or break a line.
@@ -28,6 +29,11 @@ def log_safe(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quote, names[:most])) + more
 
 
 def size_in_words(size: float) -> str:

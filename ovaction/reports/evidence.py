@@ -1,17 +1,13 @@
-"""What every report says about one model, and which models share a fault."""
+"""What every report says about one model."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from ovaction.records.checks import Bound
 from ovaction.records.runs import Judged
-from ovaction.records.terms import Reason, Record, Stage
-from ovaction.text import printable, shape_in_words
+from ovaction.records.terms import Reason
+from ovaction.text import first_few, printable, shape_in_words
 
 MAX_BOUNDS = 8
-FEW_MODELS = 20
-FEW_GROUPS = 5
 
 REASONS: dict[Reason, str] = {
     "not-onnx": "Not an ONNX model",
@@ -34,43 +30,6 @@ REASONS: dict[Reason, str] = {
 }
 
 
-class Group(Record, frozen=True):
-    """Models that stop at one stage, for one reason and cause."""
-
-    stage: Stage
-    reason: Reason | None
-    cause: str
-    models: tuple[Judged, ...]
-
-    @property
-    def title(self) -> str:
-        return REASONS[self.reason] if self.reason else "Stops early"
-
-    @property
-    def code(self) -> str:
-        return reason_code(self.models[0])
-
-
-def grouped(models: Iterable[Judged]) -> list[Group]:
-    """The largest group comes first."""
-    members: defaultdict[tuple[Stage, Reason | None, str], list[Judged]] = defaultdict(list)
-    for model in models:
-        members[model.stage, model.reason, model.cause].append(model)
-    return sorted((Group(*key, tuple(found)) for key, found in members.items()), key=lambda group: -len(group.models))
-
-
-def examples_each(groups: Sequence[Group]) -> int:
-    """How many models of each cause a summary shows in full: all of a few, and fewer the more there are."""
-    if sum(len(group.models) for group in groups) <= FEW_MODELS:
-        return FEW_MODELS
-    return 3 if len(groups) <= FEW_GROUPS else 1
-
-
-def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quote, names[:most])) + more
-
-
 def blamed(model: Judged) -> bool:
     """It closes the gate, or would but for `--fail-on never`."""
     return model.closes_gate or model.verdict in ("failing", "regressed", "changed")
@@ -91,7 +50,7 @@ def details(model: Judged) -> str:
 
 def detail_lines(model: Judged) -> list[str]:
     lines = [model.message.strip() or (REASONS[model.reason] + "." if model.reason else "")]
-    if unchecked(model) and "no value" not in model.message.lower():
+    if unchecked(model):
         lines.append(f"It passed at {model.stage}: no value was checked.")
     lines += [standing(model), *diagnosis_lines(model), generated_inputs(model), *bounds(model)]
     lines += [f"Warning: {warning}" for warning in model.warnings]
@@ -125,7 +84,8 @@ def diagnosis_lines(model: Judged) -> list[str]:
 
 
 def generated_inputs(model: Judged) -> str:
-    if not (inputs := model.generated):
+    inputs = model.generated
+    if not inputs:
         return ""
     shapes = ", ".join(f'"{name}" {shape_in_words(shape)}' for name, shape in inputs.shapes.items()) or "none"
     reference = f" Reference: {inputs.reference}." if inputs.reference else ""
@@ -133,10 +93,12 @@ def generated_inputs(model: Judged) -> str:
 
 
 def bounds(model: Judged) -> list[str]:
-    """One line for each bound: those that were missed, or else all, unless the message states it."""
+    """One line for each bound: those that were missed, or else all. A mismatch's message has the first."""
+    missed = [check for check in model.checks if not check.passed]
+    stated = missed[0].bound if missed and model.reason == "mismatch" else None
     outputs: dict[Bound, dict[str, None]] = {}
-    for check in [check for check in model.checks if not check.passed] or model.checks:
-        if check.bound and not check.problem and bound_in_words(check.bound) not in model.message:
+    for check in missed or model.checks:
+        if check.bound and check.bound != stated and not check.problem:
             outputs.setdefault(check.bound, {})[f'"{check.output}"'] = None
     lines = [
         f"Bound for {first_few(list(names), 3)}: {bound_in_words(bound)}"

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from string import Template
@@ -10,8 +9,9 @@ from string import Template
 from ovaction.records.checks import HISTOGRAM_EDGES
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import evidence, outline
+from ovaction.reports.causes import grouped
 from ovaction.reports.results import to_json
-from ovaction.reports.sections import Sections, weakenings
+from ovaction.reports.sections import Section, compose
 from ovaction.reports.summary import summary_lines
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -45,7 +45,8 @@ def _hash(text: str) -> str:
 
 
 def _page_data(run: Run) -> dict[str, object]:
-    lists, name = Sections.of(run), outline.namer(run)
+    sections = compose(run)
+    name = outline.namer(run)
     operators: dict[tuple[str, str], int] = {}
 
     def row(model: Judged) -> dict[str, object]:
@@ -73,33 +74,23 @@ def _page_data(run: Run) -> dict[str, object]:
         }
         return {key: value for key, value in fields.items() if value}
 
-    def section(title: str, tone: str, models: Sequence[Judged], by_cause: bool = False) -> dict[str, object]:
-        groups: list[dict[str, object]] = [
-            {"title": group.title, "code": group.code, "cause": group.cause, "models": list(map(row, group.models))}
-            for group in evidence.grouped(models if by_cause else ())
-        ]
-        return {
-            "title": title,
-            "tone": tone,
-            "count": len(models),
-            "groups": groups or [{"models": [*map(row, models)]}],
-        }
+    def listing(section: Section) -> dict[str, object]:
+        groups: list[dict[str, object]]
+        if section.by_cause:
+            groups = [
+                {"title": group.title, "code": group.code, "cause": group.cause, "models": list(map(row, group.models))}
+                for group in grouped(section.entries)
+            ]
+        else:
+            groups = [{"models": list(map(row, section.entries))}]
+        return {"title": section.title, "tone": section.tone, "count": len(section.entries), "groups": groups}
 
-    fine = [model for model in run.models if model.verdict == "ok" and model.status == "passed"]
-    early = [model for model in fine if evidence.unchecked(model)]
-    sections = [
-        *(section(title, "bad", models, by_cause=True) for title, models in lists.faults.items()),
-        section("Fixed", "fixed", lists.fixed),
-        section("Flaky", "warn", lists.flaky),
-        section("Known failures", "known", lists.known, by_cause=True),
-        section("No value checked", "warn", early, by_cause=True)
-        if run.mode == "run"
-        else section("Valid", "good", early),
-        section("Values match", "good", [model for model in fine if not evidence.unchecked(model)]),
-        section("Skipped", "idle", lists.skipped),
-    ]
+    def notice(section: Section) -> dict[str, object]:
+        return {"title": section.title, "tone": section.tone, "items": list(map(section.item, section.entries))}
+
     return {
-        "sections": [entry for entry in sections if entry["count"]],
+        "sections": [listing(section) for section in sections if section.role == "home"],
+        "notices": [notice(section) for section in sections if section.role == "run"],
         "operators": list(operators),
         "coverage": run.coverage,
         "coverageInBrief": outline.coverage_in_brief(run),
@@ -108,8 +99,4 @@ def _page_data(run: Run) -> dict[str, object]:
         "tally": outline.tally(run),
         "facts": outline.facts(run),
         "command": outline.command_line(run),
-        "weakened": weakenings(run),
-        "removed": run.removed,
-        "warnings": run.warnings,
-        "notes": run.notes,
     }

@@ -5,12 +5,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from reports.runs import GENERATED, MATCH, NODE, crashed, mismatch, mixed_run, no_inputs, passed, run_of, unsupported
+from reports.runs import (
+    GENERATED,
+    MATCH,
+    MISS,
+    NODE,
+    crashed,
+    mismatch,
+    mixed_run,
+    no_inputs,
+    passed,
+    run_of,
+    unsupported,
+)
 
 from ovaction.records.checks import Bound
 from ovaction.records.runs import Removed, Shard, Weakening
 from ovaction.reports import outline
-from ovaction.reports.evidence import details, grouped
+from ovaction.reports.causes import grouped
+from ovaction.reports.evidence import details
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
 HEADLINES = {
@@ -83,7 +96,8 @@ def test_only_a_change_or_a_fault_is_news(run, news):
 
 
 def test_details_give_the_note_the_node_the_inputs_and_the_bound():
-    text = details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED))
+    missed = (replace(MISS, bound=Bound(1, 1, "in the message")), MISS)
+    text = details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED, checks=missed))
     assert text.splitlines() == [
         'Output "y" has 2 of 6 values outside the bound.',
         "It passed before.",

@@ -1,24 +1,13 @@
 // The page: notices, tabs, the theme and the keys.
 
-function notice(tone, title, items, draw, open) {
+function notice({ title, tone, items }) {
+  const name = (text) => el("div", el("code", text));
+  const draw = ({ kind, names, text }) =>
+    names.length === 1 && !kind
+      ? el("li", el("code", names[0]), text && `: ${text}`)
+      : el("li", kind && [el("b", kind), text && ": "], text, pagedList("div", names, name, 3));
   const summary = [el("b", title), el(`span.count.${tone}`, whole(items.length))];
-  const list = () => pagedList("ul", items, (item) => el("li", draw(item)), 5);
-  return items.length > 0 && fold(`details.card.notice.${tone}`, summary, list, open);
-}
-
-function notices() {
-  const weakening = ({ kind, detail, subjects }) => [
-    el("b", kind),
-    detail && `: ${detail}`,
-    pagedList("div", subjects, (subject) => el("div", el("code", subject)), 3),
-  ];
-  const removal = (entry) => [el("code", entry.id), ` on ${entry.device} at ${entry.precision}`];
-  return [
-    notice("warn", "Weakened checks", data.weakened, weakening, true),
-    notice("warn", "Removed since the baseline", data.removed, removal, false),
-    notice("warn", "Warnings", data.warnings, (text) => text, true),
-    notice("idle", "Notes", data.notes, (text) => text, true),
-  ];
+  return fold(`details.card.notice.${tone}`, summary, () => pagedList("ul", items, draw, 5), true);
 }
 
 function runPanel() {
@@ -96,7 +85,7 @@ function start() {
   };
   const views = tabs({ Models: models.content, Operators: operatorsPanel(showModels), Run: runPanel() });
   const shares = data.sections.length > 0 && stackedBar(data.sections.map(({ tone, count }) => [tone, count]));
-  document.querySelector("main").replaceChildren(...present([shares, notices(), views.content]));
+  document.querySelector("main").replaceChildren(...present([shares, data.notices.map(notice), views.content]));
   const { OpenVINO, Device, Precision, Time } = data.facts;
   const context = present([OpenVINO && `OpenVINO ${OpenVINO}`, Device, Precision, Time]);
   document.getElementById("context").textContent = context.join(" · ");
