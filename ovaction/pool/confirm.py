@@ -45,11 +45,11 @@ class Confirmer:
             return _confirmed(second)
         third = _checked((yield attempt("alone" if first.result.reason == "timeout" else "own")))
         if third.result.failed:
-            return Checked(_warned(third.result, "It passed one of three tries.", confirmed=True), repeatable=False)
+            return _doubted(third, "It passed one of three tries.", confirmed=True)
         if min(STAGES.index(retry.result.stage) for retry in (second, third)) < STAGES.index(first.result.stage):
-            return Checked(_warned(first.result, "A further try stopped before this stage."), repeatable=False)
+            return _doubted(first, "A further try stopped before this stage.")
         warning = f"The first try failed, and two more in fresh processes passed. It said: {first.result.message}"
-        return Checked(_warned(third.result, warning, flaky=True), repeatable=False)
+        return _doubted(third, warning, flaky=True)
 
     def _isolation_for(self, result: Result) -> Isolation:
         if result.reason in _FATAL:
@@ -63,9 +63,8 @@ def _checked(ending: Ending) -> Checked:
         assert ending.death, "a job ends with its answer or with a death"
         return Checked(ending.death, repeatable=False)
     if ending.death:
-        how = ending.death.cause.rpartition(" in ")[0]
-        warning = f"The process died after the result was known, as the model was released: {how}."
-        return Checked(_warned(ending.answer.result, warning), repeatable=False)
+        warning = f"The process died after the result was known, as the model was released: {ending.how}."
+        return _doubted(ending.answer, warning)
     return ending.answer
 
 
@@ -73,5 +72,6 @@ def _confirmed(checked: Checked) -> Checked:
     return replace(checked, result=replace(checked.result, confirmed=True))
 
 
-def _warned(result: Result, warning: str, **changes: bool) -> Result:
-    return replace(result, warnings=(*result.warnings, warning), **changes)
+def _doubted(checked: Checked, warning: str, **changes: bool) -> Checked:
+    result = replace(checked.result, warnings=(*checked.result.warnings, warning), **changes)
+    return replace(checked, result=result, repeatable=False)

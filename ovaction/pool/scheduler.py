@@ -56,6 +56,17 @@ class Pool:
         self.run([task()])
         return endings[0]
 
+    @contextlib.contextmanager
+    def own_worker(self) -> Iterator[Worker]:
+        """A new process for a series of jobs. The idle ones are ended first, to free their memory."""
+        self._stop_idle()
+        worker = self._new_worker()
+        try:
+            yield worker
+        finally:
+            if worker.alive:
+                worker.stop()
+
     def run(self, tasks: Iterable[Task]) -> None:
         new, waiting = iter(tasks), deque[_Running]()
         try:
@@ -99,19 +110,25 @@ class Pool:
 
     def _start(self, running: _Running) -> None:
         attempt = running.attempt
-        self._launcher = self._launcher or Launcher(self._setup)
         if attempt.isolation == "alone":
-            for workers in self._idle.values():
-                while workers:
-                    workers.pop().stop()
+            self._stop_idle()
         idle = self._idle.get(attempt.isolation)
-        worker = idle.pop() if idle else Worker(self._launcher)
+        worker = idle.pop() if idle else self._new_worker()
         self._running[worker] = running
         worker.start(attempt.job, attempt.timeout)
         if len(self._running) > 1:
             for other in self._running:
                 other.had_company = True
         attempt.on_start()
+
+    def _new_worker(self) -> Worker:
+        self._launcher = self._launcher or Launcher(self._setup)
+        return Worker(self._launcher)
+
+    def _stop_idle(self) -> None:
+        for workers in self._idle.values():
+            while workers:
+                workers.pop().stop()
 
     def _put_back(self, worker: Worker, isolation: Isolation) -> None:
         if worker.alive and isolation in self._idle:

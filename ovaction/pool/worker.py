@@ -16,7 +16,7 @@ from ovaction.pool.launcher import Launcher
 from ovaction.protocol import Answer, Job, WorkerMessage
 from ovaction.protocol.messages import Clock, Entering, Idle, Needs
 from ovaction.records.results import Operator, Result
-from ovaction.records.terms import Stage
+from ovaction.records.terms import Reason, Stage, Status
 from ovaction.text import one_line
 
 OUT_OF_MEMORY = re.compile(
@@ -34,6 +34,7 @@ class Ending(msgspec.Struct, frozen=True):
     answer: Answer | None
     death: Result | None
     had_company: bool  # other jobs ran at the same time
+    how: str = ""  # the kind of death, such as "timed out", without its stage
 
 
 class Worker:
@@ -58,6 +59,7 @@ class Worker:
         self._time_left = timeout
         self._stage: Stage = "validate"
         self._operators: tuple[Operator, ...] = ()
+        self._so_far: Result | None = None
         self._answer: Answer | None = None
         self._last_words = b""
         self.wanted_memory: int | None = None
@@ -82,6 +84,7 @@ class Worker:
         match event:
             case Entering():
                 self._stage, self._operators = event.stage, event.operators or self._operators
+                self._so_far = event.so_far or self._so_far
             case Clock(action="start"):
                 self._start_clock()
             case Clock():
@@ -135,25 +138,36 @@ class Worker:
             self._last_words = (self._last_words + os.read(self._log, 2**16))[-2000:]
 
     def _end_in_death(self, timed_out: bool) -> Ending:
-        code, stage = self.stop(), self._stage
-        said = self._last_words.decode(errors="replace")
+        status, reason, how, message = self._describe_death(self.stop(), timed_out)
+        known = self._so_far or Result(status, self._stage)
+        death = msgspec.structs.replace(
+            known,
+            status=status,
+            stage=self._stage,
+            reason=reason,
+            message=message,
+            cause=f"{how} in {self._stage}",
+            rule=(),
+            seconds=round(time.monotonic() - self._started, 4),
+            operators=self._operators or known.operators,
+        )
+        return Ending(self._answer, death, self.had_company, how)
+
+    def _describe_death(self, code: int, timed_out: bool) -> tuple[Status, Reason, str, str]:
+        where = f"in the {self._stage} stage"
+        said = self._last_words.decode(errors="replace").strip()
         if timed_out:
-            message = f"No result after {self._timeout:g} s, in the {stage} stage. If it is just slow, raise --timeout."
-            death = Result("timed_out", stage, "timeout", message, f"timed out in {stage}")
-        elif code == -signal.SIGKILL or OUT_OF_MEMORY.search(said):
-            killed = "The process was killed, most likely for lack of memory,"
-            message = f"{killed if code == -signal.SIGKILL else 'Memory ran out'} in the {stage} stage. {MEMORY_FIX}"
-            death = Result("crashed", stage, "out-of-memory", message, f"out of memory in {stage}")
-        else:
-            how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
-            quote = (
-                f" Its last words: {one_line(' '.join(said.strip().splitlines()[-2:]), 400)}" if said.strip() else ""
-            )
-            message = f"The process died in the {stage} stage with {how}.{quote}"
-            death = Result("crashed", stage, "crash", message, f"{how} in {stage}")
-        seconds = round(time.monotonic() - self._started, 4)
-        death = msgspec.structs.replace(death, seconds=seconds, operators=self._operators)
-        return Ending(self._answer, death, self.had_company)
+            message = f"No result after {self._timeout:g} s, {where}. If it is just slow, raise --timeout."
+            return "timed_out", "timeout", "timed out", message
+        if code == -signal.SIGKILL:
+            message = f"The process was killed, most likely for lack of memory, {where}. {MEMORY_FIX}"
+            return "crashed", "out-of-memory", "out of memory", message
+        if OUT_OF_MEMORY.search(said):
+            return "crashed", "out-of-memory", "out of memory", f"Memory ran out {where}. {MEMORY_FIX}"
+        how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        last_lines = one_line(" ".join(said.splitlines()[-2:]), 400)
+        quote = f" Its last words: {last_lines}" if said else ""
+        return "crashed", "crash", how, f"The process died {where} with {how}.{quote}"
 
 
 def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[int]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from ovaction.records.results import Operator
+from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Stage
 
 
@@ -17,6 +17,7 @@ class Entering(Message, frozen=True):
 
     stage: Stage
     operators: tuple[Operator, ...] = ()
+    so_far: Result | None = None  # what a death from here on would leave; None keeps what was sent before
 
 
 class Clock(Message, frozen=True):

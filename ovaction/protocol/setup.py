@@ -4,6 +4,8 @@ from ovaction.config.schema import Frontend, Properties
 from ovaction.protocol.messages import Message
 from ovaction.records.terms import Precision, Record
 
+OLDEST_OPENVINO = "2025.0.0"
+
 
 class Probe(Record, frozen=True):
     """Is there an OpenVINO that takes this device and these settings?"""
