@@ -1,8 +1,9 @@
 """Reads shipped test data, and binds it to a model's inputs and outputs."""
 
+import contextlib
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from ovaction.models import DataSet
-from ovaction.text import counted, shape_in_words, size_in_words
+from ovaction.text import counted, one_line, shape_in_words, size_in_words
 from ovaction.worker.external_data import load_externals
 from ovaction.worker.faults import Fault, fault_from, native_text
 from ovaction.worker.graph import declared_shape, fed_inputs, text_of, weight_names
@@ -74,6 +75,21 @@ def read_sample(data_set: DataSet, graph: onnx.GraphProto) -> Sample:
     sample = Sample(name, _bind(inputs, ports), _bind(outputs, graph.output), warnings)
     check_inputs(sample.inputs, ports, name)
     return sample
+
+
+def read_inputs(path: str, graph: onnx.GraphProto) -> list[Value]:
+    """A sample: an `.npz` keyed by input name. In the order of the model's inputs; any other key is left unread."""
+    name, ports = os.path.basename(path), fed_inputs(graph)
+    wanted = [text_of(port.name) for port in ports]
+    with _opened_npz(path, name) as stored:
+        missing = [key for key in wanted if key not in stored]
+        if missing:
+            has = one_line(", ".join(stored.files), 200) or "none"
+            message = f'{name} has no array for the input "{missing[0]}". Its keys: {has}.'
+            raise bad_data(f"{message} Save one under each input's name.", "a sample lacks an input")
+        inputs = [_array(stored, key) for key in wanted]
+    check_inputs(inputs, ports, name)
+    return inputs
 
 
 def check_inputs(values: Sequence[Value], ports: Ports, source: str) -> None:
@@ -143,7 +159,8 @@ def _refuse_impostor(path: str, subject: str) -> None:
         raise bad_data(f"{subject} is {impostor}", f"a data file is {impostor.partition('.')[0]}")
 
 
-def _read_npz(path: str, name: str, inputs: Ports, outputs: Ports) -> tuple[list[tuple[str, Value]], ...]:
+@contextlib.contextmanager
+def _opened_npz(path: str, name: str) -> Iterator[Any]:
     _refuse_impostor(path, name)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -151,12 +168,30 @@ def _read_npz(path: str, name: str, inputs: Ports, outputs: Ports) -> tuple[list
         if size > MAX_NPZ_BYTES:
             raise ValueError(f"it unpacks to {size_in_words(size)}, over the limit of {size_in_words(MAX_NPZ_BYTES)}")
         with np.load(path, allow_pickle=False) as stored:
-            if not {"inputs", "outputs"} <= set(stored.files):
-                raise ValueError(f"it has the keys {stored.files}")
-            given, wanted = (np.asarray(stored[key]) for key in ("inputs", "outputs"))
+            yield stored
     except Exception as error:
-        fix = 'It needs plain arrays under "inputs" and "outputs"; pickle is never used.'
-        raise bad_data(f"{name} can't be read: {native_text(error)}. {fix}", "an .npz can't be read") from None
+        fault = fault_from(error, "bad-test-data")
+        if fault is error or fault.reason == "out-of-memory":
+            raise fault from None
+        message = f"{name} can't be read: {fault.message}. It needs plain arrays; pickle is never used."
+        raise bad_data(message, "an .npz can't be read") from None
+
+
+def _array(stored: Any, key: str) -> Value:
+    array = np.asarray(stored[key])
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _read_npz(path: str, name: str, inputs: Ports, outputs: Ports) -> tuple[list[tuple[str, Value]], ...]:
+    with _opened_npz(path, name) as stored:
+        keys = set(stored.files)
+        if not {"inputs", "outputs"} <= keys:
+            has = one_line(str(stored.files), 200)
+            message = (
+                f'{name} can\'t be read: it has the keys {has}. It needs plain arrays under "inputs" and "outputs".'
+            )
+            raise bad_data(message, "an .npz can't be read")
+        given, wanted = _array(stored, "inputs"), _array(stored, "outputs")
     stacked = _is_stacked(given, inputs, otherwise=given.shape[:1] == (1,))
     return _unstack(given, stacked), _unstack(wanted, _is_stacked(wanted, outputs, otherwise=stacked))
 
@@ -169,5 +204,4 @@ def _is_stacked(array: Value, ports: Ports, otherwise: bool) -> bool:
 
 
 def _unstack(array: Value, stacked: bool) -> list[tuple[str, Value]]:
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return [("", array[index, ...]) for index in range(len(array))] if stacked and array.ndim else [("", array)]

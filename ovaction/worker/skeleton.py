@@ -1,11 +1,13 @@
 """Reads a protobuf file without its bulk: a 2 GB model costs a few megabytes."""
 
+import hashlib
 import mmap
 import os
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
+from onnx import TensorProto
 
 MAX_DEPTH = 100  # protobuf's own limit, which OpenVINO shares: about 30 graphs inside one another
 _SMALL = 2**16
@@ -20,13 +22,13 @@ class CutOffError(DecodeError):
         self.promised = promised
 
 
-def read_skeleton(path: str, kind: type[M]) -> M:
-    """The message, in which tensors above 64 KiB have everything but their values."""
+def read_skeleton(path: str, kind: type[M], digests: bool = False) -> M:
+    """The message, in which tensors above 64 KiB lack their values. With `digests`, `raw_data` is their SHA-256."""
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size <= _SMALL:
             return kind.FromString(file.read())
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return kind.FromString(_strip(content, 0, len(content), kind.DESCRIPTOR, 0))
+            return kind.FromString(_strip(content, 0, len(content), kind.DESCRIPTOR, 0, digests))
 
 
 def promised_size(path: str) -> int | None:
@@ -42,17 +44,19 @@ def promised_size(path: str) -> int | None:
     return None
 
 
-def _strip(content: mmap.mmap, start: int, end: int, descriptor: Any, depth: int) -> bytes:
+def _strip(content: mmap.mmap, start: int, end: int, descriptor: Any, depth: int, digests: bool) -> bytes:
     if depth > MAX_DEPTH:
         raise DecodeError("Exceeded the maximum depth")
     kept = bytearray()
     for number, begin, payload, stop in _fields(content, start, end):
         field = descriptor.fields_by_number.get(number) if stop - payload > _SMALL else None
         if field and field.message_type:
-            inner = _strip(content, payload, stop, field.message_type, depth + 1)
-            kept += _varint(number << 3 | 2) + _varint(len(inner)) + inner
+            kept += _field(number, _strip(content, payload, stop, field.message_type, depth + 1, digests))
         elif not (field and field.name in _BULK):
             kept += content[begin:stop]
+        elif digests:
+            with memoryview(content) as view:
+                kept += _field(TensorProto.RAW_DATA_FIELD_NUMBER, hashlib.sha256(view[payload:stop]).digest())
     return bytes(kept)
 
 
@@ -84,6 +88,10 @@ def _read_varint(content: mmap.mmap, position: int, end: int) -> tuple[int, int]
         if byte < 0x80:
             return value, position
     raise DecodeError("Not a protobuf number")
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(payload)) + payload
 
 
 def _varint(value: int) -> bytes:
