@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import PureWindowsPath
 
 _SNAPSHOT = re.compile(r"(?P<cache>.*)/(?P<repo>(models|datasets|spaces)--[^/]+)/snapshots/[^/]+(/|$)")
@@ -71,3 +71,13 @@ def locate(owner: str, location: str) -> str:
     if not stays_within(path, [os.path.realpath(folder)]):
         raise EscapeError("leads out of the model's folder through a link")
     return os.path.realpath(path)
+
+
+def is_plain(model: str, external: Mapping[str, str]) -> bool:
+    """Whether runtimes take a model where it lies, given the real path of each location that it names."""
+    folder, name = os.path.split(model)
+    folder = os.path.realpath(folder)
+    linked = any(real != os.path.normpath(os.path.join(folder, location)) for location, real in external.items())
+    if linked or (external and os.path.islink(model)):
+        return False
+    return name.lower().endswith(".onnx") and f"{folder}/{name}".isprintable()

@@ -3,7 +3,7 @@
 import os
 import secrets
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,6 +14,22 @@ T = TypeVar("T")
 
 class _Versioned(msgspec.Struct):
     format: int
+
+
+class Stamp(NamedTuple):
+    """What tells, without reading a file, that it has been changed or replaced."""
+
+    file: tuple[int, ...] = ()  # its device, inode, size and mtime
+    changed: int = 0  # its ctime, which no program can set, but which a new hard link moves too
+    size: int = 0
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return Stamp()
+    return Stamp((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns), status.st_ctime_ns, status.st_size)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -3,6 +3,8 @@
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 
+IR_SUFFIX = ".xml"
+
 
 class DataSet(Record, frozen=True):
     """Either `.pb` files, in the order of their numbers, or one `.npz`."""
@@ -42,8 +44,24 @@ class Model(Record, frozen=True):
     refusal: Result | None = None  # set where the file must not be opened
     samples: tuple[str, ...] = ()  # .npz files of real inputs, with no outputs
     source: "Model | None" = None  # the ONNX model that this one was made from
+    roots: tuple[str, ...] = ()  # the real folders of all sources, which its files must stay within
+    warnings: tuple[str, ...] = ()  # of files beside it that look like test data, but are not used
+
+    @property
+    def is_ir(self) -> bool:
+        return self.path.lower().endswith(IR_SUFFIX)
+
+    @property
+    def weights(self) -> tuple[str, ...]:
+        """The `.bin` of an IR, which needn't exist. Only a worker can tell where an ONNX model keeps its weights."""
+        return (weights_of_ir(self.path),) if self.is_ir else ()
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The model, then its test data, its samples and all the files of its source."""
-        return (self.path, *self.data.files, *self.samples, *(self.source.files if self.source else ()))
+        """The model, then an IR's weights, its test data, its samples and all the files of its source."""
+        of_source = self.source.files if self.source else ()
+        return (self.path, *self.weights, *self.data.files, *self.samples, *of_source)
+
+
+def weights_of_ir(path: str) -> str:
+    return f"{path[: -len(IR_SUFFIX)]}.bin"

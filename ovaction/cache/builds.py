@@ -1,6 +1,8 @@
 """Which build of a library the workers would import, found out without importing it."""
 
 import hashlib
+import os
+import re
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from ovaction.records.terms import Record
 
 _INSTALL_SECONDS = 120
+_STEERING = re.compile(r"(OV|ONEDNN|DNNL|ONNX|ORT|OMP|TBB)_(?!HOME$|DISABLE_TELEMETRY$)")
 
 
 class Installed(Record, frozen=True):
@@ -24,7 +27,7 @@ def find_installed(name: str, search_path: Sequence[str]) -> Installed | None:
     for record in sorted(site.glob(f"{name}*.dist-info/RECORD")):
         lines = [line for line in record.read_text().splitlines() if line.startswith(f"{name}/") and "sha256=" in line]
         if lines:
-            libraries = [line.partition(",")[0] for line in lines if ".so" in line or ".dylib" in line]
+            libraries = [line.partition(",")[0] for line in lines if ".so" in line]
             finished = record.stat().st_mtime + _INSTALL_SECONDS
             facts = sorted(lines + [_state(site / library, finished) for library in libraries])
             version = record.parent.name.removesuffix(".dist-info").partition("-")[2]
@@ -41,8 +44,17 @@ def _state(library: Path, installed_at: float) -> str:
 
 
 def own_fingerprint() -> str:
-    """Of the source, since every commit between two releases has one version number."""
+    """Of the source and its data files, since every commit between two releases has one version number."""
+    package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder, folders, names in os.walk(package):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(names):
+            path = Path(folder, name)
+            digest.update(os.fsencode(path.relative_to(package)) + b"\0" + path.read_bytes())
     return digest.hexdigest()
+
+
+def steering_variables() -> list[tuple[str, str]]:
+    """The environment variables that choose among OpenVINO's and the reference's kernels."""
+    return sorted((name, value) for name, value in os.environ.items() if _STEERING.match(name))

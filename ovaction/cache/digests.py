@@ -3,65 +3,106 @@
 import hashlib
 import os
 import stat
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.containment import EscapeError, locate
+from ovaction.files import Stamp, stamp_of
+from ovaction.models import Model
 from ovaction.records.terms import Record
+from ovaction.trouble import stop_for_trouble
 
 _CHUNK = 2**20
+_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 class Content(Record, frozen=True):
-    whole: bytes  # the model, its test data and its settings
-    data: str | None  # the test data alone
+    whole: bytes  # all of the model's files, and its settings
+    data: str | None  # the test data alone, as far as baselines of format 1 knew it
     size: int
+    stamps: tuple[tuple[str, Stamp], ...] = ()  # of each file, from before it was read
 
 
 class Digester:
     def __init__(self) -> None:
-        self._large: dict[tuple[int, ...], bytes] = {}  # models often share their weights or their data
+        self._large: dict[Stamp, bytes] = {}  # models often share their weights or their data
+        self._latest: dict[str, bytes] = {}  # by path
 
     def of_plan(self, plan: Plan) -> Content:
         model, settings = plan.model, plan.settings
-        (model_digest, size), *data = map(self._of_file, model.files)
-        names = [(s.name, [os.fsencode(file.rpartition("/")[2]) for file in s.files]) for s in model.data.sets]
-        digests = [digest for digest, _ in data]
-        if settings.inputs:
-            inputs = {n: replace(r, file=r.file and self._of_file(r.file)[0].hex()) for n, r in settings.inputs.items()}
+        given = [rule.file for rule in settings.inputs.values() if rule.file]
+        stamps = {path: stamp_of(path) for path in (*model.files, *given)}
+        digests = {path: self._of_file(path, stamp) for path, stamp in stamps.items()}
+        if given:
+            rules = settings.inputs.items()
+            inputs = {name: replace(rule, file=rule.file and digests[rule.file].hex()) for name, rule in rules}
             settings = replace(settings, inputs=inputs)
-        suffix = os.path.splitext(model.path)[1].lower()
-        whole = hashlib.sha256(ascii((model_digest, suffix, names, digests, model.data.problem)).encode())
+        whole = hashlib.sha256(ascii((_layout_of(model), [digests[path] for path in model.files])).encode())
         whole.update(msgspec.msgpack.encode(settings, order="deterministic"))
-        data_digest = hashlib.sha256(b"".join(digests)).hexdigest()[:16] if digests else None
-        return Content(whole.digest(), data_digest, size)
+        data = [digests[path] for data_set in model.data.sets if data_set.since == 1 for path in data_set.files]
+        return Content(whole.digest(), _short(data) if data else None, stamps[model.path].size, tuple(stamps.items()))
+
+    def of_model(self, model: Model, named: Sequence[tuple[int, bytes]]) -> str | None:
+        """Of the model's file and its own weights, as last read. None where one of them can't be read."""
+        if model.refusal:
+            return None
+        locations = sorted(os.fsdecode(location) for owner, location in named if owner == 0)
+        try:
+            weights = model.weights or [locate(model.path, location) for location in locations]
+        except EscapeError:
+            return None
+        paths = [model.path, *weights]
+        digests = [self._latest.get(path) or self._of_file(path, stamp_of(path)) for path in paths]
+        return _short(digests) if all(len(digest) == _DIGEST_SIZE for digest in digests) else None
 
     def of_external(self, owner: str, location: str) -> bytes:
         """Resolves the location afresh, so a link that now leaves the model's folder is neither opened nor a hit."""
         try:
-            return self._of_file(locate(owner, location))[0]
+            path = locate(owner, location)
         except EscapeError:
             return b"escapes"
+        return self._of_file(path, stamp_of(path))
 
-    def _of_file(self, path: str) -> tuple[bytes, int]:
+    def _of_file(self, path: str, stamp: Stamp) -> bytes:
+        """A SHA-256, or a shorter text that says why there is none."""
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            digest = self._large.get(stamp) or _sha256(path)
         except OSError as error:
-            return f"error {error.errno}".encode(), 0
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                return b"not a file", 0
-            identity = (status.st_dev, status.st_ino, status.st_ctime_ns)
-            if known := self._large.get(identity):
-                return known, status.st_size
-            digest = hashlib.sha256()
-            while chunk := os.read(descriptor, min(_CHUNK, status.st_size + 1)):
-                digest.update(chunk)
-            if status.st_size > _CHUNK:
-                self._large[identity] = digest.digest()
-            return digest.digest(), status.st_size
-        finally:
-            os.close(descriptor)
+            stop_for_trouble(error, f"reading {path}")
+            digest = f"error {error.errno}".encode()
+        if stamp.size > _CHUNK:
+            self._large[stamp] = digest
+        self._latest[path] = digest
+        return digest
+
+
+def _layout_of(model: Model) -> tuple[object, ...]:
+    """What the names of the files mean to a worker."""
+    suffix = os.path.splitext(model.path)[1].lower()
+    sets = [(each.name, each.since, _base_names(each.files)) for each in model.data.sets]
+    return suffix, sets, model.data.problem, _base_names(model.samples), model.source and _layout_of(model.source)
+
+
+def _base_names(paths: Sequence[str]) -> list[bytes]:
+    return [os.fsencode(path.rpartition("/")[2]) for path in paths]
+
+
+def _short(digests: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _sha256(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return b"not a file"
+        digest = hashlib.sha256()
+        while chunk := os.read(descriptor, min(_CHUNK, status.st_size + 1)):
+            digest.update(chunk)
+        return digest.digest()
+    finally:
+        os.close(descriptor)

@@ -27,6 +27,14 @@ _SECRET_NAME = re.compile(r"^(INPUT|ACTIONS|GITHUB)_|TOKEN|SECRET|PASSW|CREDENTI
 _BOOT = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from ovaction.worker.forker import main; main()"
 
 
+class CacheAccess(msgspec.Struct, frozen=True):
+    """Where workers keep what doesn't depend on OpenVINO."""
+
+    folder: str  # that of the results
+    size: int  # its limit, in bytes
+    readable: bool = True
+
+
 class Setup(msgspec.Struct, frozen=True):
     preload: tuple[str, ...] = ()
     first_on_path: tuple[str, ...] = ()
@@ -34,6 +42,7 @@ class Setup(msgspec.Struct, frozen=True):
     memory_limit: int | None = None
     scratch: str | None = None
     nested: bool = False  # a worker's own helpers
+    cache: CacheAccess | None = None
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:

@@ -1,22 +1,30 @@
 """What a job can ask of the worker that runs it."""
 
 import contextlib
+import functools
 import re
-import resource
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
+from ovaction.cache.builds import find_installed, own_fingerprint, steering_variables
+from ovaction.cache.entries import Entries
+from ovaction.files import Stamp, stamp_of
+from ovaction.pool import machine
 from ovaction.pool.launcher import Setup
 from ovaction.pool.scheduler import Pool
 from ovaction.protocol import WorkerMessage
 from ovaction.protocol.messages import Clock, Entering, Needs
-from ovaction.records.results import Operator
+from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Stage
+
+T = TypeVar("T")
 
 # Below this, asking costs more than it could save.
 _WORTH_ASKING = 64 * 2**20
@@ -35,16 +43,30 @@ class Context(contextlib.ExitStack):
         self._held: list[object] = []
         self.callback(self._held.clear)
         self.spent = False  # the worker should take no further job
-        self.repeatable = True  # nothing but the model and its settings shaped the result
+        self._repeatable = True
+        self._watched: dict[str, Stamp] = {}
+
+    @property
+    def repeatable(self) -> bool:
+        """Nothing but the model and its settings shaped the result."""
+        return self._repeatable and all(stamp_of(path) == stamp for path, stamp in self._watched.items())
+
+    @repeatable.setter
+    def repeatable(self, repeatable: bool) -> None:
+        self._repeatable = repeatable
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """The result won't be repeatable if one of these files changes from now on."""
+        self._watched |= {path: stamp_of(path) for path in paths}
 
     def send(self, event: WorkerMessage) -> None:
         if self._channel:
             self._channel.send_bytes(msgspec.msgpack.encode(event))
 
-    def enter(self, stage: Stage, operators: tuple[Operator, ...] = ()) -> None:
+    def enter(self, stage: Stage, operators: tuple[Operator, ...] = (), so_far: Result | None = None) -> None:
         self._lap(self.stage)
         self.stage = stage
-        self.send(Entering(stage, operators))
+        self.send(Entering(stage, operators, so_far))
 
     def hold(self, native: object) -> None:
         """Keeps an object until the answer is sent, since releasing it may end the process."""
@@ -73,6 +95,18 @@ class Context(contextlib.ExitStack):
             _helpers[preload] = Pool(msgspec.structs.replace(self.setup, preload=(preload,), nested=True), size=1)
         return _helpers[preload]
 
+    def recall(self, key: bytes, kind: type[T]) -> T | None:
+        """What `remember` kept in an earlier run, with any OpenVINO."""
+        access = self.setup.cache
+        entries = _entries_in(access.folder) if access and access.readable else None
+        return entries.read(key, kind) if entries else None
+
+    def remember(self, key: bytes, value: object) -> None:
+        access = self.setup.cache
+        entries = _entries_in(access.folder) if access else None
+        if access and entries:
+            entries.write(key, value, most_bytes=access.size // 8)
+
     def scratch(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.setup.scratch)))
 
@@ -86,14 +120,22 @@ class Context(contextlib.ExitStack):
         self._since = now
 
 
+@functools.cache
+def _entries_in(folder: str) -> Entries | None:
+    libraries = [find_installed(name, sys.path) for name in ("onnx", "onnxruntime", "numpy")]
+    if any(library and not library.fingerprint for library in libraries):
+        return None
+    facts = [own_fingerprint(), libraries, machine.cpu_identity(), steering_variables()]
+    return Entries(Path(folder), ascii(facts).encode(), bulky=True)
+
+
 def reset_peak_memory() -> None:
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
         file.write(b"5")
 
 
 def memory(field: str) -> int:
-    """VmHWM is the peak since the reset, and RssAnon what the process holds now. Off Linux, both are the peak."""
-    with contextlib.suppress(OSError), open("/proc/self/status", "rb", buffering=0) as file:
-        if found := re.search(rb"%b:\s*(\d+)" % field.encode(), file.read(8192)):
-            return int(found[1]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """VmHWM is the peak since the reset, and RssAnon what the process holds now. 0 where a sandbox doesn't say."""
+    with open("/proc/self/status", "rb", buffering=0) as file:
+        found = re.search(rb"%b:\s*(\d+)" % field.encode(), file.read(8192))
+    return int(found[1]) * 1024 if found else 0

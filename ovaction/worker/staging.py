@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from ovaction.text import printable
+from ovaction.containment import home_of, is_plain
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
 from ovaction.worker.validate import ModelFile, text_format_of
@@ -11,15 +11,16 @@ from ovaction.worker.validate import ModelFile, text_format_of
 
 def loadable_path(model: ModelFile, context: Context) -> str:
     """The model's own path where that will do. Its external data must have been checked."""
-    folder, name = os.path.split(model.path)
-    folder = os.path.realpath(folder)
     named = {external.locations[0]: external for external in model.externals}
     files = {location: external.path for location, external in named.items()}
-    direct = os.path.join(folder, name)
-    linked = any(real != os.path.normpath(os.path.join(folder, location)) for location, real in files.items())
-    plain = name.lower().endswith(".onnx") and printable(direct) == direct
-    if plain and not linked and not (files and os.path.islink(direct)):
-        return direct
+    folder, name = os.path.split(model.path)
+    plain = is_plain(model.path, files)
+    path = os.path.join(os.path.realpath(folder), name) if plain else _staged(model, files, context)
+    context.watch([model.path, *(os.path.join(home_of(model.path, location), location) for location in files)])
+    return path
+
+
+def _staged(model: ModelFile, files: dict[str, str], context: Context) -> str:
     try:
         stage = context.scratch()
         for location, real in files.items():

@@ -22,7 +22,7 @@ _LINK_FIX = "Add the folder that it leads to as a source, copy its content in, o
 
 def discover(sources: Sequence[Source], ignore: Sequence[Path] = ()) -> list[Model]:
     """All models, sorted by id. `ignore` names the run's own folders, which may lie inside a source."""
-    roots = [os.path.realpath(source.folder) for source in sources]
+    roots = tuple(os.path.realpath(source.folder) for source in sources)
     ignored = {os.path.realpath(folder) for folder in ignore}
     found: dict[str, tuple[Model, Source]] = {}
     for source in sources:
@@ -37,7 +37,7 @@ def discover(sources: Sequence[Source], ignore: Sequence[Path] = ()) -> list[Mod
 
 
 class _Walk:
-    def __init__(self, source: Source, roots: list[str], ignored: set[str]) -> None:
+    def __init__(self, source: Source, roots: tuple[str, ...], ignored: set[str]) -> None:
         self.source, self.roots, self.ignored = source, roots, ignored
         self.links: set[str] = set()  # every link seen, so that only links cost a look at their target
         self.followed: set[str] = set()
@@ -107,7 +107,8 @@ class _Walk:
             problem = "a link whose target is missing" if os.path.islink(path) else "not a regular file"
             return self._refused(path, "not-onnx", f"This is {problem}. Put the model in its place, or remove it.")
         data = self._data(folder, layout.own_data_folder(name), names)
-        return Model(self._id(path), path, data, self.source.presets, shares_folder, self.source.downloaded)
+        source = self.source
+        return Model(self._id(path), path, data, source.presets, shares_folder, source.downloaded, roots=self.roots)
 
     def _data(self, folder: str, own: str, names: Sequence[str]) -> ShippedData:
         if own not in names:
