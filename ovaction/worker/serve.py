@@ -7,10 +7,12 @@ from multiprocessing.connection import Connection
 from ovaction.pool.launcher import Setup
 from ovaction.protocol import Answer, Job
 from ovaction.protocol.checking import Check, RecordData
+from ovaction.protocol.drift import CompareModels
 from ovaction.protocol.explaining import Explain
 from ovaction.protocol.messages import Idle
 from ovaction.protocol.reference import MakeData
 from ovaction.protocol.setup import ListData, Listed, Probe
+from ovaction.protocol.timing import ChooseInputs, LoadModel, TakeTurn
 from ovaction.worker.check import check
 from ovaction.worker.context import Context, memory, reset_peak_memory
 from ovaction.worker.validate import locations_named_by
@@ -25,7 +27,9 @@ def serve(channel: Connection, setup: Setup) -> None:
         reset_peak_memory()
         with Context(channel, setup) as context:
             context.send(_answer(job, context))
-        context.send(Idle(context.spent or memory("RssAnon") - at_birth > _MOST_GROWTH))
+        keeps_its_model = isinstance(job, LoadModel | TakeTurn)
+        has_grown = memory("RssAnon") - at_birth > _MOST_GROWTH and not keeps_its_model
+        context.send(Idle(context.spent or has_grown))
 
 
 def _answer(job: Job, context: Context) -> Answer:
@@ -50,3 +54,11 @@ def _answer(job: Job, context: Context) -> Answer:
             from ovaction.worker.explain.diagnose import explain
 
             return explain(job, context)
+        case CompareModels():
+            from ovaction.worker.drift.compare_models import compare_models
+
+            return compare_models(job, context)
+        case ChooseInputs() | LoadModel() | TakeTurn():
+            from ovaction.worker.timing.jobs import answer
+
+            return answer(job, context)
