@@ -1,5 +1,6 @@
 """Writes a run's reports, and prints its summary."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -9,12 +10,20 @@ from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.errors import ConfigError
 from ovaction.records.runs import Run
 from ovaction.reports.console import print_summary
-from ovaction.reports.folder import write_reports
+from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY, write_reports
 
 
 def require_writable(out: Path) -> None:
     if not _is_writable(out):
         raise ConfigError(f"The output folder {out} can't be written. Name another with --out.")
+
+
+def remove_reports(out: Path) -> None:
+    """Before a run. Should it end with no verdict, another run's reports must not pass for its own."""
+    for name in (RESULTS, JUNIT, SUMMARY, REPORT):
+        # A folder that can't be changed gets its own message when the reports are due.
+        with contextlib.suppress(OSError):
+            (out / name).unlink()
 
 
 def publish(run: Run, options: Options) -> None:
