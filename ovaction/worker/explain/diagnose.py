@@ -10,16 +10,16 @@ from ovaction.protocol.explaining import Explain, Explained
 from ovaction.protocol.reference import MakeData
 from ovaction.records.diagnosis import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
+from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types, random_tensors
 from ovaction.worker.datasets import Sample, read_sample
-from ovaction.worker.execution import Comparison
 from ovaction.worker.explain.cutouts import Cutout, Cutter
 from ovaction.worker.explain.hints import hints_for
 from ovaction.worker.explain.reproducer import write_reproducer
 from ovaction.worker.explain.search import first_failing, smallest_failing
+from ovaction.worker.explain.trace import ReferenceTrace, trace_reference
 from ovaction.worker.explain.trials import Trials
-from ovaction.worker.explain.witness import Witness, call_witness
 from ovaction.worker.faults import Fault, native_text
 from ovaction.worker.generate.client import ask_reference, sample_from, with_bounds
 from ovaction.worker.graph import text_of
@@ -32,13 +32,13 @@ _OVERSHOOT = 10
 
 def explain(job: Explain, context: Context) -> Explained:
     try:
-        diagnosis = _Inquiry(job, context).diagnosis()
+        diagnosis = _Explainer(job, context).diagnosis()
     except Exception as error:
         diagnosis = Diagnosis(f"No node was found, because the search failed: {native_text(error)[:500]}")
     return Explained(replace(diagnosis, message=one_line(diagnosis.message, 2000)))
 
 
-class _Inquiry:
+class _Explainer:
     def __init__(self, job: Explain, context: Context) -> None:
         self._job, self._context = job, context
         file = validated(job.model)
@@ -50,17 +50,17 @@ class _Inquiry:
         failed = [check.output for check in job.result.checks if not check.passed]
         self._outputs = [p.name for p in self._graph.output if p.name in failed] or [p.name for p in self._graph.output]
         self._is_random = not random_tensors(file.proto).isdisjoint(self._outputs)
-        self._sample, self._witness = self._find_sample(), Witness(objection="there are no inputs to run it on")
+        self._sample, self._trace = self._find_sample(), ReferenceTrace(problem="there are no inputs to run it on")
         if self._sample:
-            self._witness = call_witness(self._path, file.size, types, self._sample, self._comparison, self._precision)
+            self._trace = trace_reference(self._path, file.size, types, self._sample, self._comparison, self._precision)
         self._cutter = Cutter(onnx.load(self._path, format="protobuf", load_external_data=False), types)
-        self._cutter.values = self._witness.values
+        self._cutter.values = self._trace.values
         self._steps = self._cutter.steps(self._outputs)
-        self._trials = Trials(job, self._path, self._witness, context.helper("ovaction.worker.runtime"), context)
+        self._trials = Trials(job, self._path, self._trace, context.helper("ovaction.worker.runtime"), context)
 
     def diagnosis(self) -> Diagnosis:
-        if self._is_mismatch and not self._witness.values:
-            return self._without_node("unknown", f"No node can be named, because {self._witness.objection}.")
+        if self._is_mismatch and not self._trace.values:
+            return self._without_node("unknown", f"No node can be named, because {self._trace.problem}.")
         if not self._steps or not self._prefix_fails(len(self._steps)):
             return self._when_nothing_diverges()
         # A prefix keeps every fusion but the last, which exposing all tensors at once would undo.
@@ -91,7 +91,7 @@ class _Inquiry:
     def _comparable(self, names: list[str]) -> list[str]:
         if not self._is_mismatch:
             return names
-        return [name for name in names if self._cutter.is_array(name) and self._witness.bounds.get(name, True)]
+        return [name for name in names if self._cutter.is_array(name) and self._trace.bounds.get(name, True)]
 
     def _prefix(self, count: int) -> Cutout:
         crossing = self._cutter.crossing(self._steps, count, self._outputs)
@@ -132,15 +132,15 @@ class _Inquiry:
                 f'No single node is at fault. The error builds up, and passes the reference\'s own noise at "{name}".'
             )
             return self._without_node("drift", message)
-        what = f"is wrong though its inputs are right (by {self._witness.name})" if wrong else "fails"
+        what = f"is wrong though its inputs are right (by {self._trace.name})" if wrong else "fails"
         company = (
             f" It does so only with {counted(size - 1, 'other node')}, which points to a fusion." if size > 1 else ""
         )
         said = failure.message.removeprefix("test_data_set_0: ")
         message = f'The {text_of(node.op_type)} node "{name}" {what}.{company} Cut out: {said}{self._doubt()}'
         if self._job.repro:
-            write_reproducer(Path(self._job.repro), cutout, self._witness, self._path, self._job.settings)
-        values = [self._witness.values.get(name) for name in cutout.inputs + cutout.outputs]
+            write_reproducer(Path(self._job.repro), cutout, self._trace, self._path, self._job.settings)
+        values = [self._trace.values.get(name) for name in cutout.inputs + cutout.outputs]
         hints = tuple(hints_for(values, self._precision, self._is_random)) if wrong else ()
         kind: DiagnosisKind = "fusion" if size > 1 else "node"
         return Diagnosis(
@@ -152,11 +152,11 @@ class _Inquiry:
             return self._without_node("unknown", "The failure doesn't show in a copy of the graph's nodes alone.")
         if self._is_random:
             return self._without_node("none", "No node diverges from the reference before a random operator.")
-        if not self._witness.agrees:
+        if not self._trace.agrees:
             return self._without_node("data", f"OpenVINO agrees with the reference at every node.{self._doubt()}")
         if len(self._steps) == 1:
             # With one node there is nothing to build up, so the user's own tolerance is the measure.
-            values, bounds = self._witness.values, self._witness.bounds
+            values, bounds = self._trace.values, self._trace.bounds
             bounds |= {name: self._comparison.bound_for(name, values[name]) for name in self._comparable(self._outputs)}
             if self._prefix_fails(1):
                 return self._blame(self._steps[0], self._prefix(1))
@@ -164,10 +164,10 @@ class _Inquiry:
         return self._without_node("drift", f"{message} For a tolerance that allows it, run: ovaction tune RESULTS")
 
     def _doubt(self) -> str:
-        if self._witness.agrees or not self._is_mismatch:
+        if self._trace.agrees or not self._is_mismatch:
             return ""
         return (
-            f" {self._witness.name} disagrees with the expected outputs too, so suspect the test data or its tolerance."
+            f" {self._trace.name} disagrees with the expected outputs too, so suspect the test data or its tolerance."
         )
 
     def _without_node(self, kind: DiagnosisKind, message: str) -> Diagnosis:

@@ -14,13 +14,13 @@ from ovaction.records.terms import STAGES
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
-from ovaction.worker.explain.witness import Witness
+from ovaction.worker.explain.trace import ReferenceTrace
 from ovaction.zoo.layout import find_data
 
 
 class Trials:
-    def __init__(self, job: Explain, source: str, witness: Witness, pool: Pool, context: Context) -> None:
-        self._job, self._source, self._witness, self._pool = job, source, witness, pool
+    def __init__(self, job: Explain, source: str, trace: ReferenceTrace, pool: Pool, context: Context) -> None:
+        self._job, self._source, self._trace, self._pool = job, source, trace, pool
         self._folder = context.scratch()
         self._settings = replace(
             job.settings, rtol=None, atol=None, postprocess=(), inputs={}, reference="none", problem=None
@@ -32,9 +32,9 @@ class Trials:
             return False
         folder, original = str(self._folder), self._job.result
         shutil.rmtree(self._folder / "test_data_set_0", ignore_errors=True)
-        write_zoo(self._folder, cutout, self._witness, self._source)
+        write_zoo(self._folder, cutout, self._trace, self._source)
         model = Model("cutout", f"{folder}/model.onnx", find_data(folder, os.listdir(folder), os.listdir))
-        recorded = {name: self._witness.bounds[name] for name in cutout.outputs if name in self._witness.bounds}
+        recorded = {name: self._trace.bounds[name] for name in cutout.outputs if name in self._trace.bounds}
         job = Check(
             model, replace(self._settings, recorded=recorded), "import" if original.stage == "import" else "compare"
         )
