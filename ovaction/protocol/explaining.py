@@ -13,6 +13,10 @@ class Explain(Record, frozen=True):
     settings: Settings
     result: Result  # the failure to explain
     repro: str | None = None  # the folder for the reproducer
+    model_changed: bool = False  # the model differs from its earlier self, and its test data doesn't
+    # For a regression of OpenVINO: what to put first on the path for a release without it. The reproducer keeps
+    # the difference between the two, and is the whole model where no node is at fault.
+    good_openvino: tuple[str, ...] | None = None
 
 
 class Explained(Message, frozen=True):
