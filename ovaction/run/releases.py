@@ -1,15 +1,48 @@
-"""Installs the OpenVINO that `--openvino` names into the cache, apart from the parent's own."""
+"""Lists OpenVINO's releases, and installs one into the cache, apart from the parent's own."""
 
 import hashlib
+import json
 import re
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
 from ovaction.cache.store import Store
 from ovaction.errors import RuntimeUnavailableError
+from ovaction.protocol.setup import OLDEST_OPENVINO
 from ovaction.zoo.sources import redact
+
+_WHEELS_ONLY = "--only-binary=:all:"
+
+
+def list_releases() -> list[Version]:
+    """Oldest first. pip asks the user's own index, and leaves out what is yanked or has no wheel for this machine."""
+    failure = "OpenVINO's releases can't be listed. Check the network and pip's index."
+    listing = json.loads(_pip(failure, "index", "versions", "--json", _WHEELS_ONLY, "openvino"))
+    return sorted(map(Version, listing["versions"]))
+
+
+def version_of(wanted: str) -> Version:
+    """Of a release, of "latest" or of a wheel. Refuses one that is too old to work."""
+    if wanted == "latest":
+        wanted = str(list_releases()[-1])
+    try:
+        version = parse_wheel_filename(Path(wanted).name)[1] if wanted.endswith(".whl") else _release(wanted)
+    except ValueError:
+        raise RuntimeUnavailableError(
+            f'"{wanted}" names no OpenVINO. Give a release such as 2025.4.1, "latest", or a .whl file '
+            "with the name that it was built under."
+        ) from None
+    # By its numbers alone, so that a nightly build counts as the release that it led to.
+    if Version(version.base_version) < Version(OLDEST_OPENVINO):
+        raise RuntimeUnavailableError(
+            f"OpenVINO {version} is too old. The oldest release that works is {OLDEST_OPENVINO}."
+        )
+    return version
 
 
 def install_openvino(wanted: str, start: Path, store: Store) -> Path:
@@ -18,8 +51,9 @@ def install_openvino(wanted: str, start: Path, store: Store) -> Path:
         requirement, key = _requirement(wanted, start)
 
         def build(folder: Path) -> None:
+            failure = f"OpenVINO {wanted} can't be installed. Check the version and the network."
             # Its only needs are NumPy, which the workers have, and telemetry, which they must not.
-            _pip(wanted, "install", "--no-deps", "--only-binary=:all:", "--target", str(folder), requirement)
+            _pip(failure, "install", "--no-deps", _WHEELS_ONLY, "--target", str(folder), requirement)
             if not (folder / "openvino" / "__init__.py").is_file():
                 raise RuntimeUnavailableError(f"{wanted} holds no package named openvino. Name OpenVINO's own wheel.")
 
@@ -29,29 +63,28 @@ def install_openvino(wanted: str, start: Path, store: Store) -> Path:
         raise RuntimeUnavailableError(f"OpenVINO {wanted} can't be installed: {error}.") from None
 
 
+def _release(text: str) -> Version:
+    if not re.match(r"[0-9]{4}\.[0-9]", text):
+        raise ValueError(text)
+    return Version(text)
+
+
 def _requirement(wanted: str, start: Path) -> tuple[str, str]:
-    if wanted.endswith(".whl"):
-        wheel = (start / wanted).absolute()
-        with wheel.open("rb") as file:
-            return str(wheel), hashlib.file_digest(file, "sha256").hexdigest()
-    if wanted == "latest" and (
-        listed := re.search(r"openvino \((.+)\)", _pip(wanted, "index", "versions", "openvino"))
-    ):
-        wanted = listed[1]
-    if not re.fullmatch(r"[0-9]{4}\.[0-9][\w.+]*", wanted):
-        raise RuntimeUnavailableError(
-            f'--openvino takes a release such as 2025.4.1, "latest" or a .whl file, not "{wanted}".'
-        )
-    return f"openvino=={wanted}", wanted
+    """What pip is asked for, and what the cache knows it by."""
+    version = version_of(wanted)
+    if not wanted.endswith(".whl"):
+        return f"openvino=={version}", str(version)
+    wheel = (start / wanted).absolute()
+    with wheel.open("rb") as file:
+        return str(wheel), hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _pip(wanted: str, *arguments: str) -> str:
+def _pip(failure: str, *arguments: str) -> str:
     command = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-cache-dir"]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        errors = [line.removeprefix("ERROR: ") for line in done.stderr.splitlines() if line.startswith("ERROR")]
-        said = " ".join(map(redact, " ".join(errors or done.stderr.splitlines()[-1:]).split()))
-        raise RuntimeUnavailableError(
-            f"OpenVINO {wanted} can't be installed. Check the version and the network. pip: {said}"
-        )
+        lines = done.stderr.splitlines()
+        errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR")]
+        words = " ".join(errors or lines[-1:]).split()
+        raise RuntimeUnavailableError(f"{failure} pip: {' '.join(map(redact, words))}")
     return done.stdout
