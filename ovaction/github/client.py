@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from time import sleep, time
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -13,10 +12,10 @@ import requests
 from ovaction import __version__
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.text import one_line
+from ovaction.zoo.retrying import Retrying, TryAgain, wait_asked_in
 
 T = TypeVar("T")
 
-ATTEMPTS = 4
 MAX_PAGES = 100
 JSON = "application/vnd.github+json"
 RAW = "application/vnd.github.raw+json"
@@ -37,15 +36,15 @@ class _Problem(msgspec.Struct):
     message: str
 
 
-class Client:
+class Client(Retrying):
     def __init__(self, token: str) -> None:
+        super().__init__(attempts=4, patience=200.0, first_pause=1.0)
         if not re.fullmatch(r"[!-~]*", token):
             raise ConfigError("The GitHub token holds a space or a character that no token has. Check the secret.")
         self.token = token
         self.api = variable("GITHUB_API_URL").rstrip("/")
         self.graphql = os.environ.get("GITHUB_GRAPHQL_URL") or f"{self.api.removesuffix('/v3')}/graphql"
         self.repository = f"{self.api}/repos/{variable('GITHUB_REPOSITORY')}"
-        self.patience = 200.0  # seconds of waiting that are left, for all requests together
         self.timeout = 30.0
         self.session = requests.Session()
         self.session.headers["User-Agent"] = f"ovaction/{__version__}"
@@ -70,25 +69,30 @@ class Client:
         if urlsplit(url)[:2] != urlsplit(self.api)[:2]:
             raise GitHubError(f"GitHub pointed to another server ({urlsplit(url).hostname}), which gets no token.")
         what = f"{method} {urlsplit(url).path}"
-        attempt = 0
-        while True:
-            wait: float | None = 2.0**attempt
-            status = None
+
+        def attempt() -> requests.Response:
             try:
                 response = self.session.request(method, url, headers={"Accept": accept}, timeout=self.timeout, **more)
             except requests.RequestException as error:
-                problem = f"GitHub didn't answer {what} ({type(error).__name__})."
-            else:
-                if response.ok:
-                    return response
-                status, wait = response.status_code, _wait_after(response, attempt)
-                problem = f"GitHub answered {what} with {status}: {self._explanation(response)}."
-            attempt += 1
-            if wait is None or wait > self.patience or attempt == ATTEMPTS:
-                raise GitHubError(problem, status, passing=wait is not None)
-            self.patience -= wait
-            sleep(wait)
-            before_retry()
+                raise TryAgain(f"GitHub didn't answer {what} ({type(error).__name__}).") from None
+            if not response.ok:
+                raise self._failure(what, response)
+            return response
+
+        try:
+            return self.call(attempt, before_retry)
+        except TryAgain as failure:
+            raise GitHubError(failure.cause, failure.status, passing=True) from None
+
+    def _failure(self, what: str, response: requests.Response) -> GitHubError | TryAgain:
+        status, asked = response.status_code, wait_asked_in(response.headers)
+        problem = f"GitHub answered {what} with {status}: {self._explanation(response)}."
+        if status >= 500:
+            return TryAgain(problem, asked, status)
+        if status == 429 or (status == 403 and (asked or "rate limit" in response.text)):
+            # GitHub asks for a minute where it names no time, and for more after each refusal.
+            return TryAgain(problem, asked or 60.0 * 2**self.failures, status)
+        return GitHubError(problem, status)
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self.token:
@@ -114,17 +118,3 @@ def decode(response: requests.Response, kind: type[T]) -> T:
         return msgspec.json.decode(response.content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise GitHubError(f"GitHub's answer to {urlsplit(response.url).path} can't be understood: {error}.") from None
-
-
-def _wait_after(response: requests.Response, attempt: int) -> float | None:
-    """The seconds to wait before trying again; None where that wouldn't help."""
-    status, headers = response.status_code, response.headers
-    if status not in (403, 429) and status < 500:
-        return None
-    if (seconds := headers.get("retry-after", "")).isdecimal():
-        return float(seconds)
-    if status >= 500:
-        return 2.0**attempt
-    if headers.get("x-ratelimit-remaining") == "0" and (reset := headers.get("x-ratelimit-reset", "")).isdecimal():
-        return max(1.0, float(reset) - time())
-    return 60.0 * 2**attempt if status == 429 or "rate limit" in response.text else None

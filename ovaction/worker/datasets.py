@@ -16,7 +16,7 @@ from ovaction.text import counted, one_line, shape_in_words, size_in_words
 from ovaction.worker.external_data import load_externals
 from ovaction.worker.faults import Fault, fault_from, native_text
 from ovaction.worker.graph import declared_shape, fed_inputs, text_of, weight_names
-from ovaction.worker.impostors import head_of, what_it_is
+from ovaction.zoo.content import head_of, impostor_in
 
 MAX_NPZ_BYTES = 4 * 2**30
 
@@ -154,9 +154,9 @@ def _read_value(path: str, kind: Any, data_set: str) -> tuple[str, Value]:
 def _refuse_impostor(path: str, subject: str) -> None:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise bad_data(f"{subject} is not a readable file. Put the data in its place.", "a data file can't be read")
-    impostor = what_it_is(head := head_of(path))
-    if impostor and not (head.startswith(b"PK") and path.lower().endswith(".npz")):
-        raise bad_data(f"{subject} is {impostor}", f"a data file is {impostor.partition('.')[0]}")
+    impostor = impostor_in(head_of(path))
+    if impostor and not (impostor.kind == "zip" and path.lower().endswith(".npz")):
+        raise bad_data(f"{subject} is {impostor}", f"a data file is {impostor.what}")
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from ovaction.containment import EscapeError, locate
 from ovaction.worker.faults import Fault
 from ovaction.worker.graph import tensors_in, text_of
-from ovaction.worker.impostors import LFS_FIX, head_of, is_lfs_pointer
+from ovaction.zoo.content import LFS_FIX, head_of, is_lfs_pointer
 
 # ONNX Runtime and OpenVINO take the offset of this location for an address in their own memory.
 _MEMORY_ADDRESS = re.compile(r"\*/_ORT_\w*ADDR_/\*")

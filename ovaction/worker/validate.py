@@ -14,8 +14,9 @@ from ovaction.text import one_line, size_in_words
 from ovaction.worker.datasets import stored_kinds
 from ovaction.worker.external_data import External, check_externals, externals_in
 from ovaction.worker.faults import Fault, fault_from, native_text
-from ovaction.worker.impostors import head_of, is_lfs_pointer, what_it_is
-from ovaction.worker.skeleton import MAX_DEPTH, promised_size, read_skeleton
+from ovaction.worker.skeleton import MAX_DEPTH, read_skeleton
+from ovaction.zoo.content import head_of, impostor_in
+from ovaction.zoo.wire import promised_size
 
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's limit
 MAX_TEXT_BYTES = 512 * 2**20
@@ -76,9 +77,10 @@ def locations_named_by(path: str) -> list[str]:
 
 def _parse(path: str) -> onnx.ModelProto:
     head, size, text_format = head_of(path), os.path.getsize(path), text_format_of(path)
-    if impostor := what_it_is(head):
-        raise Fault("lfs-pointer" if is_lfs_pointer(head) else "not-onnx", f"The file is {impostor}")
-    if size > (limit := MAX_TEXT_BYTES if text_format else MAX_MODEL_BYTES):
+    if impostor := impostor_in(head):
+        raise Fault("lfs-pointer" if impostor.kind == "lfs-pointer" else "not-onnx", f"The file is {impostor}")
+    limit = MAX_TEXT_BYTES if text_format else MAX_MODEL_BYTES
+    if size > limit:
         raise Fault("not-onnx", f"The file is over the limit of {size_in_words(limit)}. Use external data.")
     try:
         proto = _parse_text(path, text_format) if text_format else read_skeleton(path, onnx.ModelProto)
@@ -128,8 +130,7 @@ def _nesting(text: str) -> int:
 def _unparsable(path: str, head: bytes, size: int, error: DecodeError) -> Fault:
     if "depth" in str(error).lower():
         return Fault("not-onnx", f"The file nests messages more than {MAX_DEPTH} deep, the limit. Flatten its graphs.")
-    # Writers put ir_version, field 1, first.
-    if head.startswith(b"\x08") and (promised := promised_size(path)):
+    if promised := promised_size(path):
         message = f"The file is cut off: it has {size} bytes of at least {promised}. Download or export it again."
         return Fault("not-onnx", message, "The file is cut off")
     if re.fullmatch(rb"[\t\r\n -~]+", head):

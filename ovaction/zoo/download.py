@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -16,40 +15,29 @@ from ovaction import __version__
 from ovaction.errors import SourceError
 from ovaction.text import size_in_words
 from ovaction.zoo.address import Address
-from ovaction.zoo.network import ATTEMPTS, PASSING_STATUSES, NotFoundError, UnreachableError, cause_of, pause
+from ovaction.zoo.network import NotFoundError, UnauthorizedError, UnreachableError, cause_of
 from ovaction.zoo.receipt import Version
+from ovaction.zoo.retrying import PASSING_STATUSES, Retrying, TryAgain, wait_asked_in
 from ovaction.zoo.source import DownloadProgress
+from ovaction.zoo.wire import promised_size
 
 TIMEOUT = (15.0, 60.0)  # seconds to connect, and between two pieces of the answer
-MAX_REQUESTS = 100
 _CHUNK = 2**20
 # Their texts quote URLs, queries included, so they are never shown.
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 _LASTING_ERRORS = (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError)
 
 
-class _TryAgain(Exception):
-    def __init__(self, cause: str, retry_after: str = "") -> None:
-        self.cause, self.retry_after = cause, retry_after
-
-
 def download(address: Address, target: Path, limit: int, progress: DownloadProgress) -> Version:
     with target.open("wb") as file:
         transfer = _Transfer(address, file, limit, progress)
-        failures = furthest = 0
-        for requests_left in reversed(range(MAX_REQUESTS)):
-            try:
-                transfer.attempt()
-                break
-            except _TryAgain as again:
-                failures = 1 if file.tell() > furthest else failures + 1
-                furthest = max(furthest, file.tell())
-                if failures == ATTEMPTS or not requests_left:
-                    raise UnreachableError(
-                        f"Can't download {address.public}: {again.cause} ({MAX_REQUESTS - requests_left} tries). "
-                        "Check the address and the network, then run again."
-                    ) from None
-                time.sleep(pause(failures, again.retry_after))
+        try:
+            Retrying().call(transfer.attempt)
+        except TryAgain as failure:
+            raise UnreachableError(
+                f"Can't download {address.public}: {failure.summary}. "
+                "Check the address and the network, then run again."
+            ) from None
         progress(address.public, file.tell(), file.tell())
     digest = transfer.digest.hexdigest()
     return Version(digest, target.stat().st_size, transfer.etag, transfer.modified)
@@ -69,7 +57,7 @@ def is_unchanged(address: Address, known: Version | None) -> bool:
             with _request("HEAD", address, {}) as response:
                 now = (response.headers.get("Last-Modified"), response.headers.get("Content-Length", str(known.size)))
                 return response.ok and now == (known.modified, str(known.size))
-    except (_TryAgain, SourceError):
+    except (TryAgain, SourceError):
         pass
     return False
 
@@ -82,8 +70,36 @@ class _Transfer:
         self.modified: str | None = None
         self.total: int | None = None
         self.resumable = False
+        self.furthest = 0
 
     def attempt(self) -> None:
+        try:
+            if not self._receive():
+                self._confirm()
+        except TryAgain as failure:
+            failure.got_further = self.file.tell() > self.furthest
+            self.furthest = max(self.furthest, self.file.tell())
+            raise
+
+    def _confirm(self) -> None:
+        """Where an answer has no length, a dropped connection looks like its end."""
+        first = self.digest.hexdigest()
+        if first == self.address.sha256:
+            return
+        self.resumable = False
+        if self._receive():
+            return
+        # A validator would vouch for this copy from now on.
+        self.etag = self.modified = None
+        self.resumable = False
+        self.file.flush()
+        second = self.digest.hexdigest()
+        is_cut_model = self.address.name.lower().endswith(".onnx") and promised_size(self.file.name)
+        if second not in (first, self.address.sha256) or is_cut_model or not self.file.tell():
+            raise TryAgain("the server gives no length, and sent only a part")
+
+    def _receive(self) -> bool:
+        """Says whether the answer marked its own end."""
         self.progress(self.address.public, self.file.tell(), self.total)
         headers = {}
         if self.resumable and self.file.tell():
@@ -98,13 +114,15 @@ class _Transfer:
                 _check_status(response, self.address)
                 decode = self._restart(response)
             self._check_size(self.total or 0)
+            has_end = self.total is not None or response.raw.chunked or response.raw.length_remaining is not None
             while chunk := response.raw.read1(_CHUNK, decode_content=decode):
                 self._check_size(self.file.tell() + len(chunk))
                 self.file.write(chunk)
                 self.digest.update(chunk)
                 self.progress(self.address.public, self.file.tell(), self.total)
         if self.total is not None and self.file.tell() != self.total:
-            raise _TryAgain("the server sent only a part")
+            raise TryAgain("the server sent only a part")
+        return has_end
 
     def _validator(self) -> str | None:
         return self.etag if self.etag and not self.etag.startswith("W/") else self.modified
@@ -128,7 +146,7 @@ class _Transfer:
         same &= self.modified in (None, response.headers.get("Last-Modified", self.modified))
         if not (part and same and int(part[1]) == self.file.tell() and self.total in (None, int(part[2]))):
             self.resumable = False
-            raise _TryAgain("the server resumed with other bytes than were asked for")
+            raise TryAgain("the server resumed with other bytes than were asked for")
         self.total = int(part[2])
 
     def _check_size(self, size: int) -> None:
@@ -154,7 +172,7 @@ def _request(method: str, address: Address, headers: dict[str, str]) -> Iterator
     except _LASTING_ERRORS as error:
         raise SourceError(f"Can't download {address.public}: {cause_of(error)}. Check the address.") from None
     except _NETWORK_ERRORS as error:
-        raise _TryAgain(cause_of(error)) from None
+        raise TryAgain(cause_of(error)) from None
 
 
 def _check_status(response: requests.Response, address: Address) -> None:
@@ -162,14 +180,13 @@ def _check_status(response: requests.Response, address: Address) -> None:
     if status in (200, 203):
         return
     if status in PASSING_STATUSES:
-        raise _TryAgain(f"the server answered {status}", response.headers.get("Retry-After", ""))
+        raise TryAgain(f"the server answered {status}", wait_asked_in(response.headers))
     problem = f"Can't download {address.public}: the server answered {status}"
     if status in (404, 410):
         raise NotFoundError(f"{problem}, not found. Check the address; some servers also hide private files this way.")
     if status in (401, 403):
-        raise SourceError(
-            f"{problem}, access denied. Give credentials in .netrc or in the URL, or renew the signed URL."
-        )
+        denied = f"{problem}, access denied. Give credentials in .netrc or in the URL, or renew the signed URL."
+        raise UnauthorizedError(denied) if status == 401 else SourceError(denied)
     raise SourceError(f"{problem}. Check the address.")
 
 

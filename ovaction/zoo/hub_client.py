@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import re
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,16 +18,10 @@ from huggingface_hub.utils.tqdm import tqdm
 from ovaction.cache.store import Store
 from ovaction.errors import SourceError
 from ovaction.records.terms import Record
-from ovaction.zoo.network import ATTEMPTS, PASSING_STATUSES, UnreachableError, cause_of, pause
+from ovaction.zoo.network import UnreachableError, cause_of
 from ovaction.zoo.receipt import recall, remember
+from ovaction.zoo.retrying import PASSING_STATUSES, Retrying, TryAgain, wait_asked_in
 from ovaction.zoo.source import DownloadProgress
-
-constants.HF_HUB_DISABLE_TELEMETRY = True
-# Xet buffers much of a large file in memory, where plain HTTP streams it.
-if "HF_HUB_DISABLE_XET" not in os.environ:
-    constants.HF_HUB_DISABLE_XET = True
-# Its warnings quote signed URLs.
-logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
 
 T = TypeVar("T")
 
@@ -62,7 +57,8 @@ class Listing(Record, frozen=True):
 
 def parse_hub_path(location: str) -> tuple[Repo, str]:
     """The repo, and the path within it."""
-    if not (parts := _PATH.fullmatch(location)):
+    parts = _PATH.fullmatch(location)
+    if not parts:
         raise SourceError(f"hf://{location} names no repo. Write hf://OWNER/NAME[@REVISION][/PATH].")
     endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
     repo = Repo(parts["kind"] or "model", parts["id"], unquote(parts["revision"] or "main"), endpoint)
@@ -103,7 +99,8 @@ class Snapshot:
                     partial.unlink()
 
     def file(self, name: str) -> str:
-        if os.path.exists(path := f"{self.folder}/{name}"):
+        path = f"{self.folder}/{name}"
+        if os.path.exists(path):
             return path
         if not os.access(self.cache, os.W_OK):
             raise NotCached
@@ -132,27 +129,62 @@ class Snapshot:
             )
 
         _call(self.repo, name, download)
-        report(size := os.path.getsize(path), size)
+        size = os.path.getsize(path)
+        report(size, size)
         return path
 
 
-def _call(repo: Repo, file: str, request: Callable[[], T], failures: int = 1) -> T:
+class _LibrarySettings:
+    """huggingface_hub's settings are the whole process's, so they are ours only while one of our requests runs."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._requests = 0
+        self._logger = logging.getLogger("huggingface_hub")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._requests:
+                self._before = self._logger.level, constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET
+                self._logger.setLevel(logging.CRITICAL)  # its warnings quote signed URLs
+                constants.HF_HUB_DISABLE_TELEMETRY = True
+                # Xet buffers much of a large file in memory, where plain HTTP streams it.
+                constants.HF_HUB_DISABLE_XET |= "HF_HUB_DISABLE_XET" not in os.environ
+            self._requests += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._requests -= 1
+            if not self._requests:
+                level, constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET = self._before
+                self._logger.setLevel(level)
+
+
+_our_settings = _LibrarySettings()
+
+
+def _call(repo: Repo, file: str, request: Callable[[], T]) -> T:
     """Tries again where that may help. Raises SourceError, or OSError for a fault of the disk."""
+    subject = f"hf://{repo.title}/{file}".rstrip("/")
+
+    def attempt() -> T:
+        try:
+            with _our_settings:
+                return request()
+        except Exception as error:  # the library's HTTP client, and so its errors, differ between releases
+            cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
+            if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ConnectionError | TimeoutError):
+                raise
+            raise _in_plain_words(cause, repo, subject) from None
+
     try:
-        return request()
-    except Exception as error:  # the library's HTTP client, and so its errors, differ between releases
-        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
-        if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ConnectionError | TimeoutError):
-            raise
-        problem = _in_plain_words(cause, repo, f"hf://{repo.title}/{file}".rstrip("/"))
-    if failures == ATTEMPTS or not isinstance(problem, UnreachableError):
-        raise problem
-    time.sleep(pause(failures))
-    return _call(repo, file, request, failures + 1)
+        return Retrying().call(attempt)
+    except TryAgain as failure:
+        fix = "Set HF_TOKEN for a higher limit" if failure.status == 429 else "Check the network"
+        raise UnreachableError(f"Can't download {subject}: {failure.summary}. {fix}, then run again.") from None
 
 
-def _in_plain_words(error: BaseException, repo: Repo, subject: str) -> SourceError:
-    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+def _in_plain_words(error: BaseException, repo: Repo, subject: str) -> SourceError | TryAgain:
     if isinstance(error, errors.GatedRepoError):
         return SourceError(f"The repo {repo.title} is gated. Accept its terms on its page, and {_TOKEN_FIX}.")
     if isinstance(error, errors.RepositoryNotFoundError):
@@ -163,9 +195,11 @@ def _in_plain_words(error: BaseException, repo: Repo, subject: str) -> SourceErr
         return SourceError(f"{repo.title} is not a valid name for a repo. Write hf://OWNER/NAME[@REVISION][/PATH].")
     if isinstance(error, errors.OfflineModeIsEnabled):
         return SourceError(f"{subject} is not in the cache, and HF_HUB_OFFLINE is set. Unset it.")
-    if isinstance(error, ValueError | TypeError | KeyError | errors.FileMetadataError) and not status:
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        if status in PASSING_STATUSES:
+            return TryAgain(f"the hub answered {status}", wait_asked_in(error.response.headers), status)
+        return SourceError(f"Can't download {subject}: the hub answered {status}. Check the name, or {_TOKEN_FIX}.")
+    if isinstance(error, ValueError | TypeError | KeyError | errors.FileMetadataError):
         return SourceError(f"Can't download {subject}: the hub's answer is not understood. Check HF_ENDPOINT.")
-    problem = f"Can't download {subject}: {f'the hub answered {status}' if status else cause_of(error)}."
-    if status and status not in PASSING_STATUSES:
-        return SourceError(f"{problem} Check the name, or {_TOKEN_FIX}.")
-    return UnreachableError(f"{problem} Check the network, then run again.")
+    return TryAgain(cause_of(error))

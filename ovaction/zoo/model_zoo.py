@@ -16,7 +16,7 @@ from ovaction.errors import SourceError, did_you_mean
 from ovaction.files import read_limited
 from ovaction.zoo.address import parse_address, redact
 from ovaction.zoo.discover import discover
-from ovaction.zoo.network import NotFoundError, UnreachableError
+from ovaction.zoo.network import NotFoundError, UnauthorizedError, UnreachableError
 from ovaction.zoo.parallel import in_parallel
 from ovaction.zoo.source import Fetching, Source, left_out
 from ovaction.zoo.web import Expected, Fetched, Remote
@@ -127,7 +127,7 @@ def _fetch_model(entry: _Entry, prefix: str, locations: tuple[str, ...], fetchin
     else:
         try:
             got = _first_found(remotes(metadata.model_with_data_path, metadata.model_with_data_sha, "archive"))
-        except (NotFoundError, UnreachableError) as error:
+        except (NotFoundError, UnauthorizedError, UnreachableError) as error:
             # Only a run that found no archive caches the bare model.
             cached = next(filter(None, map(Remote.last_known, bare)), None)
             if not cached and isinstance(error, UnreachableError):
@@ -153,7 +153,7 @@ def _first_found(remotes: list[Remote]) -> Fetched:
     for remote in remotes[:-1]:
         try:
             return remote.fetch()
-        except NotFoundError:
+        except (NotFoundError, UnauthorizedError):
             continue
     return remotes[-1].fetch()
 

@@ -1,13 +1,8 @@
-"""When to try a request again, and how to say what went wrong without quoting a URL."""
+"""How to say what went wrong with a request, without quoting a URL."""
 
 import ssl
 
 from ovaction.errors import SourceError
-
-ATTEMPTS = 5  # in a row, without getting further
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60.0
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 # By a word in the name of the error's class, which requests, urllib3 and httpx choose alike.
 _CAUSES = {
@@ -24,13 +19,12 @@ class NotFoundError(SourceError):
     """The server says that there is no such file."""
 
 
+class UnauthorizedError(SourceError):
+    """The server wants a login. Hugging Face says the same of a repo that doesn't exist."""
+
+
 class UnreachableError(SourceError):
     """The server gave no lasting answer."""
-
-
-def pause(failures: int, retry_after: str = "") -> float:
-    asked = float(retry_after) if retry_after.isascii() and retry_after.isdigit() else 0.0
-    return min(LONGEST_PAUSE, max(asked, FIRST_PAUSE * 2.0 ** (failures - 1)))
 
 
 def cause_of(error: BaseException) -> str:

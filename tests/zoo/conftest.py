@@ -1,18 +1,26 @@
 import pytest
 from zoo.servers import Hub, Server
 
-from ovaction.zoo import network
+from ovaction.zoo import retrying
 
 
 @pytest.fixture(autouse=True)
 def own_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(network, "FIRST_PAUSE", 0.0)
+    monkeypatch.setattr(retrying, "FIRST_PAUSE", 0.0)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / ".huggingface"))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "OVACTION_ZOO_URL", "OVACTION_ZOO_INDEX"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that were to be waited."""
+    asked = []
+    monkeypatch.setattr(retrying, "sleep", asked.append)
+    return asked
 
 
 @pytest.fixture
