@@ -3,16 +3,18 @@
 import errno
 import os
 import re
+import resource
 
 from ovaction.errors import NoVerdictError
 
 MEMORY_FIX = "Raise --memory-limit if one is set, or use a machine with more memory."
-# How OpenVINO, ONNX Runtime, protobuf, the loader and Python say it. A thread's stack is memory too.
-_OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory|MemoryError|[Oo]ut of memory|can't alloc"
-    r"|Arena alloc failed|failed to map segment|cannot map zero-fill pages|cannot allocate memory for thread-local"
-    r"|pthread_create has failed|can't start new thread"
+# How OpenVINO, ONNX Runtime, protobuf, the loader and Python say it.
+_NO_MEMORY = re.compile(
+    r"bad_alloc|bad allocation|Failed to allocate|annot allocate memory|MemoryError|[Oo]ut of memory|can't alloc"
+    r"|Arena alloc failed|failed to map segment|cannot map zero-fill pages"
 )
+_NO_THREAD = re.compile(r"pthread_create (has )?failed|can't start new thread|Resource temporarily unavailable")
+_QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
 _DISK_FIX = "Make room, or choose another folder with --cache-dir."
 _FILES_FIX = "Raise the limit on open files (ulimit -n), or lower --jobs."
 _FIXES = {
@@ -26,32 +28,48 @@ _FIXES = {
     errno.EAGAIN: "Raise the limit on processes and threads (ulimit -u, or the container's), or lower --jobs.",
     errno.ENOMEM: MEMORY_FIX,
 }
-_QUOTED = re.compile(r"""(?<!\w)'[^'\n]*'|"[^"\n]*\"""")
 
 
 class MachineError(NoVerdictError):
     """The machine lacks what any model might need, so no model can be judged."""
 
+    def __init__(self, shortage: int, doing: str) -> None:
+        super().__init__(shortage, doing)
+        self.shortage, self.doing = shortage, doing
 
-def is_out_of_memory(text: str) -> bool:
-    return bool(_OUT_OF_MEMORY.search(_QUOTED.sub("", text)))
-
-
-def trouble_named_in(text: str) -> int | None:
-    """The errno whose words a native library's message holds. What it quotes, such as a node's name, doesn't count."""
-    unquoted = _QUOTED.sub("", text)
-    return next((number for number in _FIXES if os.strerror(number) in unquoted), None)
+    def __str__(self) -> str:
+        return f"The machine failed while {self.doing}: {os.strerror(self.shortage)}. {_FIXES[self.shortage]}"
 
 
-def is_trouble(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in _FIXES
+def memory_limits() -> list[int]:
+    """What `ulimit -d` and `ulimit -v` allow this process, where they are set."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    return [limit for limit in limits if limit != resource.RLIM_INFINITY]
 
 
-def describe_trouble(number: int, doing: str) -> str:
-    return f"The machine gave out while {doing}: {os.strerror(number)}. {_FIXES[number]}"
+def shortage_named_in(text: str, memory_is_limited: bool = False) -> int | None:
+    """The errno of the trouble that a library's message names. What it quotes, such as a node's name, doesn't count."""
+    said = _QUOTED.sub("", text)
+    if _NO_MEMORY.search(said):
+        return errno.ENOMEM
+    if _NO_THREAD.search(said):
+        # A thread's stack counts against a limit on memory.
+        return errno.ENOMEM if memory_is_limited or memory_limits() else errno.EAGAIN
+    return next((number for number in _FIXES if os.strerror(number) in said), None)
 
 
-def stop_for_trouble(error: OSError, doing: str) -> None:
-    """Raises MachineError, unless the error is about one file, such as a missing one."""
-    if error.errno in _FIXES:
-        raise MachineError(describe_trouble(error.errno, doing)) from None
+def shortage_behind(error: BaseException) -> int | None:
+    """The errno of the machine's trouble, if that is what the error or one of its causes is."""
+    if isinstance(error, MachineError):
+        return error.shortage
+    if isinstance(error, MemoryError):
+        return errno.ENOMEM
+    if isinstance(error, OSError) and error.errno:
+        return error.errno if error.errno in _FIXES else None
+    return shortage_named_in(str(error)[:20_000]) or (error.__cause__ and shortage_behind(error.__cause__))
+
+
+def stop_for_trouble(error: BaseException, doing: str) -> None:
+    """Raises MachineError, unless the error has another cause, such as a missing file."""
+    if shortage := shortage_behind(error):
+        raise MachineError(shortage, doing) from None

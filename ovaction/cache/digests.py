@@ -55,15 +55,17 @@ class Digester:
         except EscapeError:
             return None
         paths = [model.path, *weights]
-        digests = [self._latest.get(path) or self._of_file(path, stamp_of(path)) for path in paths]
+        digests = [self._latest.get(path) or self.of_file(path) for path in paths]
         return _short(digests) if all(len(digest) == _DIGEST_SIZE for digest in digests) else None
 
     def of_external(self, owner: str, location: str) -> bytes:
         """Resolves the location afresh, so a link that now leaves the model's folder is neither opened nor a hit."""
         try:
-            path = locate(owner, location)
+            return self.of_file(locate(owner, location))
         except EscapeError:
             return b"escapes"
+
+    def of_file(self, path: str) -> bytes:
         return self._of_file(path, stamp_of(path))
 
     def _of_file(self, path: str, stamp: Stamp) -> bytes:

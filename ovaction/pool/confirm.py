@@ -61,7 +61,7 @@ class Confirmer:
 def _checked(ending: Ending) -> Checked:
     if not isinstance(ending.answer, Checked):
         assert ending.death, "a job ends with its answer or with a death"
-        return Checked(ending.death, repeatable=False)
+        return Checked(ending.death, ending.named, repeatable=False)
     if ending.death:
         warning = f"The process died after the result was known, as the model was released: {ending.how}."
         return _doubted(ending.answer, warning)

@@ -1,6 +1,7 @@
 """The parent's end of the process that imports the libraries once and forks a worker on request."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from ovaction.errors import RuntimeUnavailableError
+from ovaction.trouble import MachineError, shortage_named_in
 
 NUMBER = struct.Struct("q")
 FORK = 0  # any other request is the id of a process to reap
@@ -24,6 +26,7 @@ QUIET = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBL
 _MALLOC = {"mxfast": 0, "trim_threshold": 64 * 2**20, "mmap_threshold": 16 * 2**20}
 _TUNED = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
 _SECRET_NAME = re.compile(r"^(INPUT|ACTIONS|GITHUB)_|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEY(_|$)", re.I)
+_URL_WITH_LOGIN = re.compile(r"://[^/]*@")
 _BOOT = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from ovaction.worker.forker import main; main()"
 
 
@@ -46,13 +49,18 @@ class Setup(msgspec.Struct, frozen=True):
 
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
-    return {k: v for k, v in environment.items() if not _SECRET_NAME.search(k) and not re.search(r"://[^/]*@", v)}
+    return {name: value for name, value in environment.items() if not _is_secret(name, value)}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _URL_WITH_LOGIN.search(value))
 
 
 class Launcher:
     """Not multiprocessing's forkserver, which imports the caller's script again and shares its environment."""
 
     def __init__(self, setup: Setup) -> None:
+        self.setup = setup
         self._control, theirs = socket.socketpair()
         path = [*setup.first_on_path, *map(str, sys.path), str(Path(__file__).parents[2])]
         arguments = [json.dumps(path), json.dumps(msgspec.to_builtins(setup)), str(theirs.fileno())]
@@ -84,7 +92,7 @@ class Launcher:
             self._process.stderr.close()
 
     def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
 
@@ -95,6 +103,9 @@ class Launcher:
                 return int(NUMBER.unpack(reply)[0])
         self._kill()
         last_words = self._process.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
+        shortage = shortage_named_in(last_words)
+        if shortage and shortage != errno.ENOMEM:
+            raise MachineError(shortage, "starting a worker")
         raise RuntimeUnavailableError(
             f"Workers can't be started: {last_words or f'exit code {self._process.returncode}'}. "
             "Check that onnx and openvino can be imported, and that the machine has memory left."

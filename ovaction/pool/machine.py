@@ -26,7 +26,7 @@ def _cgroups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def visible_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def usable_cores(root: Path = Path("/")) -> int:

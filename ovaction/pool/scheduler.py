@@ -13,6 +13,7 @@ from ovaction.pool.launcher import Launcher, Setup
 from ovaction.pool.machine import free_memory
 from ovaction.pool.worker import Ending, Worker, wait_for
 from ovaction.protocol import Job
+from ovaction.trouble import stop_for_trouble
 
 # shared: any worker. confirming: one that ran only confirmations. own: a new process. alone: that, and no other runs.
 Isolation = Literal["shared", "confirming", "own", "alone"]
@@ -95,7 +96,8 @@ class Pool:
         """Starts what may start, and says whether anything runs."""
         while len(self._running) < self.size and not self._must_drain():
             if not waiting:
-                if (task := next(new, None)) is None:
+                task = next(new, None)
+                if task is None:
                     break
                 with contextlib.suppress(StopIteration):
                     waiting.append(_Running(task, next(task)))
@@ -122,8 +124,12 @@ class Pool:
         attempt.on_start()
 
     def _new_worker(self) -> Worker:
-        self._launcher = self._launcher or Launcher(self._setup)
-        return Worker(self._launcher)
+        try:
+            self._launcher = self._launcher or Launcher(self._setup)
+            return Worker(self._launcher)
+        except OSError as error:
+            stop_for_trouble(error, "starting a worker")
+            raise
 
     def _stop_idle(self) -> None:
         for workers in self._idle.values():
@@ -154,4 +160,4 @@ def _held_by(worker: Worker) -> int:
     except psutil.Error:
         return 0
     # Mapped files are in the free figure as well.
-    return int(memory.rss - getattr(memory, "shared", 0))
+    return int(memory.rss - memory.shared)

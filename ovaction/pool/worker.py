@@ -1,9 +1,9 @@
 """The parent's end of one worker process."""
 
 import contextlib
+import errno
 import os
 import pickle
-import re
 import select
 import signal
 import time
@@ -18,12 +18,8 @@ from ovaction.protocol.messages import Clock, Entering, Idle, Needs
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Reason, Stage, Status
 from ovaction.text import one_line
+from ovaction.trouble import MEMORY_FIX, MachineError, memory_limits, shortage_named_in
 
-OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory|MemoryError|[Oo]ut of memory"
-    r"|pthread_create has failed|can't start new thread"
-)
-MEMORY_FIX = "Raise --memory-limit if one is set, or use a machine with more memory."
 _RELEASE_SECONDS = 30.0
 _decode = msgspec.msgpack.Decoder(WorkerMessage).decode
 
@@ -35,6 +31,7 @@ class Ending(msgspec.Struct, frozen=True):
     death: Result | None
     had_company: bool  # other jobs ran at the same time
     how: str = ""  # the kind of death, such as "timed out", without its stage
+    named: tuple[tuple[int, bytes], ...] = ()  # as in Checked, from before a death
 
 
 class Worker:
@@ -60,6 +57,7 @@ class Worker:
         self._stage: Stage = "validate"
         self._operators: tuple[Operator, ...] = ()
         self._so_far: Result | None = None
+        self._named: tuple[tuple[int, bytes], ...] = ()
         self._answer: Answer | None = None
         self._last_words = b""
         self.wanted_memory: int | None = None
@@ -85,6 +83,7 @@ class Worker:
             case Entering():
                 self._stage, self._operators = event.stage, event.operators or self._operators
                 self._so_far = event.so_far or self._so_far
+                self._named = event.named or self._named
             case Clock(action="start"):
                 self._start_clock()
             case Clock():
@@ -95,6 +94,8 @@ class Worker:
             case Idle():
                 if event.spent:
                     self.stop()
+                if event.shortage:
+                    raise self._machine_error(event.shortage)
                 return Ending(self._answer, None, self.had_company)
             case _:
                 self._answer, self.deadline = event, time.monotonic() + _RELEASE_SECONDS
@@ -151,7 +152,7 @@ class Worker:
             seconds=round(time.monotonic() - self._started, 4),
             operators=self._operators or known.operators,
         )
-        return Ending(self._answer, death, self.had_company, how)
+        return Ending(self._answer, death, self.had_company, how, self._named)
 
     def _describe_death(self, code: int, timed_out: bool) -> tuple[Status, Reason, str, str]:
         where = f"in the {self._stage} stage"
@@ -162,12 +163,20 @@ class Worker:
         if code == -signal.SIGKILL:
             message = f"The process was killed, most likely for lack of memory, {where}. {MEMORY_FIX}"
             return "crashed", "out-of-memory", "out of memory", message
-        if OUT_OF_MEMORY.search(said):
+        memory_is_limited = bool(self._launcher.setup.memory_limit or memory_limits())
+        shortage = shortage_named_in(said, memory_is_limited)
+        if shortage == errno.ENOMEM:
             return "crashed", "out-of-memory", "out of memory", f"Memory ran out {where}. {MEMORY_FIX}"
+        if shortage:
+            raise self._machine_error(shortage)
         how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
         last_lines = one_line(" ".join(said.splitlines()[-2:]), 400)
         quote = f" Its last words: {last_lines}" if said else ""
-        return "crashed", "crash", how, f"The process died {where} with {how}.{quote}"
+        doubt = " Its memory is limited, which may be the cause." if memory_is_limited else ""
+        return "crashed", "crash", how, f"The process died {where} with {how}.{doubt}{quote}"
+
+    def _machine_error(self, shortage: int) -> MachineError:
+        return MachineError(shortage, f"a worker was in the {self._stage} stage")
 
 
 def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[int]:

@@ -18,6 +18,7 @@ class Entering(Message, frozen=True):
     stage: Stage
     operators: tuple[Operator, ...] = ()
     so_far: Result | None = None  # what a death from here on would leave; None keeps what was sent before
+    named: tuple[tuple[int, bytes], ...] = ()  # as in Checked
 
 
 class Clock(Message, frozen=True):
@@ -36,3 +37,4 @@ class Idle(Message, frozen=True):
     """The job's model is released, and the worker survived that."""
 
     spent: bool  # it has grown, or its state is in doubt
+    shortage: int | None = None  # the errno of the machine's trouble, which ended the job with no answer

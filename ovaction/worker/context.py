@@ -63,10 +63,16 @@ class Context(contextlib.ExitStack):
         if self._channel:
             self._channel.send_bytes(msgspec.msgpack.encode(event))
 
-    def enter(self, stage: Stage, operators: tuple[Operator, ...] = (), so_far: Result | None = None) -> None:
+    def enter(
+        self,
+        stage: Stage,
+        operators: tuple[Operator, ...] = (),
+        so_far: Result | None = None,
+        named: tuple[tuple[int, bytes], ...] = (),
+    ) -> None:
         self._lap(self.stage)
         self.stage = stage
-        self.send(Entering(stage, operators, so_far))
+        self.send(Entering(stage, operators, so_far, named))
 
     def hold(self, native: object) -> None:
         """Keeps an object until the answer is sent, since releasing it may end the process."""

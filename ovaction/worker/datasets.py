@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from ovaction.models import DataSet
 from ovaction.text import counted, one_line, shape_in_words, size_in_words
 from ovaction.worker.external_data import load_externals
-from ovaction.worker.faults import Fault, fault_from, native_text
+from ovaction.worker.faults import Fault, native_text, raise_machine_trouble
 from ovaction.worker.graph import declared_shape, fed_inputs, text_of, weight_names
 from ovaction.zoo.content import head_of, impostor_in
 
@@ -144,9 +144,8 @@ def _read_value(path: str, kind: Any, data_set: str) -> tuple[str, Value]:
             stored = kind.FromString(file.read())
         load_externals(path, stored)
         return stored.name, _READERS[kind](stored)
-    except MemoryError as error:
-        raise fault_from(error, "bad-test-data") from None
     except Exception as error:
+        raise_machine_trouble(error)
         message = f"{subject} is cut off, or not an ONNX {kind.__name__} ({native_text(error)}). Write it again."
         raise bad_data(message, "a tensor file can't be read") from None
 
@@ -169,11 +168,11 @@ def _opened_npz(path: str, name: str) -> Iterator[Any]:
             raise ValueError(f"it unpacks to {size_in_words(size)}, over the limit of {size_in_words(MAX_NPZ_BYTES)}")
         with np.load(path, allow_pickle=False) as stored:
             yield stored
+    except Fault:
+        raise
     except Exception as error:
-        fault = fault_from(error, "bad-test-data")
-        if fault is error or fault.reason == "out-of-memory":
-            raise fault from None
-        message = f"{name} can't be read: {fault.message}. It needs plain arrays; pickle is never used."
+        raise_machine_trouble(error)
+        message = f"{name} can't be read: {native_text(error)}. It needs plain arrays; pickle is never used."
         raise bad_data(message, "an .npz can't be read") from None
 
 

@@ -1,10 +1,15 @@
 """A model's failure, and native error texts made readable."""
 
+import contextlib
+import errno
+import mmap
+import os
 import re
+import threading
 
-from ovaction.pool.worker import MEMORY_FIX, OUT_OF_MEMORY
 from ovaction.records.terms import Reason
 from ovaction.text import one_line
+from ovaction.trouble import MEMORY_FIX, memory_limits, shortage_behind
 
 _NOISE = re.compile(
     r"Exception from \S+:\d+:|Check '.{0,400}?' failed at \S+:\d+:|FrontEnd API failed with \w+:"
@@ -13,6 +18,8 @@ _NOISE = re.compile(
     r"|-- \S+ with a message:|While validating node '.{0,2000}?' with friendly_name '[^\n]*':",
     re.DOTALL,
 )
+_SPARE_FILES = 4
+_SPARE_MEMORY = 16 * 2**20
 
 
 class Fault(Exception):
@@ -22,6 +29,14 @@ class Fault(Exception):
         super().__init__(message)
         self.reason, self.message = reason, one_line(message, 2000)
         self.cause = one_line(cause or _without_particulars(message), 160)
+
+
+class Shortage(BaseException):
+    """The machine's trouble, which ends the run. Not an Exception, so that no handler blames the model for it."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(os.strerror(number))
+        self.number = number
 
 
 def native_text(error: BaseException) -> str:
@@ -34,12 +49,39 @@ def native_text(error: BaseException) -> str:
 
 
 def fault_from(error: Exception, reason: Reason) -> Fault:
+    """Raises Shortage where the machine is at fault, unless it is memory, of which a model may want too much."""
     if isinstance(error, Fault):
         return error
     text = native_text(error)
-    if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(text):
+    shortage = shortage_behind(error) or _present_shortage()
+    if shortage == errno.ENOMEM:
         return Fault("out-of-memory", f"Memory ran out ({one_line(text, 300)}). {MEMORY_FIX}", "out of memory")
+    if shortage:
+        raise Shortage(shortage) from None
     return Fault(reason, text)
+
+
+def raise_machine_trouble(error: Exception) -> None:
+    """For a handler that is about to blame a file for the error."""
+    fault = fault_from(error, "not-onnx")
+    if fault.reason == "out-of-memory":
+        raise fault from None
+
+
+def _present_shortage() -> int | None:
+    """Native code often says only that a file can't be opened or a kernel can't be made, so this tries for itself."""
+    try:
+        with contextlib.ExitStack() as spare:
+            for _ in range(_SPARE_FILES):
+                spare.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        if memory_limits():
+            mmap.mmap(-1, _SPARE_MEMORY, flags=mmap.MAP_PRIVATE).close()
+        thread = threading.Thread()
+        thread.start()
+        thread.join()
+    except (OSError, MemoryError, RuntimeError) as error:
+        return shortage_behind(error)
+    return None
 
 
 def _without_particulars(message: str) -> str:

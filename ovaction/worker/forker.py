@@ -1,6 +1,7 @@
 """Imports the libraries once, then forks a worker on request. It never compiles, which would make forking unsafe."""
 
 import contextlib
+import errno
 import fcntl
 import gc
 import importlib
@@ -17,6 +18,8 @@ from typing import NoReturn
 import msgspec
 
 from ovaction.pool.launcher import FORK, NUMBER, Setup
+from ovaction.protocol.messages import Idle
+from ovaction.worker.faults import Shortage
 
 
 def main() -> None:
@@ -30,8 +33,13 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A runtime may keep each of a model's data files open.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     while True:
-        request, descriptors, _, _ = socket.recv_fds(control, NUMBER.size, 3)
+        request, descriptors, flags, _ = socket.recv_fds(control, NUMBER.size, 3)
+        if flags & socket.MSG_CTRUNC:
+            sys.exit(os.strerror(errno.EMFILE))
         if not request:
             os._exit(0)
         (pid,) = NUMBER.unpack(request)
@@ -59,11 +67,18 @@ def _become_worker(setup: Setup, channel: int, log: int, lifeline: int) -> NoRet
         if setup.memory_limit:
             # RLIMIT_AS would count address space that healthy models reserve and never use.
             resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-        from ovaction.worker.serve import serve
-
-        serve(Connection(channel), setup)
+        _serve(Connection(channel), setup)
     except BaseException:
         traceback.print_exc()
     finally:
         sys.stderr.flush()
         os._exit(1)
+
+
+def _serve(channel: Connection, setup: Setup) -> None:
+    from ovaction.worker.serve import serve
+
+    try:
+        serve(channel, setup)
+    except Shortage as shortage:
+        channel.send_bytes(msgspec.msgpack.encode(Idle(spent=True, shortage=shortage.number)))

@@ -5,7 +5,7 @@ import shutil
 
 from ovaction.containment import home_of, is_plain
 from ovaction.worker.context import Context
-from ovaction.worker.faults import Fault
+from ovaction.worker.faults import Fault, raise_machine_trouble
 from ovaction.worker.validate import ModelFile, text_format_of
 
 
@@ -31,6 +31,7 @@ def _staged(model: ModelFile, files: dict[str, str], context: Context) -> str:
         else:
             place(os.path.realpath(model.path), str(staged))
     except OSError as error:
+        raise_machine_trouble(error)
         context.repeatable = False
         message = f"The model needs a scratch copy, which failed: {error}. Give --cache-dir a writable folder."
         raise Fault("import-error", message) from None

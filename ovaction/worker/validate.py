@@ -1,6 +1,5 @@
 """The validate stage: is this an ONNX model, and is all that it names in order?"""
 
-import contextlib
 import os
 import re
 import warnings
@@ -9,11 +8,11 @@ from dataclasses import dataclass
 import onnx
 from google.protobuf.message import DecodeError
 
-from ovaction.models import Model, ShippedData
+from ovaction.models import IR_SUFFIX, Model, ShippedData, weights_of_ir
 from ovaction.text import one_line, size_in_words
 from ovaction.worker.datasets import stored_kinds
 from ovaction.worker.external_data import External, check_externals, externals_in
-from ovaction.worker.faults import Fault, fault_from, native_text
+from ovaction.worker.faults import Fault, native_text, raise_machine_trouble
 from ovaction.worker.skeleton import MAX_DEPTH, read_skeleton
 from ovaction.zoo.content import head_of, impostor_in
 from ovaction.zoo.wire import promised_size
@@ -42,6 +41,7 @@ def read_model(path: str) -> ModelFile:
     try:
         proto = _parse(path)
     except OSError as error:
+        raise_machine_trouble(error)
         raise Fault("not-onnx", f"The file can't be read: {error.strerror}. Check its permissions.") from None
     return ModelFile(path, proto, externals_in(path, proto))
 
@@ -50,10 +50,11 @@ def externals_of_data(data: ShippedData, graph: onnx.GraphProto) -> list[Externa
     externals = []
     for data_set in data.sets:
         for path, kind in stored_kinds(data_set, graph).items():
-            # The execute stage reports a file that can't be read.
-            with contextlib.suppress(OSError, DecodeError):
+            try:
                 if os.path.isfile(path):
                     externals += externals_in(path, read_skeleton(path, kind))
+            except (OSError, DecodeError) as error:
+                raise_machine_trouble(error)  # the execute stage reports any other
     return externals
 
 
@@ -65,12 +66,15 @@ def validated(model: Model) -> ModelFile:
 
 def locations_named_by(path: str) -> list[str]:
     """What to download with a model or a test tensor. A broken file names nothing; validation reports it."""
+    if path.lower().endswith(IR_SUFFIX):
+        return [os.path.basename(weights_of_ir(path))]
     try:
-        is_tensor = path.lower().endswith(".pb")
-        externals = (
-            externals_in(path, read_skeleton(path, onnx.TensorProto)) if is_tensor else read_model(path).externals
-        )
-    except (Fault, OSError, DecodeError):
+        if path.lower().endswith(".pb"):
+            externals = externals_in(path, read_skeleton(path, onnx.TensorProto))
+        else:
+            externals = read_model(path).externals
+    except (Fault, OSError, DecodeError) as error:
+        raise_machine_trouble(error)
         return []
     return sorted({location for external in externals for location in external.locations})
 
@@ -85,6 +89,7 @@ def _parse(path: str) -> onnx.ModelProto:
     try:
         proto = _parse_text(path, text_format) if text_format else read_skeleton(path, onnx.ModelProto)
     except DecodeError as error:
+        raise_machine_trouble(error)
         raise _unparsable(path, head, size, error) from None
     if not proto.HasField("graph"):
         kind = (
@@ -108,9 +113,9 @@ def _parse_text(path: str, text_format: str) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(proto.SerializeToString())
     except RecursionError:
         raise DecodeError("Exceeded the maximum depth") from None
-    except MemoryError as error:
-        raise fault_from(error, "not-onnx") from None
     except (OSError, DecodeError):
+        raise
+    except MemoryError:
         raise
     except Exception as error:
         problem = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else one_line(native_text(error), 300)

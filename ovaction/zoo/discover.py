@@ -14,6 +14,7 @@ from ovaction.models import Model, ShippedData
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason
 from ovaction.text import printable
+from ovaction.trouble import stop_for_trouble
 from ovaction.zoo import layout
 from ovaction.zoo.source import Source
 
@@ -46,6 +47,7 @@ class _Walk:
         try:
             yield from self._all() if self.source.only is None else self._named(self.source.only)
         except OSError as error:
+            stop_for_trouble(error, f"reading {error.filename}")
             raise SourceError(f"Can't read {error.filename}: {error.strerror}. Check its permissions.") from None
 
     def _named(self, paths: Sequence[str]) -> Iterator[Model]:

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from ovaction.trouble import stop_for_trouble
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -18,6 +20,8 @@ class Abandoned(BaseException):
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """The results in order. Raises the first error at once, where concurrent.futures would join a stalled thread."""
+    if len(items) == 1:
+        return [work(items[0])]
     waiting = deque(enumerate(items))
     results: dict[int, R] = {}
     endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
@@ -36,7 +40,7 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     running = min(AT_ONCE, len(items))
     try:
         for _ in range(running):
-            threading.Thread(target=serve, daemon=True).start()
+            _start(serve)
         while running:
             try:
                 # A signal that lands on another thread doesn't end this wait.
@@ -49,3 +53,11 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     finally:
         waiting.clear()
     return [results[index] for index in range(len(items))]
+
+
+def _start(serve: Callable[[], None]) -> None:
+    try:
+        threading.Thread(target=serve, daemon=True).start()
+    except RuntimeError as error:
+        stop_for_trouble(error, "starting a thread")
+        raise
