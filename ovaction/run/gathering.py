@@ -1,8 +1,9 @@
 """From sources to the plans of the selected models."""
 
+import os
 from dataclasses import dataclass, field
 
-from ovaction.config.options import DEFAULT_OUT
+from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import Plan, plan_for
 from ovaction.errors import SourceError
 from ovaction.models import Model
@@ -20,6 +21,7 @@ class Zoo:
     found: list[Model] = field(default_factory=list)  # before filters and shards
     unfetched: list[str] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)  # the selected models
+    working_folder: str = field(default_factory=os.getcwd)  # or its copy, where Git LFS pointers had to be replaced
 
     @property
     def ids(self) -> list[str]:
@@ -30,7 +32,10 @@ def gather(resources: RunResources, progress: Progress) -> Zoo:
     """Fetches the sources, and plans the models that are selected."""
     options = resources.options
     sources = fetch_sources(options, resources.list_external_data, progress.downloading)
-    found = discover(sources, ignore=[options.out or DEFAULT_OUT, options.cache_dir])
+    return plan_zoo(sources, discover(sources, ignore=[options.out or DEFAULT_OUT, options.cache_dir]), options)
+
+
+def plan_zoo(sources: list[Source], found: list[Model], options: Options) -> Zoo:
     plans = [plan_for(model, options) for model in found if options.wants(model.id)]
     zoo = Zoo(sources, found, [model_id for source in sources for model_id in source.unfetched], plans)
     if not zoo.ids:

@@ -1,0 +1,98 @@
+"""Opens the two sides that `against` names, as far as their sources."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ovaction.config.options import Options
+from ovaction.containment import is_inside
+from ovaction.gate.sides.commit import checkout_for, has_pointers, leave_out_same_folders, options_at
+from ovaction.gate.sides.contents import Contents
+from ovaction.gate.sides.git import merge_base
+from ovaction.gate.sides.mirror import Mirror
+from ovaction.gate.sides.revision import Revision
+from ovaction.gate.sides.rules import SharedRules
+from ovaction.gate.sides.side import Side
+from ovaction.gate.sides.working_folder import WorkingFolder
+from ovaction.zoo.sources import redact
+
+MakeSide = Callable[[Options, Sequence[str]], Side]
+
+
+@dataclass
+class Sides:
+    label: str
+    theirs: Side
+    ours: Side
+    rules: SharedRules
+    their_local: list[str]  # the sources, as the user wrote them
+    their_remote: list[str]
+    shared_remote: list[str] = field(default_factory=list)
+    same_folders: set[str] = field(default_factory=set)  # ours, whose models are theirs too
+    notes: list[str] = field(default_factory=list)
+
+
+def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Sides:
+    source = str(options.config.against)
+    flags = {key: value for key, value in options.flags.items() if key != "sources"}
+    if "against" in options.flags:
+        flags["sources"] = [source]  # so that its path starts from the working folder
+    config = replace(options.config, sources=(source,), against=None)
+    theirs = make_side(replace(options, config=config, flags=flags), [source])
+    ours = make_side(options, options.sources)
+    theirs.place(None)
+    ours.place(None)
+    return Sides(redact(source), theirs, ours, SharedRules(theirs, ours, contents), list(theirs.local), theirs.remote)
+
+
+def open_commit(
+    options: Options, make_side: MakeSide, contents: Contents, scratch: str, base: Revision | None
+) -> Sides:
+    ours = make_side(options, options.sources)
+    revision = base or merge_base(checkout_for(ours), str(options.config.against).removeprefix("git:"))
+    contents.algorithm = "sha256" if len(revision.commit) == 64 else "sha1"
+    mirror = Mirror(revision, f"{scratch}/theirs", contents)
+    if has_pointers(ours, revision.checkout, contents):
+        ours.place(Mirror(WorkingFolder(revision, ours.ignored), f"{scratch}/ours", contents))
+    else:
+        ours.place(None)
+    before = options_at(mirror, options)
+    # Where the config is new, the folders that it names may not be.
+    theirs = make_side(before, before.config.sources or tuple(ours.local))
+    theirs.mirror = mirror
+    same_folders = leave_out_same_folders(theirs, ours, contents)
+    theirs.place(mirror)
+    sides = Sides(revision.label, theirs, ours, SharedRules(theirs, ours, contents), [], [], same_folders=same_folders)
+    _sort_local_sources(sides, mirror)
+    _sort_remote_sources(sides, revision)
+    return sides
+
+
+def _sort_local_sources(sides: Sides, mirror: Mirror) -> None:
+    for spec, source in sides.theirs.local.items():
+        mirrored = mirror.path_for(source.path)
+        real = mirror.reach(mirrored) if mirrored else source.path
+        if not is_inside(real, mirror.top):
+            sides.notes.append(
+                f"{spec} lies outside the repository, so git can't tell what it held. Its models count as new."
+            )
+        elif os.path.exists(real):
+            sides.their_local.append(spec)
+        else:
+            sides.notes.append(f"{spec} is not in {sides.label}, so its models count as new.")
+
+
+def _sort_remote_sources(sides: Sides, revision: Revision) -> None:
+    theirs = sides.theirs
+    if theirs.remote and "sources" in theirs.options.flags and not revision.knows_the_flags():
+        sides.notes += [
+            f"git can't tell whether {redact(spec)} was a source of {sides.label}, so its models count as new. "
+            "To compare them, list it under sources in the config."
+            for spec in theirs.remote
+        ]
+        return
+    for spec in theirs.remote:
+        is_shared = spec in sides.ours.remote and sides.rules.same_model_zoo
+        (sides.shared_remote if is_shared else sides.their_remote).append(spec)

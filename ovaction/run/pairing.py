@@ -1,0 +1,192 @@
+"""Gathers both sides of `against`, and pairs the models that differ."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ovaction.cache.store import Store
+from ovaction.config.options import Options
+from ovaction.config.plan import Plan, plan_for
+from ovaction.errors import ConfigError, SourceError
+from ovaction.gate.sides.contents import Contents
+from ovaction.gate.sides.moves import find_moves
+from ovaction.gate.sides.opening import Sides, open_commit, open_source
+from ovaction.gate.sides.revision import Revision, SideError
+from ovaction.gate.sides.sameness import Sameness
+from ovaction.gate.sides.side import Side
+from ovaction.models import Model
+from ovaction.reports.progress import Progress
+from ovaction.run.gathering import Zoo, gather, plan_zoo
+from ovaction.run.resources import RunResources
+from ovaction.zoo.discover import discover
+from ovaction.zoo.source import Source
+
+
+@dataclass
+class OtherSide:
+    label: str  # in words
+    options: Options  # its config and its OpenVINO
+    ids: list[str] = field(default_factory=list)  # before filters and shards
+    plans: dict[str, Plan] = field(default_factory=dict)  # by our id, of the models that differ
+    unchanged: dict[str, str] = field(default_factory=dict)  # our id, and theirs
+    removed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    own_config: bool = False  # that of a commit; any other side shares ours
+
+
+def gather_both(resources: RunResources, progress: Progress, base: Revision | None = None) -> tuple[Zoo, OtherSide]:
+    """Until `resources` closes, each plan has its files on disk, unless it is skipped or unchanged."""
+    options, against = resources.options, str(resources.options.config.against)
+    if against.startswith("openvino:"):
+        return _on_two_releases(resources, progress, against.removeprefix("openvino:"))
+    if against == "base" and not base:
+        raise ConfigError(
+            'against = "base" works only in the GitHub Action, which knows the base of a pull request. '
+            "Here, name the branch: --against git:origin/main. For a folder of that name, write ./base."
+        )
+    contents = Contents(progress.downloading)
+
+    def make_side(options: Options, sources: Collection[str]) -> Side:
+        return Side(options, list(sources), resources.list_external_data, progress.downloading)
+
+    try:
+        if base or against.startswith("git:"):
+            scratch = os.path.realpath(resources.enter_context(Store(options.cache_dir).scratch()))
+            sides = open_commit(options, make_side, contents, scratch, base)
+        else:
+            sides = open_source(options, make_side, contents)
+        resources.options = _with_wheel(sides.ours)
+        return _Pairing(sides, contents, resources).gather()
+    except OSError as error:
+        if isinstance(error, SourceError):
+            raise
+        raise SideError(
+            f"Can't lay out the other side in the cache: {error}. If the disk is full, make room with "
+            "`ovaction cache --prune`, or choose another folder with --cache-dir."
+        ) from None
+
+
+def _on_two_releases(resources: RunResources, progress: Progress, release: str) -> tuple[Zoo, OtherSide]:
+    options = resources.options
+    if not release:
+        raise ConfigError('"openvino:" names no release. Write it like openvino:2025.4.1.')
+    is_wheel = release.endswith(".whl")
+    wanted = os.path.abspath(options.folder_of("against") / release) if is_wheel else release
+    theirs = replace(options, config=replace(options.config, openvino=wanted, against=None))
+    zoo = gather(resources, progress)
+    plans = {plan.model.id: plan for plan in zoo.plans if not plan.skip}
+    return zoo, OtherSide(f"OpenVINO {os.path.basename(release)}", theirs, zoo.ids, plans)
+
+
+def _with_wheel(side: Side) -> Options:
+    """Its options, with a wheel of OpenVINO where the wheel's content really is."""
+    wheel = side.file_of("openvino")
+    if not (wheel and side.mirror and wheel.startswith(side.mirror.top)):
+        return side.options
+    return replace(side.options, config=replace(side.options.config, openvino=wheel))
+
+
+class _Pairing:
+    def __init__(self, sides: Sides, contents: Contents, resources: RunResources) -> None:
+        self._sides, self._contents = sides, contents
+        self._theirs, self._ours = sides.theirs, sides.ours
+        self._sameness = Sameness(sides.theirs, sides.ours, contents, resources.list_external_data)
+        self._other = OtherSide(sides.label, _with_wheel(sides.theirs), notes=sides.notes)
+        self._other.own_config = sides.theirs.mirror is not None
+
+    def gather(self) -> tuple[Zoo, OtherSide]:
+        ours, theirs, other = self._ours, self._theirs, self._other
+        our_local, their_local = ours.fetch_local(list(ours.local)), theirs.fetch_local(self._sides.their_local)
+        shared = ours.fetch(self._sides.shared_remote, lambda id: ours.options.wants(id) and not self._same_rules(id))
+        own = ours.fetch((spec for spec in ours.remote if spec not in self._sides.shared_remote), ours.options.wants)
+        sources = [*our_local, *shared, *own]
+        zoo = plan_zoo(sources, discover(sources, list(map(Path, ours.ignored))), ours.placed)
+        zoo.working_folder = ours.path_for(os.getcwd())
+
+        found = self._find_theirs(zoo, [*their_local, *shared])
+        self._pair(zoo, found)
+        changed = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
+        self._sameness.fill([(ours, plan) for plan in changed] + [(self._side_of(p), p) for p in other.plans.values()])
+        self._add_undownloaded(zoo)
+        other.notes += [note for side in (theirs, ours) if side.mirror for note in side.mirror.notes]
+        return zoo, other
+
+    def _find_theirs(self, zoo: Zoo, sources: list[Source]) -> dict[str, Model]:
+        """Downloads what has a partner here, and what is gone only if it may have moved."""
+        planned, our_ids = {plan.model.id for plan in zoo.plans}, set(zoo.ids)
+        found = self._discover_theirs(zoo, sources, planned.__contains__)
+        gone = set(self._other.ids) - our_ids
+        if gone - found.keys() and planned - set(self._other.ids):
+            found = self._discover_theirs(zoo, sources, (planned | gone).__contains__)
+        if not self._other.ids and not self._theirs.mirror:
+            raise SideError(f"No ONNX model was found in {self._other.label}. Name the folder of the earlier models.")
+        return found
+
+    def _discover_theirs(self, zoo: Zoo, sources: list[Source], needs: Callable[[str], bool]) -> dict[str, Model]:
+        theirs = self._theirs
+        remote = theirs.fetch(self._sides.their_remote, lambda id: needs(id) and theirs.options.selects(id))
+        models = discover([*sources, *remote], list(map(Path, theirs.ignored)))
+        models += [model for model in zoo.found if self._is_in_same_folder(os.path.dirname(model.path))]
+        unfetched = [model_id for source in (*sources, *remote) for model_id in source.unfetched]
+        self._other.ids = sorted({*(model.id for model in models), *unfetched})
+        self._other.notes += [note for source in remote for note in source.notes]
+        return {model.id: model for model in models}
+
+    def _is_in_same_folder(self, folder: str) -> bool:
+        while folder and folder not in self._sides.same_folders:
+            folder = folder.rpartition("/")[0]
+        return bool(folder)
+
+    def _pair(self, zoo: Zoo, found: dict[str, Model]) -> None:
+        theirs, other = self._theirs, self._other
+        partners = {model.id: found[model.id] for model in zoo.found if model.id in found} | self._moves(zoo, found)
+        kept = {*zoo.ids, *(model.id for model in partners.values())}
+        other.removed = [id for id in other.ids if id not in kept and theirs.options.wants(id)]
+        if not (theirs.mirror or kept.intersection(other.ids)):
+            other.notes.append(
+                f'No model has a partner in {other.label}, so all count as new. Ids there are like "{other.ids[0]}", '
+                f'and here like "{zoo.ids[0]}".'
+            )
+        pairs = []
+        for new in zoo.plans:
+            model_id, old = new.model.id, partners.get(new.model.id)
+            if old and old.path == new.model.path and not new.model.source and self._same_rules(model_id):
+                other.unchanged[model_id] = old.id
+            elif old and theirs.options.selects(old.id):
+                pairs.append((plan_for(old, theirs.placed), new))
+        self._sameness.know([*found.values(), *zoo.found, *(plan.model for pair in pairs for plan in pair)])
+        for before, new in pairs:
+            # The other side says nothing about a model that it didn't open.
+            if (before.skip and not new.skip) or (before.model.refusal and not new.model.refusal):
+                continue
+            if self._sides.rules.same_runtime and self._sameness.holds(before, new):
+                other.unchanged[new.model.id] = before.model.id
+            elif not new.skip:
+                other.plans[new.model.id] = before
+
+    def _moves(self, zoo: Zoo, found: dict[str, Model]) -> dict[str, Model]:
+        """Over all shards, so that each comes to the same answer."""
+        our_ids, their_ids = set(zoo.ids), set(self._other.ids)
+        gone = [model for model in found.values() if model.id not in our_ids and self._theirs.options.selects(model.id)]
+        added = [model for model in zoo.found if model.id not in their_ids and self._ours.options.selects(model.id)]
+        # As in `ovaction run new.onnx --against old.onnx`.
+        names_one_file = not self._theirs.mirror and all(source.only for source in zoo.sources)
+        if names_one_file and len(our_ids) == len(their_ids) == len(gone) == len(added) == 1:
+            return {added[0].id: gone[0]}
+        return find_moves(gone, added, self._contents)
+
+    def _add_undownloaded(self, zoo: Zoo) -> None:
+        for model_id in filter(self._ours.options.wants, zoo.unfetched):
+            zoo.plans.append(plan_for(Model(model_id, f"{os.devnull}/{model_id}", downloaded=True), self._ours.placed))
+            self._other.unchanged[model_id] = model_id
+        zoo.plans.sort(key=lambda plan: plan.model.id)
+
+    def _same_rules(self, model_id: str) -> bool:
+        return self._theirs.options.selects(model_id) and self._sides.rules.hold_for(model_id)
+
+    def _side_of(self, plan: Plan) -> Side:
+        in_our_mirror = self._ours.mirror and plan.model.path.startswith(f"{self._ours.mirror.top}/")
+        return self._ours if in_our_mirror else self._theirs
