@@ -28,6 +28,19 @@ class Group(Record, frozen=True):
         return reason_code(self.models[0])
 
 
+class ReasonCount(Record, frozen=True):
+    reason: Reason | None
+    title: str
+    models: int
+    causes: int
+
+
+class StageCount(Record, frozen=True):
+    stage: Stage
+    models: int
+    reasons: tuple[ReasonCount, ...]
+
+
 def grouped(models: Iterable[Judged]) -> list[Group]:
     """The largest group comes first."""
     members: defaultdict[tuple[Stage, Reason | None, str], list[Judged]] = defaultdict(list)
@@ -49,3 +62,30 @@ def shares(groups: Sequence[Group], most: int) -> list[int]:
     turns = [(turn, index) for index, group in enumerate(groups) for turn in range(len(group.models))]
     listed = Counter(index for _, index in sorted(turns)[:most])
     return list(listed.values())
+
+
+def by_stage(groups: Sequence[Group]) -> list[StageCount]:
+    """The stage that stops most models comes first, and so does the commonest reason at each."""
+    members: defaultdict[Stage, defaultdict[Reason | None, list[Group]]] = defaultdict(lambda: defaultdict(list))
+    for group in groups:
+        members[group.stage][group.reason].append(group)
+    stages = []
+    for stage, by_reason in members.items():
+        reasons = [
+            ReasonCount(reason, found[0].title, sum(len(group.models) for group in found), len(found))
+            for reason, found in by_reason.items()
+        ]
+        reasons.sort(key=lambda entry: -entry.models)
+        stages.append(StageCount(stage, sum(entry.models for entry in reasons), tuple(reasons)))
+    return sorted(stages, key=lambda entry: -entry.models)
+
+
+def overview(groups: Sequence[Group]) -> str:
+    """The whole in a line, where the causes are too many to take in. The commonest alone would mislead."""
+    if len(groups) <= FEW_GROUPS:
+        return ""
+    parts = []
+    for entry in by_stage(groups):
+        reasons = ", ".join(f"{count.models:,} {count.reason or 'with no error'}" for count in entry.reasons)
+        parts.append(f"{entry.models:,} at {entry.stage} ({reasons})")
+    return f"Where they stop: {'; '.join(parts)}."

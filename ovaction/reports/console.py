@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.evidence import blamed, reason_code, unchecked
+from ovaction.reports.changes import concerns_in_words
+from ovaction.reports.evidence import blamed, other_precision, reason_code, unchecked
 from ovaction.reports.progress import Progress
 from ovaction.reports.summary import MOOD_STYLES, Line, summary_lines
 from ovaction.text import counted, log_safe, one_line, size_in_words
@@ -40,6 +41,8 @@ def result_line(model: Judged) -> Line:
     word = model.status if model.verdict == "ok" else model.verdict
     notes = [reason_code(model)] if model.failed else []
     notes += [reason_code(model), "no value checked"] if unchecked(model) else []
+    notes += [concerns_in_words(model)] if model.verdict == "changed" and model.change else []
+    notes += [f"computed in {one_line(other_precision(model) or '')}"] if other_precision(model) else []
     notes.append(f"{model.seconds:.2f} s")
     style = "red" if blamed(model) else {"fixed": "green", "flaky": "yellow"}.get(word, "dim")
     return f"{word.upper() if blamed(model) else word:<9} {one_line(model.id)} ({', '.join(notes)})", style

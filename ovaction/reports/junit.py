@@ -10,7 +10,10 @@ from junit_xml import TestCase, TestSuite
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import IMPORT_STAGES, Record
 from ovaction.reports import outline
-from ovaction.reports.evidence import blamed, details, reason_code
+from ovaction.reports.changes import concerns_in_words
+from ovaction.reports.commands import repeat_commands
+from ovaction.reports.evidence import blamed, details, reason_code, target
+from ovaction.reports.facts import facts, scope
 from ovaction.text import one_line, printable
 
 MAX_MESSAGE = 500
@@ -26,6 +29,9 @@ class CaseOutcome(Record, frozen=True):
 
 def case_outcomes(model: Judged) -> tuple[CaseOutcome, CaseOutcome]:
     """The import test and the execution test. One fault is one failure."""
+    if model.unchanged:
+        unchanged = CaseOutcome("skipped", "Unchanged: it is the same on the other side, so it was not run")
+        return unchanged, unchanged
     if model.status == "skipped":
         skipped = CaseOutcome("skipped", one_line(f"Skipped: {model.message or 'by a rule'}", MAX_MESSAGE))
         return skipped, skipped
@@ -41,7 +47,8 @@ def case_outcomes(model: Judged) -> tuple[CaseOutcome, CaseOutcome]:
 
 def _fault(model: Judged) -> CaseOutcome:
     if model.verdict == "changed":
-        return CaseOutcome("failure", one_line(f"Changed: {model.note}", MAX_MESSAGE), details(model))
+        message = f"Changed: {concerns_in_words(model) or model.note}"
+        return CaseOutcome("failure", one_line(message, MAX_MESSAGE), details(model))
     what = (model.message if model.failed else model.note) or model.cause
     message = f"{reason_code(model)}: {what}".removesuffix(": ")
     if not blamed(model):
@@ -55,7 +62,8 @@ def render_junit(run: Run) -> bytes:
     """One suite for each device and precision, and one more whose error keeps a cancelled run from looking green."""
     by_target: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
-        by_target[one_line(f"ovaction.{model.device}.{model.precision}")].append(model)
+        name = ".".join(filter(None, ["ovaction", model.device, model.precision]))
+        by_target[one_line(name)].append(model)
     totals: Counter[str] = Counter()
     about = _about(run)
     parts = []
@@ -64,7 +72,8 @@ def render_junit(run: Run) -> bytes:
         about = ""
     if outline.mood(run) == "cancelled":
         case = TestCase("the run is complete", "ovaction")
-        case.add_error_info(outline.headline(run), error_type="cancelled")
+        unfinished = printable("\n".join(f"Not finished: {model_id}" for model_id in run.unfinished_ids))
+        case.add_error_info(outline.headline(run), unfinished, "cancelled")
         suite = TestSuite("ovaction.run", [case]).build_xml_doc()
         del suite.attrib["disabled"]
         parts.append(_text_of(suite))
@@ -84,7 +93,7 @@ def _suite(name: str, models: Sequence[Judged], run: Run, about: str, totals: Co
         parts.append(_inside(batch))
     totals.update(counts)
     own = outline.Counts.among(models)
-    properties = outline.facts(run) | {"Reused results": str(own.cached), "No value checked": str(own.unchecked)}
+    properties = facts(run) | {"Reused results": str(own.cached), "No value checked": str(own.unchecked)}
     suite = TestSuite(name, properties=properties, stdout=about).build_xml_doc()
     # Jenkins's schema has no "disabled", and takes three decimals at most.
     del suite.attrib["disabled"]
@@ -117,8 +126,10 @@ def _cases(model: Judged, suite: str) -> list[Any]:
 
 def _about(run: Run) -> str:
     lines = [outline.headline(run), outline.tally(run), *outline.remarks(run)]
+    lines += [f"{label}: {value}" for label, value in scope(run).items()]
+    lines += [f"To repeat: {command}" for command in repeat_commands(run)]
     lines += [f"Weakened check ({entry.kind}): {entry.subject}: {entry.detail}" for entry in run.weakened]
-    lines += [f"Removed: {entry.id} on {entry.device} at {entry.precision}" for entry in run.removed]
+    lines += [f"Removed: {entry.id} {target(entry.device, entry.precision)}" for entry in run.removed]
     lines += [f"Warning: {warning}" for warning in run.warnings] + [f"Note: {note}" for note in run.notes]
     return printable("\n".join(lines))
 

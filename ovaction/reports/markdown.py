@@ -7,12 +7,16 @@ from urllib.parse import quote
 
 from ovaction.records.runs import Blocker, Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.markdown_lists import Extent, bullets, fold, render_section
-from ovaction.reports.quoting import cell, code, shell_block
+from ovaction.reports.commands import Block, repeat_commands
+from ovaction.reports.facts import facts, scope
+from ovaction.reports.markdown_changes import render_changes
+from ovaction.reports.markdown_lists import Extent, bullets, fold, render_section, table
+from ovaction.reports.quoting import block, cell, code
 from ovaction.reports.sections import Level, Section, compose
 from ovaction.text import counted
 
 ICONS = {"passed": "✅", "caution": "⚠️", "failed": "❌", "cancelled": "⏹️"}
+RARER_COLUMNS = ("skipped", "unchanged", "regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
 MAX_DEVICES = 16
 MAX_BLOCKERS = 10
 # About the least that an entry takes, in bytes, without its details and with them. They spare hopeless tries.
@@ -28,10 +32,10 @@ def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     background = sections[len(news) :]
     answer = f"### {ICONS[outline.mood(run)]} {outline.headline(run)}\n\n"
     counts = _counts(run)
-    ending = _coverage(run) + _environment(run) + _link(run_url) + _command(run, limit // 4)
+    ending = _coverage(run) + _environment(run) + _help(run) + _link(run_url) + _command(run, limit // 4)
     longest = max((len(section.entries) for section in sections), default=0)
     for extent in _shrinking(longest, limit):
-        page = answer + _sections(news, extent) + counts + _sections(background, extent) + ending
+        page = answer + _scope(run) + _sections(news, extent) + counts + _sections(background, extent) + ending
         page = page.rstrip("\n") + "\n"
         if len(page.encode()) <= limit:
             return page
@@ -52,7 +56,20 @@ def _shrinking(longest: int, limit: int) -> Iterator[Extent]:
 
 def _sections(sections: Sequence[Section], extent: Extent) -> str:
     lesser = extent._replace(entries=extent.entries // GATE_WEIGHT)
-    return "".join(render_section(section, extent if section.level == Level.GATE else lesser) for section in sections)
+    texts = []
+    for section in sections:
+        if section.table:
+            texts.append(render_changes(section, section.table, extent))
+        else:
+            texts.append(render_section(section, extent if section.level <= Level.GATE else lesser))
+    return "".join(texts)
+
+
+def _scope(run: Run) -> str:
+    entries = [f"{label}: {code(value)}" for label, value in scope(run).items()]
+    if len(run.parts) > 1:
+        return bullets(entries)
+    return " · ".join(entries) + "\n\n" if entries else ""
 
 
 def _counts(run: Run) -> str:
@@ -62,12 +79,13 @@ def _counts(run: Run) -> str:
     remarks = " ".join(outline.remarks(run)) + "\n\n"
     if run.mode != "run" or not 0 < len(by_device) <= MAX_DEVICES:
         return f"{outline.tally(run)} {remarks}"
-    columns = ("passed", "failed", "skipped", "regressed", "changed", "failing", "known", "fixed", "flaky")
-    rows = [["Device", *map(str.capitalize, columns)], [":--", *["--:"] * len(columns)]]
+    whole = outline.Counts.of(run)
+    columns = ["passed", "failed", *(column for column in RARER_COLUMNS if getattr(whole, column))]
+    rows = []
     for device, models in sorted(by_device.items()):
         counts = outline.Counts.among(models)
         rows.append([cell(device), *(f"{getattr(counts, column):,}" for column in columns)])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{remarks}"
+    return table(["Device", *map(str.capitalize, columns)], rows, "--:") + remarks
 
 
 def _coverage(run: Run) -> str:
@@ -81,22 +99,28 @@ def _coverage(run: Run) -> str:
 
 
 def _environment(run: Run) -> str:
-    facts = outline.facts(run)
+    found = facts(run)
     # Which release really ran is worth a glance without unfolding anything.
-    version = facts.get("OpenVINO", "")
+    version = found.get("OpenVINO", "")
     title = f"OpenVINO {version}" if re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version) else "Environment"
-    return fold(title, bullets([f"{label}: {code(value)}" for label, value in facts.items()]))
+    return fold(title, bullets([f"{label}: {code(value)}" for label, value in found.items()]))
 
 
 def _link(run_url: str | None) -> str:
     return f"[The full reports]({quote(run_url, safe=':/?&=%#')}) are with the run.\n\n" if run_url else ""
 
 
+def _help(run: Run) -> str:
+    topics = ", ".join(map(code, outline.troubleshooting(run)))
+    return f"What to do: see {topics} in `docs/troubleshooting.md` of ovaction's manual.\n\n" if topics else ""
+
+
 def _command(run: Run, room: int) -> str:
-    command = outline.command_line(run)
-    if not command:
+    commands = "\n".join(repeat_commands(run))
+    if not commands:
         return ""
     # Half a command would run something else.
-    if len(command.encode()) > room:
+    if len(commands.encode()) > room:
         return "The command that repeats this run is too long; see `results.json`.\n"
-    return f"To repeat this run locally:\n\n{shell_block(command)}\n"
+    subject = "each part of this run" if len(run.parts) > 1 else "this run"
+    return f"To repeat {subject} locally:\n\n{block(Block('sh', commands))}\n"

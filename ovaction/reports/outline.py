@@ -1,33 +1,32 @@
-"""What every report says about a run as a whole.
+"""What every report says about a run as a whole. It is all figures and our own words, so it needs no quoting."""
 
-`headline`, `tally`, `remarks` and `coverage_in_brief` hold only figures and our own words. All else can hold a user's.
-"""
-
-import os
-import shlex
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
-from ovaction.reports.evidence import blamed, unchecked
-from ovaction.text import counted, printable
+from ovaction.reports.changes import UNTIMED, says_something
+from ovaction.reports.evidence import blamed, other_precision, unchecked
+from ovaction.text import counted
 
 Mood = Literal["passed", "caution", "failed", "cancelled"]
 
 
 class Counts(Record, frozen=True):
-    """`passed`, `failed` and `skipped` add up to `total`. The others overlap with them."""
+    """`passed`, `failed`, `skipped` and `unchanged` add up to `total`. The others overlap with them."""
 
     total: int
     passed: int
     failed: int  # crashes and timeouts too
-    skipped: int
+    skipped: int  # by a rule
+    unchanged: int  # not run, being the same on the other side
     compared: int  # passed, with values compared
     unchecked: int  # passed, with no value checked
     regressed: int
     changed: int  # and not accepted
+    accepted: int
     failing: int
     known: int
     fixed: int
@@ -45,16 +44,19 @@ class Counts(Record, frozen=True):
         statuses = Counter([model.status for model in models])
         verdicts = Counter([model.verdict for model in models])
         closing = [model.verdict for model in models if model.closes_gate]
+        unchanged = sum([model.unchanged for model in models])
         early = sum(map(unchecked, models))
         return cls(
             total=len(models),
             passed=statuses["passed"],
             failed=len(models) - statuses["passed"] - statuses["skipped"],
-            skipped=statuses["skipped"],
+            skipped=statuses["skipped"] - unchanged,
+            unchanged=unchanged,
             compared=statuses["passed"] - early,
             unchecked=early,
             regressed=verdicts["regressed"],
             changed=verdicts["changed"],
+            accepted=sum([model.change.accepted for model in models if model.change]),
             failing=verdicts["failing"],
             known=verdicts["known"],
             fixed=verdicts["fixed"],
@@ -71,8 +73,10 @@ def mood(run: Run) -> Mood:
         return "cancelled"
     if run.conclusion == "failure":
         return "failed"
-    nothing_compared = run.mode == "run" and run.models and not Counts.of(run).compared
-    return "caution" if run.weakened or nothing_compared or any(map(blamed, run.models)) else "passed"
+    counts = Counts.of(run)
+    nothing_compared = run.mode == "run" and counts.total > counts.unchanged and not counts.compared
+    in_doubt = run.weakened or run.alerts or nothing_compared or _lacking_precisions(run)
+    return "caution" if in_doubt or any(map(blamed, run.models)) else "passed"
 
 
 def headline(run: Run) -> str:
@@ -87,42 +91,66 @@ def headline(run: Run) -> str:
     subject = "Validation" if run.mode == "validate" else "Gate"
     if state == "cancelled":
         left = f", {run.unfinished:,} did not" if run.unfinished else ""
-        line = f"Cancelled, so there is no verdict: {_extent(run)} finished{left}"
+        line = f"Cancelled, so there is no verdict: {_extent(run.models)} finished{left}"
         line += f"; so far {faults}" if faults else ""
     elif state == "failed":
-        line = f"{subject} failed: {faults or 'see below'}, out of {_extent(run)}"
+        line = f"{subject} failed: {faults or 'see below'}, out of {_extent(run.models)}"
     elif faults:
-        line = f"{subject} not enforced (--fail-on never): {faults}, out of {_extent(run)}"
+        line = f"{subject} not enforced (--fail-on never): {faults}, out of {_extent(run.models)}"
     else:
         line = f"{subject} passed: {_good_news(run, counts)}"
     if run.shard:
         line += f" (shard {run.shard.index}/{run.shard.count})"
-    return line + ("; this change weakens its own check" if run.weakened else "")
+    caveats = _lacking_precisions(run)
+    if run.weakened:
+        caveats.append("this change weakens its own check")
+    if run.alerts:
+        caveats.append(f"see {counted(len(run.alerts), 'important warning')}")
+    return "; ".join([line, *caveats])
+
+
+def _lacking_precisions(run: Run) -> list[str]:
+    pairs = {(model.precision, other_precision(model)) for model in run.models if model.precision != "native"}
+    lines = set()
+    for asked, computed in pairs:
+        if computed:
+            name = computed if re.fullmatch(r"(bf|f|i|u)[0-9]{1,2}", computed) else "another precision"
+            lines.add(f"computed in {name} where {asked} was asked for")
+    return sorted(lines)
 
 
 def _good_news(run: Run, counts: Counts) -> str:
+    removed = (len(run.removed) if run.against else 0, f"{len(run.removed):,} removed")
     if not counts.total:
-        return "no model to test"
+        return _listed((True, "no model to test"), removed)
+    if counts.unchanged == counts.total:
+        if run.removed:
+            return f"{counted(len(run.removed), 'model')} removed, and no other changed"
+        return f"no model changed, out of {_extent(run.models)}"
+    tested = [model for model in run.models if not model.unchanged]
     if run.mode == "validate":
-        lead, caveat = f"{counts.passed:,} of {_extent(run)} valid", "nothing was run"
+        lead, caveat = f"{counts.passed:,} of {_extent(tested)} valid", "nothing was run"
     else:
-        lead = f"{counts.passed:,} of {_extent(run)} passed"
+        lead = f"{counts.passed:,} of {_extent(tested)} passed"
         caveat = f"{counts.unchecked:,} with no value checked" if counts.compared else "no value was checked"
     return _listed(
         (True, lead),
+        (counts.accepted, counted(counts.accepted, "accepted change")),
         (counts.fixed, f"{counts.fixed:,} fixed"),
         (counts.flaky, f"{counts.flaky:,} flaky"),
         (counts.known, counted(counts.known, "known failure")),
         (counts.skipped, f"{counts.skipped:,} skipped"),
         (counts.unchecked or not counts.compared, caveat),
+        (counts.unchanged, f"{counts.unchanged:,} unchanged"),
+        removed,
     )
 
 
-def _extent(run: Run) -> str:
-    models = len({model.id for model in run.models})
-    if models == len(run.models):
+def _extent(results: Sequence[Judged]) -> str:
+    models = len({result.id for result in results})
+    if models == len(results):
         return counted(models, "model")
-    return f"{len(run.models):,} results for {counted(models, 'model')}"
+    return f"{len(results):,} results for {counted(models, 'model')}"
 
 
 def _listed(*parts: tuple[int, str]) -> str:
@@ -132,9 +160,11 @@ def _listed(*parts: tuple[int, str]) -> str:
 def tally(run: Run) -> str:
     counts = Counts.of(run)
     statuses = f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.skipped:,} skipped"
-    names = ("regressed", "changed", "failing", "known", "fixed", "flaky")
+    if counts.unchanged:
+        statuses += f", {counts.unchanged:,} unchanged"
+    names = ("regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
     verdicts = _listed(*((getattr(counts, name), f"{getattr(counts, name):,} {name}") for name in names))
-    return f"{_extent(run)}: {statuses}" + (f" ({verdicts})." if verdicts else ".")
+    return f"{_extent(run.models)}: {statuses}" + (f" ({verdicts})." if verdicts else ".")
 
 
 def remarks(run: Run) -> list[str]:
@@ -149,8 +179,23 @@ def remarks(run: Run) -> list[str]:
         lines.append("The files were only validated: OpenVINO was not loaded, and no value was checked.")
     elif counts.unchecked:
         lines.append(f"No value was checked for {counts.unchecked:,} of the {counts.passed:,} that passed.")
-    lines.append(f"{counts.cached:,} of {counted(counts.total, 'result')} reused from the cache.")
+    if counts.unchanged:
+        lines.append(f"Not run, being the same on the other side: {counted(counts.unchanged, 'model')}.")
+    lines += _timing_in_brief(run)
+    if not counts.unchanged or counts.total > counts.unchanged:
+        lines.append(
+            f"{counts.cached:,} of {counted(counts.total - counts.unchanged, 'result')} reused from the cache."
+        )
     return lines
+
+
+def _timing_in_brief(run: Run) -> list[str]:
+    """Of models with no row of their own, which would say it."""
+    changes = [model.change for model in run.models if model.change and not says_something(model.change)]
+    states = Counter(change.timing.state for change in changes if change.timing)
+    untimed = _listed(*((states[state], f"{states[state]:,} {words}") for state, words in UNTIMED.items()))
+    lines = [f"About as fast as before: {counted(states['measured'], 'model')}."] if states["measured"] else []
+    return lines + ([f"Time not judged: {untimed}."] if untimed else [])
 
 
 def coverage_in_brief(run: Run) -> str:
@@ -158,69 +203,44 @@ def coverage_in_brief(run: Run) -> str:
     if not used or run.mode == "validate":
         return ""
     proven = {(entry.domain, entry.op_type) for entry in run.coverage.operators if entry.passed}
+    untested = len(untested_operators(run))
+    where = " in the models that ran" if not run.complete or any(model.unchanged for model in run.models) else ""
     return _listed(
-        (True, f"{counted(len(used), 'operator')} in use"),
+        (True, f"{counted(len(used), 'operator')} in use{where}"),
         (True, f"{len(proven):,} in a model whose values match"),
         (len(run.coverage.unsupported), f"{len(run.coverage.unsupported):,} unsupported"),
-        (len(run.coverage.untested), f"{counted(len(run.coverage.untested), 'standard operator')} never tested"),
+        (untested, f"{counted(untested, 'standard operator')} never tested"),
     )
 
 
-def facts(run: Run) -> dict[str, str]:
-    """What the run was made with, by label."""
-    environment, selection = run.environment, run.selection
-    devices = sorted({model.device for model in run.models} | environment.devices.keys())
-    named = [f"{name} ({environment.devices[name]})" if environment.devices.get(name) else name for name in devices]
-    ran = run.mode == "run"
-    found = {
-        "OpenVINO": environment.openvino,
-        "OpenVINO build": environment.openvino_build,
-        "Device": ran and ", ".join(named),
-        "Precision": ran and ", ".join(sorted({model.precision for model in run.models} or {run.precision})),
-        "Baseline": run.baseline,
-        "Fail on": run.fail_on,
-        "Reference": environment.reference,
-        "Sources": ", ".join(selection.sources),
-        "Include": ", ".join(selection.include),
-        "Exclude": ", ".join(selection.exclude),
-        "Revisions": ", ".join(f"{source} at {revision}" for source, revision in run.revisions.items()),
-        "CPU": environment.cpu,
-        "ONNX": environment.onnx,
-        "Python": environment.python,
-        "ovaction": environment.ovaction,
-        "Time": f"{run.seconds:,.1f} s",
-    }
-    return {label: printable(value) for label, value in found.items() if value}
+def untested_operators(run: Run) -> tuple[str, ...]:
+    """None of a cancelled run, whose other models may use them."""
+    return run.coverage.untested if run.complete else ()
 
 
-def namer(run: Run) -> Callable[[Judged], str]:
-    """Names a result by its id, and by as much more as tells it from the others."""
-    devices = len({model.device for model in run.models}) > 1
-    precisions = len({(model.id, model.device) for model in run.models}) < len(run.models)
-    return lambda model: model.id + f" on {model.device}" * devices + f" at {model.precision}" * precisions
+def topics(model: Judged) -> list[str]:
+    """The headings of docs/troubleshooting.md that bear on a result: its verdict, and its reason."""
+    return [word for word in (model.verdict, model.reason) if word and word != "ok"]
 
 
-def command_line(run: Run) -> str:
-    """The command that repeats the run, on one line. Whatever a results file says, it starts with `ovaction`."""
-    arguments = run.command[1:] if run.command[:1] == ("ovaction",) else run.command
-    return " ".join(["ovaction", *map(_quoted, arguments)]) if arguments else ""
+def troubleshooting(run: Run) -> list[str]:
+    """Those that a reader of this run may want to look up."""
+    models = [model for model in run.models if blamed(model) or model.verdict == "flaky" or unchecked(model)]
+    return sorted({topic for model in models for topic in topics(model)})
 
 
-def _quoted(argument: str) -> str:
-    if argument.isprintable() and "##" not in argument:
-        return shlex.quote(argument)
-    # Bash's $'...' keeps line breaks and a log's command markers out of the text, and still means the same.
-    content = os.fsencode(argument)
-    return "$'" + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\#" else f"\\x{b:02x}" for b in content) + "'"
-
-
-def _is_noteworthy(model: Judged) -> bool:
-    accepted = model.change is not None and model.change.accepted
-    return accepted or (model.verdict == "known" and model.xfail is not None and bool(model.note))
+def changed_under_xfail(model: Judged) -> bool:
+    return model.verdict == "known" and model.xfail is not None and bool(model.note)
 
 
 def has_news(run: Run) -> bool:
     """Whether a pull request's reader needs to be told anything."""
-    changed = any(model.verdict in ("fixed", "flaky") or _is_noteworthy(model) for model in run.models)
-    alarming = mood(run) in ("failed", "cancelled") or any(map(blamed, run.models))
-    return alarming or changed or bool(run.weakened or run.removed)
+    if mood(run) in ("failed", "cancelled") or run.weakened or run.removed or run.alerts:
+        return True
+    return any(map(_is_news, run.models))
+
+
+def _is_news(model: Judged) -> bool:
+    if blamed(model) or model.verdict in ("fixed", "flaky"):
+        return True
+    return says_something(model.change) or changed_under_xfail(model)

@@ -2,11 +2,13 @@
 
 import re
 
+from ovaction.reports.commands import Block
 from ovaction.text import log_safe, one_line, shorten
 
 # A word or a figure that means nothing to Markdown, nor to GitHub's linking of issues, commits, people and emoji.
 _HARMLESS = re.compile(
-    r"(?!.*www$|[0-9a-f]{7,}$)(?:[a-z][a-z0-9]*(?:_[a-z0-9]+|['-][a-z]+)*|-?[0-9]+(?:[.,x][0-9]+)*(?:e[+-]?[0-9]+)?%?)",
+    r"(?!.*www$|[0-9a-f]{7,}$)"
+    r"(?:top-1|[a-z][a-z0-9]*(?:_[a-z0-9]+|['-][a-z]+)*|-?[0-9]+(?:[.,x][0-9]+)*(?:e[+-]?[0-9]+)?%?)",
     re.IGNORECASE | re.ASCII,
 )
 # A word between its punctuation. An index such as [0, 1] counts as one word.
@@ -36,10 +38,10 @@ def prose(text: str, limit: int = 700) -> str:
     return re.sub(r"^([0-9]+)([.)])( |$)", r"\1\\\2\3", line)
 
 
-def shell_block(command: str) -> str:
-    text = _tamed(command, None)
+def block(content: Block) -> str:
+    text = "\n".join(_tamed(line, None) for line in content.text.split("\n"))
     fence = _delimiter(text, 3)
-    return f"{fence}sh\n{text}\n{fence}"
+    return f"{fence}{content.language}\n{text}\n{fence}"
 
 
 def _tamed(text: str, limit: int | None) -> str:

@@ -25,7 +25,7 @@ def render_results(run: Run) -> bytes:
             for name, entries in msgspec.structs.asdict(value).items():
                 parts += [b'\n    "%s": ' % name.encode(), *_one_a_line(list(map(to_json, entries)), b"    "), b","]
             parts[-1] = b"\n  }"
-        elif key in ("notes", "warnings", "weakened", "removed"):
+        elif key in ("parts", "unfinished_ids", "notes", "warnings", "alerts", "weakened", "removed"):
             parts += _one_a_line(list(map(to_json, value)), b"  ")
         else:
             parts.append(msgspec.json.format(to_json(value), indent=0))

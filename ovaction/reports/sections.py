@@ -9,10 +9,15 @@ from typing import Any, Literal
 from ovaction.records.runs import Judged, Removed, Run, Weakening
 from ovaction.records.terms import Record
 from ovaction.reports import evidence, outline
-from ovaction.reports.evidence import blamed, unchecked
+from ovaction.reports.change_table import ChangeTable, change_table, changed_models
+from ovaction.reports.changes import change_lines, concerns_in_words
+from ovaction.reports.commands import Block, accept_rules, explain_command
+from ovaction.reports.evidence import Detail, blamed, unchecked
+from ovaction.reports.facts import namer
 from ovaction.text import first_few
 
 MAX_NAMES = 10
+IN_FULL = ("regressed", "failing", "uncovered")  # the homes that give a result's warnings themselves
 
 Tone = Literal["bad", "warn", "fixed", "known", "good", "idle"]
 
@@ -20,6 +25,8 @@ Tone = Literal["bad", "warn", "fixed", "known", "good", "idle"]
 class Level(IntEnum):
     """How much a section matters. Each report draws its own line."""
 
+    ALERT = -1  # it puts the answer in doubt
+    CHANGES = 0
     GATE = 1  # why the gate is closed, or what a reviewer must see before merging
     NEWS = 2
     BACKGROUND = 3  # folded in Markdown
@@ -48,10 +55,12 @@ class Section:
     level: Level
     entries: Sequence[Any]
     item: Callable[[Any], Item]
-    details: Callable[[Any], list[str]] | None = None  # the lines that take the place of an item's text, given room
-    # "run": not about results. "home": each result is in one such section. "aside": results that have another home.
-    role: Literal["run", "home", "aside"] = "home"
+    details: Callable[[Any], Sequence[Detail]] | None = None  # in place of an item's text, given room
+    # "run" isn't about results, and "unfinished" holds ids. Each result has one "home", and may be in an "aside" too.
+    role: Literal["run", "unfinished", "home", "aside"] = "home"
     by_cause: bool = False
+    table: ChangeTable | None = None  # a row for each entry
+    rules: Sequence[str] = ()  # that would accept the entries
 
     @property
     def heading(self) -> str:
@@ -60,19 +69,26 @@ class Section:
 
 def compose(run: Run) -> list[Section]:
     """The sections that have entries, the gravest first."""
-    sections = [*_about_the_run(run), *_about_results(run)]
+    sections = [*_about_the_run(run), _changes(run), *_about_results(run)]
     filled = [section for section in sections if section.entries]
     return sorted(filled, key=lambda section: (section.level, section.tone != "bad"))
 
 
 def _about_the_run(run: Run) -> list[Section]:
     def removal(entry: Removed) -> Item:
-        return Item(f"on {entry.device} at {entry.precision}", (entry.id,))
+        return Item(evidence.target(entry.device, entry.precision), (entry.id,))
 
+    def named(model_id: str) -> Item:
+        return Item(names=(model_id,))
+
+    removed = "Removed models" if run.against else "Removed since the baseline"
+    warnings = [warning for warning in run.warnings if warning not in run.alerts]
     return [
+        Section("Important warnings", "warn", Level.ALERT, run.alerts, Item, role="run"),
         Section("Weakened checks", "warn", Level.GATE, _weakenings(run.weakened), lambda item: item, role="run"),
-        Section("Removed since the baseline", "warn", Level.NEWS, run.removed, removal, role="run"),
-        Section("Warnings", "warn", Level.NEWS, run.warnings, Item, role="run"),
+        Section("Not finished", "warn", Level.NEWS, run.unfinished_ids, named, role="unfinished"),
+        Section(removed, "warn", Level.NEWS, run.removed, removal, role="run"),
+        Section("Warnings", "warn", Level.NEWS, warnings, Item, role="run"),
         Section("Notes", "idle", Level.NEWS, run.notes, Item, role="run"),
     ]
 
@@ -88,8 +104,24 @@ def _weakenings(weakened: Sequence[Weakening]) -> list[Item]:
     return [Item(detail, tuple(subjects[kind, detail]), kind[:1].upper() + kind[1:]) for kind, detail in ways]
 
 
+def _changes(run: Run) -> Section:
+    name = namer(run)
+    models = changed_models(run.models)
+
+    def item(model: Judged) -> Item:
+        return Item(concerns_in_words(model), (name(model),))
+
+    def details(model: Judged) -> list[str]:
+        # A model with any other verdict has its own section, which gives the note.
+        return [*change_lines(model), model.note] if model.verdict == "changed" else change_lines(model)
+
+    tone: Tone = "bad" if any(map(blamed, models)) else "idle"
+    table, rules = change_table(models), accept_rules(run, models)
+    return Section("Changed models", tone, Level.CHANGES, models, item, details, "aside", table=table, rules=rules)
+
+
 def _about_results(run: Run) -> list[Section]:
-    name = outline.namer(run)
+    name = namer(run)
     homes: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
         homes[_home_of(model)].append(model)
@@ -97,32 +129,47 @@ def _about_results(run: Run) -> list[Section]:
     def saying(say: Callable[[Judged], str]) -> Callable[[Judged], Item]:
         return lambda model: Item(say(model), (name(model),))
 
+    def details(model: Judged) -> list[Detail]:
+        command = explain_command(run, model)
+        advice: list[Detail] = ["To find the node at fault:", Block("sh", command)] if command else []
+        return evidence.detail_lines(model) + advice
+
     def faults(title: str, home: str) -> Section:
-        return Section(title, "bad", Level.GATE, homes[home], saying(_where), evidence.detail_lines, by_cause=True)
+        return Section(title, "bad", Level.GATE, homes[home], saying(_where), details, by_cause=True)
 
     standing = saying(evidence.standing)
-    message = saying(lambda model: model.message or evidence.standing(model))
+    message = saying(lambda model: evidence.message(model) or evidence.standing(model))
     if run.mode == "validate":
         early = Section("Valid", "good", Level.PAGE, homes["unchecked"], message)
     else:
-        early = Section("No value checked", "warn", Level.BACKGROUND, homes["unchecked"], message, by_cause=True)
-    shifted = [model for model in homes["known"] if model.note]
-    warned = [model for model in run.models if model.warnings and not blamed(model)]
+        early = Section(
+            "No value checked", "warn", Level.BACKGROUND, homes["unchecked"], message, details, by_cause=True
+        )
+    shifted = [model for model in homes["known"] if outline.changed_under_xfail(model)]
+    noted = [model for model in homes["known"] if model.note and model.xfail is None]
+    passing_noted = [model for model in run.models if model.verdict == "ok" and model.note and not model.unchanged]
+    moved = [model for model in run.models if model.moved_from]
+    warned = [model for model in run.models if model.warnings and _home_of(model) not in IN_FULL]
     generated = [model for model in run.models if model.generated and model.status == "passed" and not unchecked(model)]
     return [
         faults("Regressed", "regressed"),
-        faults("Changed", "changed"),
+        Section("Changed", "bad", Level.PAGE, homes["changed"], standing),
         faults("Failing", "failing"),
         faults("Known failures with no xfail", "uncovered"),
+        Section("Accepted changes", "fixed", Level.GATE, homes["accepted"], saying(_accepted_for)),
         Section("Fixed", "fixed", Level.NEWS, homes["fixed"], standing),
         Section("Flaky", "warn", Level.NEWS, homes["flaky"], message),
-        Section("Known failures that changed", "known", Level.BACKGROUND, shifted, saying(_now), role="aside"),
+        Section("Known failures that changed", "warn", Level.NEWS, shifted, saying(_now), role="aside"),
+        Section("Passes with a note", "idle", Level.NEWS, passing_noted, standing, role="aside"),
+        Section("Moved", "idle", Level.NEWS, moved, saying(lambda model: f'from "{model.moved_from}"'), role="aside"),
+        Section("Known failures with a note", "known", Level.BACKGROUND, noted, saying(_now), role="aside"),
         Section("Known failures", "known", Level.BACKGROUND, homes["known"], standing, by_cause=True),
         early,
         Section("Models with warnings", "warn", Level.BACKGROUND, warned, saying(_warnings), role="aside"),
-        Section("Passed on generated inputs", "good", Level.DETAIL, generated, message, evidence.detail_lines, "aside"),
+        Section("Passed on generated inputs", "good", Level.DETAIL, generated, message, details, "aside"),
         Section("Values match", "good", Level.PAGE, homes["ok"], message),
         Section("Skipped", "idle", Level.DETAIL, homes["skipped"], message),
+        Section("Unchanged", "idle", Level.PAGE, homes["unchanged"], message),
     ]
 
 
@@ -132,13 +179,21 @@ def _home_of(model: Judged) -> str:
     if model.verdict != "ok":
         return model.verdict
     if model.status == "skipped":
-        return "skipped"
+        return "unchanged" if model.unchanged else "skipped"
+    if model.change and model.change.accepted:
+        return "accepted"
     return "unchecked" if unchecked(model) else "ok"
 
 
 def _where(model: Judged) -> str:
     node = evidence.diverging_node(model)
     return f"diverges at {node}" if node else ""
+
+
+def _accepted_for(model: Judged) -> str:
+    reason = model.change.reason if model.change else None
+    concerns = concerns_in_words(model)
+    return f"{concerns}. Reason: {reason}" if concerns else f"Reason: {reason}"
 
 
 def _now(model: Judged) -> str:

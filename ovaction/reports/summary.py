@@ -4,17 +4,20 @@ from collections.abc import Iterator, Sequence
 
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.causes import Group, examples_each, grouped
+from ovaction.reports.causes import Group, examples_each, grouped, overview
+from ovaction.reports.commands import ACCEPT_COMMAND, Block
+from ovaction.reports.facts import facts, scope
 from ovaction.reports.sections import Item, Level, Section, compose
 from ovaction.text import counted, one_line, printable, shorten
 
 Line = tuple[str, str]  # the text, and a style of rich's
 
-MAX_ITEMS = {Level.GATE: 25, Level.NEWS: 25, Level.BACKGROUND: 10}
+MAX_ITEMS = {Level.ALERT: 25, Level.CHANGES: 20, Level.GATE: 25, Level.NEWS: 25, Level.BACKGROUND: 10}
 MAX_OTHERS = 50
+MAX_RULES = 3
 MOOD_STYLES = {"passed": "bold green", "caution": "bold yellow", "failed": "bold red", "cancelled": "bold yellow"}
 TONE_STYLES = {"bad": "bold red", "warn": "bold yellow", "fixed": "bold green"}
-SHOWN_FACTS = ("OpenVINO", "Device", "Precision", "Baseline", "Time")
+SHOWN_FACTS = ("Backend", "OpenVINO", "Device", "Precision", "Baseline", "Time")
 
 
 def summary_lines(run: Run) -> Iterator[Line]:
@@ -24,9 +27,15 @@ def summary_lines(run: Run) -> Iterator[Line]:
             yield "", ""
             yield section.heading, TONE_STYLES.get(section.tone, "bold")
             yield from _by_cause(section) if section.by_cause else _listing(section)
+            yield from _acceptance(section)
     yield "", ""
-    facts = outline.facts(run)
-    yield one_line(" | ".join(f"{label}: {facts[label]}" for label in SHOWN_FACTS if label in facts)), "dim"
+    topics = outline.troubleshooting(run)
+    if topics:
+        yield f"What to do: see {', '.join(topics)} in docs/troubleshooting.md of ovaction's manual.", "dim"
+    shown = [f"{label}: {value}" for label, value in facts(run).items() if label in SHOWN_FACTS]
+    yield one_line(" | ".join(shown)), "dim"
+    for label, value in scope(run).items():
+        yield one_line(f"{label}: {value}", 1000), ""
     yield " ".join([outline.tally(run), *outline.remarks(run)]), ""
 
 
@@ -37,12 +46,24 @@ def _listing(section: Section) -> Iterator[Line]:
     yield from _more(len(section.entries) - len(shown), "other", "  ")
 
 
+def _acceptance(section: Section) -> Iterator[Line]:
+    if not section.rules:
+        return
+    yield f"  If this is intended, run: {ACCEPT_COMMAND}", ""
+    if len(section.rules) <= MAX_RULES:
+        yield "  Or add to ovaction.toml:", ""
+        yield from ((f"    {line}".rstrip(), "") for line in "\n\n".join(section.rules).split("\n"))
+
+
 def _by_cause(section: Section) -> Iterator[Line]:
     groups = grouped(section.entries)
     shown = groups[: MAX_ITEMS[section.level]]
+    whole = overview(groups)
     examples = examples_each(groups) if section.details else 0
     if not section.details and len(section.entries) <= MAX_ITEMS[section.level]:
         examples = len(section.entries)
+    if whole:
+        yield f"  {whole}", ""
     for group in shown:
         yield _cause(group, examples), "red" if section.tone == "bad" else ""
         for model in group.models[:examples]:
@@ -50,7 +71,7 @@ def _by_cause(section: Section) -> Iterator[Line]:
         if examples:
             yield from _more(len(group.models) - examples, "more model", "    ")
     yield from _more(len(groups) - len(shown), "other cause", "  ")
-    if section.details:
+    if section.level == Level.GATE:
         others = [model for group in shown for model in group.models[examples:]]
         others += [model for group in groups[len(shown) :] for model in group.models]
         yield from _others(section, others)
@@ -76,10 +97,13 @@ def _entry(section: Section, entry: object, indent: str) -> Iterator[Line]:
     if not section.details:
         yield _line(item, indent)
         return
-    yield indent + one_line(item.names[0]), "bold"
-    for detail in section.details(entry):
-        for line in printable(shorten(detail, 1000)).split("\n"):
-            yield f"{indent}  {line}", ""
+    verdict = f" ({section.table.rows[section.entries.index(entry)][0].text})" if section.table else ""
+    yield indent + one_line(item.names[0]) + verdict, "bold"
+    for detail in filter(None, section.details(entry)):
+        is_block = isinstance(detail, Block)
+        text = detail.text if isinstance(detail, Block) else shorten(detail, 1000)
+        for line in printable(text).split("\n"):
+            yield f"{indent}  {'  ' if is_block else ''}{line}", ""
 
 
 def _line(item: Item, indent: str) -> Line:

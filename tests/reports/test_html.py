@@ -51,7 +51,7 @@ def test_the_verdict_leads_and_the_first_regression_is_open_with_its_evidence(sh
     page = show(mixed_run())
     expect(page.locator(".verdict.failed h1")).to_contain_text("Gate failed: 1 regressed")
     evidence = page.locator(".evidence")
-    for text in ('Mod "block3/mod"', "2 of 6 values", "got 6.0, expected 6.6", "atol=1e-7 (the default)", "atol=0.6"):
+    for text in ('Mod "block3/mod"', "2 of 6 values", "got 6.0, expected 6.6", "atol=1e-07 (the default)", "atol=0.6"):
         expect(evidence).to_contain_text(text)
     expect(evidence.get_by_role("img")).to_have_accessible_name("Errors: 4 within the tolerance, 2 beyond it")
 

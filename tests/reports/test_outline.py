@@ -23,7 +23,9 @@ from ovaction.records.checks import Bound
 from ovaction.records.runs import Removed, Shard, Weakening
 from ovaction.reports import outline
 from ovaction.reports.causes import grouped
+from ovaction.reports.commands import command_line, repeat_commands
 from ovaction.reports.evidence import details
+from ovaction.reports.facts import namer
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
 HEADLINES = {
@@ -121,18 +123,18 @@ def test_failures_with_one_cause_form_one_group_and_the_largest_comes_first():
 
 def test_results_of_one_model_are_named_apart():
     run = run_of(passed(), passed(precision="bf16"), passed(device="GPU"))
-    names = set(map(outline.namer(run), run.models))
+    names = set(map(namer(run), run.models))
     assert names == {"good on CPU at f32", "good on CPU at bf16", "good on GPU at f32"}
 
 
 @settings(max_examples=40)
 @given(st.lists(st.text("a '\"\\$`#[:\n\r\x1b*é\u202e\udcff", max_size=8), min_size=1, max_size=4))
 def test_a_shell_reads_the_command_back_as_the_same_arguments(arguments):
-    line = outline.command_line(run_of(command=("ovaction", *arguments)))
+    line = command_line(("ovaction", *arguments))
     echoed = subprocess.run(["bash", "-c", f"ovaction() {{ printf '%s\\0' \"$@\"; }}; {line}"], capture_output=True)
     assert echoed.stdout.split(b"\0")[:-1] == list(map(os.fsencode, arguments))
     assert line.isprintable()
 
 
 def test_a_results_file_cannot_suggest_another_program():
-    assert outline.command_line(run_of(command=("sh", "-c", "echo hi"))) == "ovaction sh -c 'echo hi'"
+    assert repeat_commands(run_of(command=("sh", "-c", "echo hi"))) == ["ovaction sh -c 'echo hi'"]

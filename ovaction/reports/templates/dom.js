@@ -24,6 +24,31 @@ function el(selector, ...children) {
   return element;
 }
 
+// The content policy forbids style attributes, but lets a script set properties.
+function styled(selector, style, ...children) {
+  const element = el(selector, ...children);
+  Object.assign(element.style, style);
+  return element;
+}
+
+// navigator.clipboard is missing on a page that is served over plain HTTP, as a CI server's artifacts often are.
+function copyButton(label, text) {
+  const button = el("button.plain.copy", { onclick: copy }, label);
+  function copy() {
+    const holder = styled("textarea", { position: "fixed", opacity: 0 });
+    holder.value = text;
+    button.after(holder);
+    holder.select();
+    button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+    holder.remove();
+    button.focus();
+    setTimeout(() => (button.textContent = label), 1500);
+  }
+  return button;
+}
+
+const pasteable = (text, what) => el("div.pasteable", el("pre", text), copyButton(`Copy ${what}`, text));
+
 const whole = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const duration = (seconds = 0) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);

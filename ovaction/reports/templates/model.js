@@ -1,34 +1,62 @@
 // One model: its row, and the evidence that opens below it.
 
-function modelRow(model, open) {
+// Pairs of a tone and a text.
+function tagsOf(model) {
+  const { change, diagnosis } = model;
+  return [
+    change?.notable && [change.tone, change.concerns || "differs"],
+    model.node && ["bad", `diverges at ${diagnosis.op_type || diagnosis.node}`],
+    model.unchecked && data.ran && ["warn", "no value checked"],
+    model.computedIn && ["warn", `computed in ${model.computedIn}`],
+    model.noted && ["warn", "has a note"],
+    model.warnings && ["warn", counted(model.warnings.length, "warning")],
+    model.moved && ["idle", "moved"],
+    model.inputs && ["idle", "generated inputs"],
+    model.cached && ["idle", "reused"],
+  ].filter(Boolean);
+}
+
+function modelRow(model, open, isWanted) {
   const summary = [
     el("span.name", model.name),
-    model.node && el("span.tag.bad", `diverges at ${model.diagnosis.op_type || model.diagnosis.node}`),
-    model.unchecked && data.ran && el("span.tag.warn", "no value checked"),
-    model.changed && el("span.tag.warn", "changed"),
-    model.warnings && el("span.tag.warn", counted(model.warnings.length, "warning")),
-    model.inputs && el("span.tag", "generated inputs"),
-    model.cached && el("span.tag", "reused"),
-    el("span.time", duration(model.seconds)),
+    tagsOf(model).map(([tone, text]) => el(`span.tag.${tone}`, text)),
+    el("span.time", model.seconds && duration(model.seconds)),
   ];
-  return fold("details.model", summary, () => evidence(model), open);
+  const row = fold(isWanted ? "details.model.wanted" : "details.model", summary, () => evidence(model), open);
+  // Not on "toggle", which a row that starts open fires too.
+  row.firstChild.addEventListener("click", () => {
+    if (!row.open) notePlace(placeOf(model));
+    else if (modelInAddress() === model) notePlace({ model: "", result: "" });
+  });
+  return row;
 }
 
 function evidence(model) {
-  const checks = model.checks ?? [];
-  const missed = checks.filter((check) => !check.passed);
-  const matched = checks.filter((check) => check.passed);
+  const missed = model.checks.filter((check) => !check.passed);
+  const matched = model.checks.filter((check) => check.passed);
+  const topics = (model.topics ?? []).map((topic, index) => [index > 0 && " and ", el("code", topic)]);
   return el(
     "div.evidence",
     model.message && el("p.message", model.message),
+    model.rule && pasteable(model.rule, "rule"),
     model.standing && el("p.muted", model.standing),
     model.unchecked && el("p.callout.warn", "No value was checked."),
     (model.warnings ?? []).map((warning) => el("p.callout.warn", warning)),
+    model.change && changeView(model.change),
     model.diagnosis && diagnosis(model),
     missed.length > 0 && pagedList("div.misses", missed, miss, 2),
+    model.explain && [el("p", "To find the node at fault:"), pasteable(model.explain, "command")],
     matched.length > 0 && matches(matched),
-    model.inputs && el("p", model.inputs),
-    el("p.small.muted", circumstances(model).join(" · ")),
+    model.inputs && el("div", model.inputs.map((line) => el("p", line))),
+    el(
+      "div.foot",
+      el(
+        "div.small.muted",
+        el("p", circumstances(model).join(" · ")),
+        topics.length > 0 && el("p", "What to do: see ", topics, " in docs/troubleshooting.md of ovaction's manual."),
+      ),
+      copyButton("Copy link", addressOf(placeOf(model))),
+    ),
   );
 }
 
@@ -36,7 +64,7 @@ function circumstances(model) {
   const stages = Object.entries(model.stages ?? {}).map(([stage, seconds]) => `${stage} ${duration(seconds)}`);
   return present([
     model.code,
-    data.ran && `${model.device}, ${model.precision}`,
+    data.ran && present([model.device, model.precision]).join(", "),
     model.confirmed && "confirmed in a second process",
     stages.join(", "),
     model.memory && `peak memory ${whole(Math.round(model.memory / 2 ** 20))} MiB`,
@@ -53,18 +81,9 @@ function diagnosis({ node, diagnosis }) {
   );
 }
 
-const typeOf = (check) => `${check.dtype}, ${check.shape.join("×") || "scalar"}`;
-
-function boundOf({ bound }) {
-  if (!bound) return "exact";
-  const limits = present([
-    `rtol=${figure(bound.rtol)}`,
-    `atol=${figure(bound.atol)}`,
-    bound.relative_rms != null && `relative RMS error up to ${figure(bound.relative_rms)}`,
-    bound.outliers > 0 && `${whole(bound.outliers)} may miss it`,
-  ]);
-  return [el("code", limits.join(", ")), " ", el("span.muted", `(${bound.source})`)];
-}
+// An output of a set that didn't run has no type.
+const typeOf = (check) => check.dtype && `${check.dtype}, ${check.shape.join("×") || "scalar"}`;
+const boundOf = (check) => check.bound ?? "exact";
 
 function miss(check) {
   const { worst, passing_atol: atol, passing_rtol: rtol } = check;
@@ -83,9 +102,10 @@ function miss(check) {
           `${figure(check.largest_error)}, among values up to ${figure(check.magnitude)}`,
         ],
         ["Bound", boundOf(check)],
-        check.bound && ["Would pass with", passing.length ? el("code", passing.join(" or ")) : "no tolerance"],
+        passing.length > 0 && ["Would pass with", el("code", passing.join(" or "))],
+        check.bound && !passing.length && ["Tolerance", "No rtol or atol would make it pass."],
       ];
-  const title = el("h4", "Output ", el("code", check.output), el("span.muted", ` ${typeOf(check)} · ${check.data_set}`));
+  const title = el("h4", "Output ", el("code", check.output), el("span.muted", ` ${present([typeOf(check), check.data_set]).join(" · ")}`));
   return el("div.miss", el("div", title, pairs(figures)), check.histogram && plot(check.histogram));
 }
 
@@ -98,8 +118,7 @@ function plot(histogram) {
   const bins = histogram.map((count, index) => {
     const upper = data.edges[index];
     const range = upper ? `up to ${figure(upper)}` : `over ${figure(data.edges.at(-1))}`;
-    const bar = el("i");
-    bar.style.height = `${(76 * Math.log1p(count)) / tallest}px`;
+    const bar = styled("i", { height: `${(76 * Math.log1p(count)) / tallest}px` });
     return el(
       `div.bin.${isWithin(index) ? "good" : "bad"}${upper === 1 ? ".limit" : ""}`,
       { title: `${counted(count, "error")} ${range} times the tolerance` },
@@ -125,5 +144,5 @@ function matches(checks) {
     figure(check.largest_error),
     boundOf(check),
   ];
-  return table(["Matching output", "Data set", "Type", "#Largest error", "Bound"], checks, cells, 10);
+  return table(["Matching output", "Data set", "Type", "#Largest error", "Bound"], checks, cells, 5);
 }

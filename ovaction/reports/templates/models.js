@@ -1,98 +1,158 @@
 // The list of models: by verdict, then by cause, with search and filters.
 
 const modelsOf = (groups) => groups.flatMap((group) => group.models);
-const operatorName = (domain, type) => (domain === "ai.onnx" ? type : `${domain}::${type}`);
-const operatorNames = data.operators.map(([domain, type]) => operatorName(domain, type).toLowerCase());
+const allModels = modelsOf(data.sections.flatMap((section) => section.groups));
+for (const model of allModels) {
+  model.name ??= model.id;
+  model.checks = (model.checks ?? []).map(([check, bound]) => Object.assign(check, { bound: data.bounds[bound] }));
+}
+const modelsByName = new Map(allModels.map((model) => [model.name, model]));
+const resultsById = Map.groupBy(allModels, (model) => model.id);
 
-function searchText(model) {
-  const parts = [model.name, model.code, model.message, model.standing, model.node, model.warnings];
-  return (model.text ??= present(parts).join("\n").toLowerCase());
+const resultOf = (model) => `${model.device}.${model.precision ?? ""}`;
+const placeOf = (model) => ({ model: model.id, result: resultsById.get(model.id).length > 1 ? resultOf(model) : "" });
+
+// A link that names only the model leads to its gravest result.
+function modelInAddress() {
+  const results = resultsById.get(place.model) ?? resultsById.get(place.model.normalize()) ?? [];
+  return results.find((model) => resultOf(model) === place.result) ?? results[0];
 }
 
-// Every word must be found. "op:NAME" asks for models that use that operator.
-function matcher(query) {
-  const tests = (query.toLowerCase().match(/op:"[^"]*"|\S+/g) ?? []).map((word) => {
-    if (!word.startsWith("op:")) return (model, cause) => cause.includes(word) || searchText(model).includes(word);
-    const name = word.slice(3).replace(/^"(.*)"$/, "$1");
-    return (model) => model.operators?.some((index) => operatorNames[index] === name);
+const listAddress = () => addressOf({ ...place, tab: "", operator: "" });
+const chosenTitles = () => place.show.split(",").filter(Boolean);
+
+// The model in the address stays, whatever the filters say.
+function narrowed(wanted) {
+  const matchesQuery = matcher(place.q);
+  const chosen = chosenTitles();
+  return data.sections.flatMap((section) => {
+    const isChosen = !chosen.length || chosen.includes(section.title);
+    const groups = section.groups.flatMap((group) => {
+      const headings = comparable(present([section.title, group.title, group.cause]).join("\n"));
+      const passesFilters = (model) =>
+        isChosen &&
+        (!place.device || model.device === place.device) &&
+        (!place.warned || model.warnings) &&
+        matchesQuery(model, headings);
+      const models = group.models.filter((model) => model === wanted || passesFilters(model));
+      return models.length ? [{ ...group, models }] : [];
+    });
+    return groups.length ? [{ ...section, groups }] : [];
   });
-  return (model, cause) => tests.every((test) => test(model, cause));
 }
 
 function modelsPanel() {
-  const all = modelsOf(data.sections.flatMap((section) => section.groups));
-  const devices = [...new Set(all.map((model) => model.device))].sort();
-  const chosen = new Set();
-
-  const hint = "Search names, errors and nodes, or op:Conv";
-  const search = el("input", { type: "search", placeholder: hint, "aria-label": "Search models", oninput: draw });
-  const options = devices.map((name) => el("option", name));
-  const device = el("select", { "aria-label": "Device", onchange: draw }, el("option", "All devices"), options);
-  const warned = el("input", { type: "checkbox", onchange: draw });
+  const filter = (changes, box) => goTo({ model: "", result: "", ...changes }, box);
+  const search = el("input", {
+    type: "search",
+    placeholder: "Search names, errors and nodes, or op:Conv",
+    "aria-label": "Search models",
+    oninput: () => filter({ q: search.value }, search),
+  });
+  const devices = [...new Set(present(allModels.map((model) => model.device)))].sort();
+  const device = el(
+    "select",
+    { "aria-label": "Device", onchange: () => filter({ device: devices[device.selectedIndex - 1] ?? "" }) },
+    ["All devices", ...devices].map((name) => el("option", name)),
+  );
+  const warned = el("input", { type: "checkbox", onchange: () => filter({ warned: warned.checked ? "1" : "" }) });
+  const tiles = data.sections.map(({ title, tone, count }) => {
+    const toggle = () => {
+      const others = chosenTitles().filter((other) => other !== title);
+      filter({ show: (chosenTitles().includes(title) ? others : [...others, title]).join(",") });
+    };
+    return el(`button.tile.${tone}`, { onclick: toggle }, el("b", whole(count)), " ", title);
+  });
   const status = el("span.muted.small", { role: "status" });
   const list = el("div");
-  const tiles = data.sections.map((section) => {
-    const toggle = () => {
-      if (!chosen.delete(section)) chosen.add(section);
-      draw();
-    };
-    return el(`button.tile.${section.tone}`, { onclick: toggle }, el("b", whole(section.count)), " ", section.title);
-  });
+  // Opening a row changes the address, and draws nothing.
+  list.addEventListener("click", () => (drawn = listAddress()));
+  let drawn = null;
 
   function draw() {
-    const matchesQuery = matcher(search.value);
-    const onDevice = devices[device.selectedIndex - 1];
-    const narrow = (group) => {
-      const cause = `${group.title ?? ""}\n${group.cause ?? ""}`.toLowerCase();
-      const wanted = (model) =>
-        (!onDevice || model.device === onDevice) && (!warned.checked || model.warnings) && matchesQuery(model, cause);
-      return { ...group, models: group.models.filter(wanted) };
-    };
-    const sections = data.sections
-      .filter((section) => !chosen.size || chosen.has(section))
-      .map((section) => ({ ...section, groups: section.groups.map(narrow).filter((group) => group.models.length) }))
-      .filter((section) => section.groups.length);
+    // A look at another tab leaves the rows as they were.
+    if (drawn === listAddress()) return;
+    drawn = listAddress();
+    if (search.value !== place.q) search.value = place.q;
+    device.selectedIndex = devices.indexOf(place.device) + 1;
+    warned.checked = Boolean(place.warned);
+    tiles.forEach((tile, index) => tile.setAttribute("aria-pressed", chosenTitles().includes(data.sections[index].title)));
+    const wanted = modelInAddress();
+    const sections = narrowed(wanted);
     const found = modelsOf(sections.flatMap((section) => section.groups)).length;
-    tiles.forEach((tile, index) => tile.setAttribute("aria-pressed", chosen.has(data.sections[index])));
-    status.textContent = `${whole(found)} of ${whole(all.length)}`;
-    const drawn = sections.map((section, index) => sectionView(section, index === 0, found));
-    list.replaceChildren(...(found ? drawn : [el("p.empty", all.length ? "No model matches." : "No model was tested.")]));
+    status.textContent = `${whole(found)} of ${whole(allModels.length)}`;
+    const content = [
+      place.model && !wanted && el("p.callout.warn.lead", "This report has no model ", el("code", place.model), "."),
+      data.changes && found === allModels.length && changesView(data.changes),
+      sections.map((section, index) => sectionView(section, { isFirst: index === 0, found, wanted })),
+      !found && el("p.empty", allModels.length ? "No model matches." : "No model was tested."),
+    ];
+    list.replaceChildren(...present(content));
+    const row = list.querySelector(".wanted");
+    row?.scrollIntoView();
+    row?.firstChild.focus({ preventScroll: true });
   }
 
-  function find(query) {
-    search.value = query;
-    device.selectedIndex = 0;
-    warned.checked = false;
-    chosen.clear();
-    draw();
-  }
-
-  draw();
   const toolbar = el(
     "div.toolbar",
     el("div.search", search, el("kbd", { "aria-hidden": "true" }, "/")),
     devices.length > 1 && device,
-    all.some((model) => model.warnings) && el("label", warned, " With warnings"),
+    allModels.some((model) => model.warnings) && el("label", warned, " With warnings"),
     status,
   );
-  return { content: [el("div.tiles", { role: "group", "aria-label": "Filter by verdict" }, tiles), toolbar, list], search, find };
+  const keys = el("p.keys.muted.small", "Keys: / to search, Esc to leave the search, j and k to move, Enter to open.");
+  const content = [el("div.tiles", { role: "group", "aria-label": "Filter by verdict" }, tiles), toolbar, keys, list];
+  return { content, search, draw };
 }
 
-// The gravest faults start open, and so does whatever a search has narrowed down to a few.
-function sectionView({ title, tone, groups }, isFirst, found) {
+// The item that is wanted goes first where it wouldn't be on the first page.
+function within(page, items, wanted) {
+  return items.indexOf(wanted) < page ? items : [wanted, ...items.filter((item) => item !== wanted)];
+}
+
+// A few grave faults start open, and so does whatever a search has narrowed down to a few. Many get an overview.
+function sectionView({ title, tone, count, groups, overview, stages }, { isFirst, found, wanted }) {
+  const shown = modelsOf(groups).length;
+  const hasOverview = Boolean(overview) && shown === count;
   const grave = tone === "bad";
+  const wantedGroup = groups.find((group) => group.models.includes(wanted));
   const draw = (group) => {
-    const leads = group === groups[0] && isFirst;
-    const row = (model) => modelRow(model, found === 1 || (grave && leads && model === group.models[0]));
-    const rows = () => pagedList("div", group.models, row, group.title ? 8 : 20);
+    const leads = isFirst && group === groups[0] && !hasOverview;
+    const startsOpen = (model) => (wanted ? model === wanted : found === 1 || (grave && leads && model === group.models[0]));
+    const row = (model) => modelRow(model, startsOpen(model), model === wanted);
+    const page = group.title ? 8 : 20;
+    const rows = () => pagedList("div.rows", within(page, group.models, wanted), row, page);
     if (!group.title) return el("div.card", rows());
     const summary = [
       el("span.what", el("b", group.title), " ", el("span.cause", group.cause)),
       el("span.tag", group.code),
       el(`span.count.${tone}`, whole(group.models.length)),
     ];
-    return fold("details.card.group", summary, rows, leads || found <= 10 || (grave && groups.length <= 5));
+    const open = group === wantedGroup || leads || found <= 10 || (grave && groups.length <= 5);
+    return fold("details.card.group", summary, rows, open);
   };
-  const heading = el(`h2.${tone}`, title, " ", el("span.muted", whole(modelsOf(groups).length)));
-  return el("section", heading, pagedList("div", groups, draw, 15));
+  return el(
+    "section",
+    el(`h2.${tone}`, title, " ", el("span.muted", whole(shown))),
+    hasOverview && overviewOf(title, tone, stages),
+    pagedList("div.rows", within(15, groups, wantedGroup), draw, 15),
+  );
+}
+
+function overviewOf(title, tone, stages) {
+  const entries = stages.flatMap(({ stage, models, reasons }) =>
+    reasons.map((entry, index) => ({ ...entry, stage, atStage: index === 0 && models })),
+  );
+  const most = Math.max(...entries.map((entry) => entry.models));
+  const cells = ({ stage, atStage, reason, title: words, models, causes }) => {
+    const query = present([reason && `reason:${reason}`, `stage:${stage}`]).join(" ");
+    return [
+      atStage && [el("b", stage), " ", el("span.muted", whole(atStage))],
+      el("button.choice", { onclick: () => goTo({ ...NOWHERE, show: title, q: query }) }, words),
+      whole(models),
+      el(`div.track.${tone}`, styled("i", { width: `${(100 * models) / most}%` })),
+      whole(causes),
+    ];
+  };
+  return el("div.card.overview", table(["Stops at", "Reason", "#Models", "", "#Causes"], entries, cells, 20));
 }

@@ -4,10 +4,9 @@ function operatorsPanel(showModels) {
   const { operators, unsupported, untested } = data.coverage;
   if (!operators.length) return el("p.empty", "No operator was recorded in this run.");
 
-  const link = ({ domain, op_type }) => {
-    const name = operatorName(domain, op_type);
-    const query = /\s/.test(name) ? `op:"${name}"` : `op:${name}`;
-    return el("button.link", { onclick: () => showModels(query), title: "Show its models" }, name);
+  const link = (entry) => {
+    const name = operatorName(entry.domain, entry.op_type);
+    return el("button.link", { onclick: () => showModels(operatorQuery(entry)), title: "Show its models" }, name);
   };
   const share = (entry) => {
     const parts = { good: entry.passed, warn: entry.imported - entry.passed, bad: entry.models - entry.imported };
@@ -17,14 +16,19 @@ function operatorsPanel(showModels) {
   const headings = ["Operator", "#Opset", "#Models", ...(data.ran ? ["#Import", "#Values match", "Match · only import · neither"] : [])];
 
   const used = el("div.card");
-  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter operators", oninput: draw });
+  const oninput = () => goTo({ operator: filter.value }, filter);
+  const filter = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter operators", oninput });
+  let drawn = null;
   function draw() {
-    const word = filter.value.trim().toLowerCase();
-    const shown = operators.filter((entry) => operatorName(entry.domain, entry.op_type).toLowerCase().includes(word));
+    if (drawn === place.operator) return;
+    drawn = place.operator;
+    if (filter.value !== drawn) filter.value = drawn;
+    const word = comparable(drawn.trim());
+    const shown = operators.filter((entry) => comparable(`${entry.domain}::${entry.op_type}`).includes(word));
     const cells = (entry) => [link(entry), entry.opset, whole(entry.models), ...outcome(entry)];
     used.replaceChildren(...table(headings, shown, cells, 30));
   }
-  draw();
+  followers.push(draw);
 
   const blocker = (entry) => [link(entry), whole(entry.unblocks), whole(entry.models)];
   return [
@@ -44,10 +48,6 @@ function operatorsPanel(showModels) {
 
 // Decoration only: the same figures always stand beside it.
 function stackedBar(parts) {
-  const pieces = parts.filter(([, count]) => count > 0).map(([tone, count]) => {
-    const piece = el(`i.${tone}`);
-    piece.style.flexGrow = count;
-    return piece;
-  });
+  const pieces = parts.filter(([, count]) => count > 0).map(([tone, count]) => styled(`i.${tone}`, { flexGrow: count }));
   return el("div.stack", { "aria-hidden": "true" }, pieces);
 }

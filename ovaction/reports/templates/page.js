@@ -1,46 +1,53 @@
 // The page: notices, tabs, the theme and the keys.
 
-function notice({ title, tone, items }) {
+function notice({ title, tone, items, open }) {
   const name = (text) => el("div", el("code", text));
   const draw = ({ kind, names, text }) =>
     names.length === 1 && !kind
       ? el("li", el("code", names[0]), text && `: ${text}`)
       : el("li", kind && [el("b", kind), text && ": "], text, pagedList("div", names, name, 3));
   const summary = [el("b", title), el(`span.count.${tone}`, whole(items.length))];
-  return fold(`details.card.notice.${tone}`, summary, () => pagedList("ul", items, draw, 5), true);
+  return fold(`details.card.notice.${tone}`, summary, () => pagedList("ul", items, draw, 5), open);
 }
 
 function runPanel() {
   return [
     el("p.lead", data.tally),
-    data.command && [el("h2.idle", "Repeat this run"), el("pre.card.command", data.command)],
+    data.commands.length > 0 && el("h2.idle", data.commands.length > 1 ? "Repeat each part of this run" : "Repeat this run"),
+    data.commands.map((command) => pasteable(command, "command")),
     el("h2.idle", "Environment"),
     el("div.card.facts", pairs(Object.entries(data.facts))),
   ];
 }
 
+// The first tab has no name in the address.
 function tabs(contents) {
-  const entries = Object.entries(contents).map(([title, content], index) => ({
-    tab: el("button", { role: "tab", id: `tab${index}`, "aria-controls": `panel${index}`, onclick: () => show(index) }, title),
-    panel: el("div", { role: "tabpanel", id: `panel${index}`, "aria-labelledby": `tab${index}` }, content),
-  }));
-  function show(chosen) {
-    entries.forEach(({ tab, panel }, index) => {
-      tab.setAttribute("aria-selected", index === chosen);
-      tab.tabIndex = index === chosen ? 0 : -1;
-      panel.hidden = index !== chosen;
-    });
-  }
+  const entries = Object.entries(contents).map(([title, content], index) => {
+    const name = index === 0 ? "" : title.toLowerCase();
+    const attributes = { role: "tab", id: `tab${index}`, "aria-controls": `panel${index}` };
+    return {
+      name,
+      tab: el("button", { ...attributes, onclick: () => goTo({ tab: name }) }, title),
+      panel: el("div", { role: "tabpanel", id: `panel${index}`, "aria-labelledby": `tab${index}` }, content),
+    };
+  });
+  followers.push(() => {
+    const chosen = entries.find(({ name }) => name === place.tab) ?? entries[0];
+    for (const entry of entries) {
+      entry.tab.setAttribute("aria-selected", entry === chosen);
+      entry.tab.tabIndex = entry === chosen ? 0 : -1;
+      entry.panel.hidden = entry !== chosen;
+    }
+  });
   function step(event) {
     const by = { ArrowRight: 1, ArrowLeft: entries.length - 1 }[event.key];
     if (!by) return;
-    const next = (entries.findIndex(({ tab }) => tab === event.target) + by) % entries.length;
-    show(next);
-    entries[next].tab.focus();
+    const next = entries[(entries.findIndex(({ tab }) => tab === event.target) + by) % entries.length];
+    goTo({ tab: next.name });
+    next.tab.focus();
   }
-  show(0);
   const list = el("div.tabs", { role: "tablist", onkeydown: step }, entries.map(({ tab }) => tab));
-  return { content: [list, entries.map(({ panel }) => panel)], show };
+  return [list, entries.map(({ panel }) => panel)];
 }
 
 function offerThemes() {
@@ -58,36 +65,46 @@ function offerThemes() {
   button.hidden = false;
 }
 
-// "/" goes to the search; j and k go through the rows, which Enter opens.
+// Goes to the next or the previous row. Past the last one drawn of a list, it draws more.
+function moveFocus(forwards) {
+  const stops = document.querySelectorAll(`[role=tabpanel] summary${forwards ? ", [role=tabpanel] .rows + .more" : ""}`);
+  const shown = [...stops].filter((stop) => stop.checkVisibility());
+  const side = forwards ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
+  const beyond = shown.filter((stop) => document.activeElement.compareDocumentPosition(stop) & side);
+  const next = beyond.at(forwards ? 0 : -1);
+  if (next?.matches(".more")) next.click();
+  else next?.focus();
+}
+
 function listenToKeys(focusSearch) {
   document.addEventListener("keydown", (event) => {
-    if (event.target.matches("input[type=search], select") || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.key === "/") {
-      event.preventDefault();
-      focusSearch();
-    } else if (event.key === "j" || event.key === "k") {
-      const isShown = (row) => !row.parentElement.parentElement.closest("[hidden], details:not([open])");
-      const rows = [...document.querySelectorAll("[role=tabpanel] summary")].filter(isShown);
-      rows[rows.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1)]?.focus();
-    }
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.matches("select")) return;
+    const inBox = { Escape: () => event.target.blur(), Enter: () => moveFocus(true), ArrowDown: () => moveFocus(true) };
+    const elsewhere = { "/": focusSearch, j: () => moveFocus(true), k: () => moveFocus(false) };
+    const act = (event.target.matches("input[type=search]") ? inBox : elsewhere)[event.key];
+    if (!act) return;
+    event.preventDefault();
+    act();
   });
 }
 
 function start() {
   const models = modelsPanel();
   const focusSearch = () => {
-    views.show(0);
+    if (place.tab) goTo({ tab: "" });
     models.search.focus();
   };
   const showModels = (query) => {
-    models.find(query);
-    focusSearch();
+    goTo({ ...NOWHERE, q: query });
+    models.search.focus();
   };
   const views = tabs({ Models: models.content, Operators: operatorsPanel(showModels), Run: runPanel() });
   const shares = data.sections.length > 0 && stackedBar(data.sections.map(({ tone, count }) => [tone, count]));
-  document.querySelector("main").replaceChildren(...present([shares, data.notices.map(notice), views.content]));
-  const { OpenVINO, Device, Precision, Time } = data.facts;
-  const context = present([OpenVINO && `OpenVINO ${OpenVINO}`, Device, Precision, Time]);
+  document.querySelector("main").replaceChildren(...present([shares, data.notices.map(notice), views]));
+  followers.push(models.draw);
+  followers.forEach((follow) => follow());
+  const { Backend, OpenVINO, Device, Precision, Time } = data.facts;
+  const context = present([Backend, OpenVINO && `OpenVINO ${OpenVINO}`, Device, Precision, Time]);
   document.getElementById("context").textContent = context.join(" · ");
   offerThemes();
   listenToKeys(focusSearch);
