@@ -31,7 +31,7 @@ from ovaction.records.runs import Run
 from ovaction.reports.console import show_progress
 from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
 from ovaction.reports.markdown import render_markdown
-from ovaction.reports.story import Counts, headline
+from ovaction.reports.outline import Counts, headline
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.run.publishing import publish
 from ovaction.run.signals import cancellable

@@ -10,8 +10,8 @@ from ovaction.github.runner import annotate
 from ovaction.records.runs import Run
 from ovaction.records.terms import Record
 from ovaction.reports.markdown import render_markdown
+from ovaction.reports.outline import has_news
 from ovaction.reports.quoting import prose
-from ovaction.reports.story import has_news
 
 MAX_COMMENT_BYTES = 65_535
 MAX_KEY_CHARACTERS = 200

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from ovaction.records.runs import Run
-from ovaction.reports.story import details
+from ovaction.reports.evidence import details
 from ovaction.text import log_safe, one_line, shorten
 
 MAX_SUMMARY_BYTES = 2**20
