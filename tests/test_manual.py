@@ -14,7 +14,7 @@ import yaml
 
 from ovaction.cli.arguments import build_parser
 from ovaction.config.schema import parse_config
-from ovaction.gate.baseline import Entry
+from ovaction.gate.entries import Entry
 from ovaction.github.inputs import INPUTS
 
 PROJECT = Path(__file__).parents[1]

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from ovaction.config.plan import Xfail
-from ovaction.gate.baseline import Entry
-from ovaction.records.results import Result
+from ovaction.gate.compare import Comparison
+from ovaction.gate.entries import Entry
+from ovaction.records.changes import Change
 from ovaction.records.runs import Judged
-from ovaction.records.terms import IMPORT_STAGES, STAGES, Conclusion, FailOn, Record, Verdict
+from ovaction.records.terms import IMPORT_STAGES, Conclusion, FailOn, Record, Verdict
 
 
 class Judgement(Record, frozen=True):
@@ -18,55 +21,54 @@ class Judgement(Record, frozen=True):
         if fail_on == "never":
             return False
         uncovered = fail_on == "failure" and self.verdict == "known" and self.xfail is None
-        return uncovered or self.verdict in ("failing", "regressed")
+        return uncovered or self.verdict in ("failing", "regressed", "changed")
+
+    def with_change(self, change: Change | None) -> "Judgement":
+        needs_accepting = change is not None and bool(change.concerns) and not change.accepted
+        if needs_accepting and self.verdict not in ("failing", "regressed"):
+            return replace(self, verdict="changed")
+        return self
 
 
-def judge(result: Result, xfail: Xfail | None, before: Entry | None) -> Judgement:
-    if result.status == "skipped":
+def judge(
+    after: Entry, before: Entry | None, comparison: Comparison | None, xfail: Xfail | None, flaky: bool = False
+) -> Judgement:
+    """`comparison` is that of the two entries, where there are two."""
+    if after.status == "skipped":
         return Judgement("ok")
-    if before and before.status == "skipped":
-        before = None
-    return _judge_failure(result, xfail, before) if result.failed else _judge_pass(result, xfail, before)
-
-
-def _judge_failure(result: Result, xfail: Xfail | None, before: Entry | None) -> Judgement:
-    if xfail and _covers(xfail, result):
-        return Judgement("known", xfail=xfail.reason)
-    uncovered = f" Its {xfail.test} xfail doesn't cover {result.reason} at {result.stage}." if xfail else ""
-    if before is None:
+    if not after.failed:
+        return _judge_pass(after, comparison or Comparison("same"), xfail, flaky)
+    if xfail and _covers(xfail, after):
+        fails_otherwise = comparison and before and before.failed
+        return Judgement("known", comparison.note if comparison and fails_otherwise else "", xfail.reason)
+    uncovered = f" Its {xfail.test} xfail doesn't cover {after.reason} at {after.stage}." if xfail else ""
+    if comparison is None:
         return Judgement("failing", uncovered.strip())
-    newly_fatal = result.status != "failed" and result.status != before.status
-    if before.status == "passed" or newly_fatal or _stops_earlier(result, before):
-        return Judgement("regressed", _was(before) + uncovered)
-    return Judgement("known", _was(before) if (result.stage, result.reason) != (before.stage, before.reason) else "")
+    if comparison.trend == "worse":
+        return Judgement("regressed", comparison.note + uncovered)
+    return Judgement("known", comparison.note)
 
 
-def _judge_pass(result: Result, xfail: Xfail | None, before: Entry | None) -> Judgement:
-    if before and _stops_earlier(result, before):
-        note = f"{_was(before)} Now it stops at {result.stage}, so less is checked."
+def _judge_pass(after: Entry, comparison: Comparison, xfail: Xfail | None, flaky: bool) -> Judgement:
+    if comparison.trend == "worse":
         # An xfail is the way to accept any regression, this one too.
-        return Judgement("known", note, xfail.reason) if xfail else Judgement("regressed", note)
-    if result.flaky:
+        return Judgement("known", comparison.note, xfail.reason) if xfail else Judgement("regressed", comparison.note)
+    if flaky:
         return Judgement("flaky")
-    # An xfail is disproved only by a run that got to what it is about.
-    if xfail and (result.stage == "compare" or (xfail.test == "import" and result.stage != "validate")):
+    if comparison.trend == "unproven":
+        return Judgement("ok", comparison.note)
+    if xfail and _disproves(after, xfail):
         return Judgement("fixed", "It passes, though an xfail expects a failure. Remove the xfail.", xfail.reason)
-    if before and before.status != "passed":
-        return Judgement("fixed", _was(before))
-    return Judgement("ok")
+    return Judgement("fixed", comparison.note) if comparison.trend == "better" else Judgement("ok")
 
 
-def _covers(xfail: Xfail, result: Result) -> bool:
-    return result.reason != "external-data-escapes" and (xfail.test == "import" or result.stage not in IMPORT_STAGES)
+def _covers(xfail: Xfail, entry: Entry) -> bool:
+    return entry.reason != "external-data-escapes" and (xfail.test == "import" or entry.stage not in IMPORT_STAGES)
 
 
-def _stops_earlier(result: Result, before: Entry) -> bool:
-    return STAGES.index(result.stage) < STAGES.index(before.stage)
-
-
-def _was(before: Entry) -> str:
-    reason = f" ({before.reason})" if before.reason else ""
-    return f"In the baseline it {before.status.replace('_', ' ')} at {before.stage}{reason}."
+def _disproves(entry: Entry, xfail: Xfail) -> bool:
+    """Only a run that got to what the xfail is about."""
+    return entry.stage == "compare" or (xfail.test == "import" and entry.stage != "validate")
 
 
 def conclude(models: Iterable[Judged], complete: bool = True) -> Conclusion:

@@ -71,7 +71,7 @@ class Part(Record, frozen=True):
 class Removed(Record, frozen=True, order=True):
     id: str
     device: str
-    precision: Precision
+    precision: Precision | None
 
 
 class Weakening(Record, frozen=True, order=True):

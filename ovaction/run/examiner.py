@@ -1,149 +1,142 @@
-"""Gets each model its verdict: from the cache where it can, else from the workers."""
+"""Gives each model its verdict, from its result and its history."""
 
-import contextlib
 import os
-import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
-from ovaction.cache.digests import Content
 from ovaction.config.plan import Plan
-from ovaction.config.tuning import with_match
-from ovaction.gate.baseline import Entry, Key
+from ovaction.config.rules import rule_text
+from ovaction.gate.change import Measured, change_between
+from ovaction.gate.compare import compare
+from ovaction.gate.history import History
 from ovaction.gate.judge import Judgement, judge
-from ovaction.protocol.checking import Check, Checked
-from ovaction.protocol.explaining import Explain, Explained
-from ovaction.records.results import Result
-from ovaction.records.runs import Judged
+from ovaction.gate.weaker_checks import weaker_checks
+from ovaction.protocol.explaining import Explain
+from ovaction.records.diagnosis import Diagnosis
+from ovaction.records.runs import Judged, Weakening
 from ovaction.reports.progress import Progress
+from ovaction.run.explaining import MOST_EXPLAINED, Explainer  # noqa: F401
 from ovaction.run.resources import RunResources
+from ovaction.run.testing import Tested, Tester
 from ovaction.text import one_line
 
-if TYPE_CHECKING:
-    from ovaction.pool.confirm import Confirmer
-    from ovaction.pool.scheduler import Task
-
-MOST_EXPLAINED = 20
+_NOT_COMPARED = (
+    "It has changed and has no test data, so nothing compared it with its earlier self. "
+    'For that, use --against git:main, or "against: base" in the Action.'
+)
 
 
 class Examiner:
     """`judged` fills as verdicts come, so that it is there for the reports of a cancelled run."""
 
-    def __init__(self, resources: RunResources, baseline: Mapping[Key, Entry], progress: Progress) -> None:
-        self._resources, self._baseline, self._progress = resources, baseline, progress
+    def __init__(self, resources: RunResources, history: History, progress: Progress) -> None:
+        history = History(history, "In the baseline") if isinstance(history, dict) else history
+        self._resources, self._history, self._progress = resources, history, progress
         self._options = resources.options
         self._working_folder = os.getcwd().rstrip("/") + "/"
-        self._unexplained: dict[str, tuple[Plan, Content, Checked]] = {}
+        self._tester = Tester(resources, self._take, self._closes_gate, progress.running)
+        self._explainer = Explainer(resources, progress)
+        self._unexplained: dict[str, Tested] = {}
         self.judged: dict[str, Judged] = {}
+        self.weakened: list[Weakening] = []
+
+    def prepare(self, plans: Sequence[Plan]) -> None:
+        """Raises if OpenVINO or the device can't be used, before a model is blamed for it."""
+        self._resources.prepare(plans)
 
     def examine(self, plans: Sequence[Plan]) -> None:
-        pending = []
-        for plan in plans:
-            if plan.skip:
-                self._finish(plan, Result("skipped", "validate", message=one_line(plan.skip)))
-            elif plan.model.refusal:
-                self._finish(plan, plan.model.refusal)
-            elif self._options.until == "validate":
-                pending.append((plan, Content(b"", None, 0)))
-            elif not self._reuse(plan, content := self._resources.digester.of_plan(plan)):
-                pending.append((plan, content))
-        if pending:
-            from ovaction.pool.confirm import Confirmer
-
-            # The largest first, so that none runs alone at the end.
-            pending.sort(key=lambda pair: -_likely_size(*pair))
-            confirmer = Confirmer()
-            self._resources.pool.run(self._run(plan, content, confirmer) for plan, content in pending)
+        self._tester.test(plans)
 
     def explain(self) -> None:
-        """Adds the faulty node to gate-closing mismatches, as far as the budget goes. It changes nothing else."""
-        budget = self._options.config.explain_budget
-        if not (budget and self._unexplained):
-            return
-        deadline, chosen = time.monotonic() + budget, sorted(self._unexplained)[:MOST_EXPLAINED]
-        self._resources.pool.run(self._explain(*self._unexplained[model_id], deadline) for model_id in chosen)
-        if left := sum(self.judged[model_id].diagnosis is None for model_id in self._unexplained):
-            self._resources.notes.append(
-                f"No faulty node was looked for, or found in time, in {left} of the mismatches: a run spends at most "
-                f"{budget:g} s on at most {MOST_EXPLAINED}. For any other, run: ovaction explain MODEL --out DIR"
-            )
+        """Adds the faulty node to the mismatches that close the gate. It changes nothing else."""
+        jobs = [
+            Explain(tested.plan.model, tested.plan.settings, tested.result, model_changed=self._model_changed(tested))
+            for tested in self._unexplained.values()
+        ]
+        self._explainer.explain(jobs, self._add_diagnosis)
+        self._unexplained.clear()
 
-    def _cacheable(self, plan: Plan) -> bool:
-        # What a Python function does can't be told from its bytes.
-        return not self._resources.hooks_for(plan.model.id)
+    def finish(self) -> None:
+        self._resources.finish()
 
-    def _reuse(self, plan: Plan, content: Content) -> bool:
-        cache = self._resources.cache
-        hit = (
-            cache.lookup(plan.model, content)
-            if cache and not self._options.no_cache and self._cacheable(plan)
-            else None
-        )
-        # A failure that was harmless when it was stored hasn't been confirmed.
-        if hit is None or (not hit.result.confirmed and self._closes_gate(plan, hit.result)):
-            return False
-        self._finish(plan, hit.result, content, cached=True)
-        return True
+    def _take(self, tested: Tested) -> None:
+        self._conclude(tested, Measured())
 
-    def _run(self, plan: Plan, content: Content, confirmer: "Confirmer") -> "Task":
-        job = Check(plan.model, plan.settings, self._options.until, self._resources.hooks_for(plan.model.id))
-        checked = yield from confirmer.examine(
-            job, lambda result: self._closes_gate(plan, result), lambda: self._progress.running(plan.model.id)
-        )
-        if self._resources.cache and not job.hooks:
-            self._resources.cache.keep(plan.model, content, checked)
-        if checked.result.reason == "mismatch" and not job.hooks and self._closes_gate(plan, checked.result):
-            self._unexplained[plan.model.id] = plan, content, checked
-        self._finish(plan, checked.result, content)
+    def _conclude(self, tested: Tested, measured: Measured) -> None:
+        model_id = tested.plan.model.id
+        if self._needs_diagnosis(tested):
+            self._unexplained[model_id] = tested
+        if before := self._history.before(tested.entry):
+            self.weakened += weaker_checks(before, tested.entry)
+        self.judged[model_id] = self._judged(tested, measured)
+        self._progress.finished(self.judged[model_id])
 
-    def _explain(self, plan: Plan, content: Content, checked: Checked, deadline: float) -> "Task":
-        from ovaction.pool.scheduler import Attempt
+    def _judge(self, tested: Tested) -> Judgement:
+        after = tested.entry
+        before = self._history.before(after)
+        was_run = after.status != "skipped"
+        comparison = compare(before, after, self._history.place) if before and was_run else None
+        return judge(after, before, comparison, tested.plan.xfail, tested.result.flaky)
 
-        if (seconds := deadline - time.monotonic()) <= 0:
-            return
-        self._progress.explaining(plan.model.id)
-        answer = (yield Attempt(Explain(plan.model, plan.settings, checked.result), seconds)).answer
-        if isinstance(answer, Explained):
-            self.judged[plan.model.id] = replace(self.judged[plan.model.id], diagnosis=answer.diagnosis)
-            if self._resources.cache:
-                result = replace(checked.result, diagnosis=answer.diagnosis)
-                self._resources.cache.keep(plan.model, content, replace(checked, result=result))
-
-    def _judge(self, plan: Plan, result: Result) -> Judgement:
-        return judge(result, plan.xfail, self._baseline.get(plan.key))
-
-    def _closes_gate(self, plan: Plan, result: Result) -> bool:
+    def _closes_gate(self, tested: Tested) -> bool:
         """Or would, if the gate weren't off: such a run is how baselines are made, and deserves the same care."""
         fail_on = self._options.config.fail_on
-        return self._judge(plan, result).closes_gate("regression" if fail_on == "never" else fail_on)
+        return self._judge(tested).closes_gate("regression" if fail_on == "never" else fail_on)
 
-    def _finish(self, plan: Plan, result: Result, content: Content | None = None, cached: bool = False) -> None:
-        model, judgement = plan.model, self._judge(plan, result)
-        if result.reason == "no-inputs":
-            result = replace(result, message=with_match(result.message, model.id))
+    def _judged(self, tested: Tested, measured: Measured) -> Judged:
+        plan, entry, model = tested.plan, tested.entry, tested.plan.model
+        before = self._history.before(entry)
+        change = change_between(before, entry, measured, plan) if before else None
+        judgement = self._judge(tested).with_change(change)
+        fields = asdict(tested.result)
+        fields["warnings"] += self._warnings(tested)
+        if tested.result.rule:
+            fields["message"] += "\n" + rule_text(model.id, tested.result.rule)
         is_local = not model.downloaded and model.path.startswith(self._working_folder)
-        judged = self.judged[model.id] = Judged(
-            *astuple(result),
+        return Judged(
+            **fields,
             id=model.id,
-            device=plan.settings.device,
-            precision=plan.settings.precision,
+            device=entry.device,
+            precision=entry.precision if self._options.backend is None else None,
             verdict=judgement.verdict,
             closes_gate=judgement.closes_gate(self._options.config.fail_on),
             xfail=judgement.xfail,
             note=judgement.note,
-            cached=cached,
+            cached=tested.cached,
             file=one_line(model.path.removeprefix(self._working_folder)) if is_local else None,
-            data_digest=content.data if content else None,
+            data_digest=entry.data,
+            digest=entry.digest,
+            change=change,
+            moved_from=before.id if before and before.id != model.id else None,
         )
-        self._progress.finished(judged)
 
+    def _warnings(self, tested: Tested) -> tuple[str, ...]:
+        plan = tested.plan
+        if plan.skip:
+            return ()
+        has_truth = plan.model.data.present or plan.model.source
+        is_uncompared = self._model_changed(tested) and not has_truth and not self._options.config.against
+        return (*plan.model.warnings, *plan.warnings, *([_NOT_COMPARED] if is_uncompared else []))
 
-def _likely_size(plan: Plan, content: Content) -> int:
-    """Which files hold a model's weights is unknown here, but they mostly lie beside it."""
-    if plan.model.shares_folder:
-        return content.size
-    with contextlib.suppress(OSError), os.scandir(os.path.dirname(plan.model.path)) as entries:
-        return sum(entry.stat().st_size for entry in entries if entry.is_file())
-    return content.size
+    def _model_changed(self, tested: Tested) -> bool:
+        """And its test data didn't."""
+        before, after = self._history.before(tested.entry), tested.entry
+        if not (before and before.is_detailed and after.is_detailed):
+            return False
+        return before.digest != after.digest and before.data == after.data
+
+    def _needs_diagnosis(self, tested: Tested) -> bool:
+        if tested.result.reason != "mismatch" or self._resources.hooks_for(tested.plan.model.id):
+            return False
+        # A stored diagnosis knows nothing of what the model was.
+        has_one = tested.result.diagnosis is not None and not self._model_changed(tested)
+        return not has_one and self._closes_gate(tested)
+
+    def _add_diagnosis(self, job: Explain, diagnosis: Diagnosis) -> None:
+        model_id = job.model.id
+        self.judged[model_id] = replace(self.judged[model_id], diagnosis=diagnosis)
+        if not job.model_changed:
+            tested = self._unexplained[model_id]
+            checked = replace(tested.checked, result=replace(tested.result, diagnosis=diagnosis))
+            self._tester.keep(replace(tested, checked=checked))

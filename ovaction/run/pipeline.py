@@ -2,25 +2,32 @@
 
 import hashlib
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from ovaction.config.options import DEFAULT_OUT, Options
-from ovaction.config.plan import Plan, plan_for, unmatched_rules
-from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled, SourceError
+from ovaction.config.options import Options
+from ovaction.config.plan import unmatched_rules
+from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled
 from ovaction.gate.baseline import Baseline, load_baseline
+from ovaction.gate.history import History
 from ovaction.gate.judge import conclude
+from ovaction.gate.weakening import joined, weakened_by_sides
 from ovaction.models import Model
-from ovaction.records.runs import Removed, Run, Selection
+from ovaction.records.runs import Judged, Removed, Run, Selection, Weakening, Whole
 from ovaction.records.terms import Record
 from ovaction.reports.coverage import operator_coverage
 from ovaction.reports.progress import Progress
 from ovaction.run.examiner import Examiner
+from ovaction.run.gathering import Zoo, gather
 from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
+from ovaction.run.whole import whole_of
 from ovaction.text import counted, printable
-from ovaction.zoo.discover import discover
-from ovaction.zoo.source import Source
-from ovaction.zoo.sources import fetch_sources, redact
+from ovaction.zoo.sources import redact
+
+if TYPE_CHECKING:
+    from ovaction.run.pairing import OtherSide
 
 
 class Gate(Record, frozen=True):
@@ -29,18 +36,7 @@ class Gate(Record, frozen=True):
     baseline: Baseline | None = None
     label: str | None = None
     notes: tuple[str, ...] = ()
-
-
-@dataclass
-class Zoo:
-    sources: list[Source] = field(default_factory=list)
-    found: list[Model] = field(default_factory=list)  # before filters and shards
-    unfetched: list[str] = field(default_factory=list)
-    plans: list[Plan] = field(default_factory=list)  # the selected models
-
-    @property
-    def ids(self) -> list[str]:
-        return [model.id for model in self.found] + self.unfetched
+    base: Any = None  # the commit that `against = "base"` stands for
 
 
 @dataclass
@@ -53,91 +49,163 @@ class Outcome:
 
 def gate_from(options: Options) -> Gate:
     path = options.path_of("baseline")
-    return Gate(load_baseline(path), printable(str(path))) if path and options.until != "validate" else Gate()
+    if not path or options.no_baseline or options.config.against or options.until == "validate":
+        return Gate()
+    return Gate(load_baseline(path), printable(str(path)))
 
 
 def exit_code_of(run: Run) -> int:
     return GATE_PASSED if run.conclusion == "success" else GATE_FAILED
 
 
-def gather(resources: RunResources, progress: Progress) -> Zoo:
-    """Fetches the sources, and plans the models that are selected."""
+def gather_sides(resources: RunResources, gate: Gate, progress: Progress) -> "tuple[Zoo, OtherSide | None]":
+    """The files of both sides last until `resources` closes."""
     options = resources.options
-    sources = fetch_sources(options, resources.list_external_data, progress.downloading)
-    found = discover(sources, ignore=[options.out or DEFAULT_OUT, options.cache_dir])
-    plans = [plan_for(model, options) for model in found if options.wants(model.id)]
-    zoo = Zoo(sources, found, [model_id for source in sources for model_id in source.unfetched], plans)
-    if not zoo.ids:
-        places = ", ".join(source.label for source in sources)
-        raise SourceError(f"No ONNX model was found in {places}. Name a folder that holds .onnx files.")
-    if not any(map(options.selects, zoo.ids)):
-        raise SourceError(
-            f"No model is selected: the include and exclude patterns leave out all {counted(len(zoo.ids), 'model')}. "
-            f'They are regular expressions, searched in ids such as "{zoo.ids[0]}".'
-        )
-    return zoo
+    if not options.config.against or options.until == "validate":
+        return gather(resources, progress), None
+    from ovaction.run.pairing import gather_both
+
+    return gather_both(resources, progress, gate.base)
+
+
+def examiner_for(
+    resources: RunResources, zoo: Zoo, other: "OtherSide | None", gate: Gate, progress: Progress
+) -> Examiner:
+    if other is None:
+        return Examiner(resources, History.of_baseline(gate.baseline, zoo.ids), progress)
+    from ovaction.run.against import AgainstExaminer
+
+    return AgainstExaminer(resources, other, progress)
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
-    started, zoo, cancelled = time.monotonic(), Zoo(), None
     with RunResources(options) as resources:
-        examiner = Examiner(resources, gate.baseline.by_key() if gate.baseline else {}, progress)
+        flow = _Flow(resources, gate, progress)
         try:
-            zoo = gather(resources, progress)
-            resources.prepare(zoo.plans)
-            progress.started(len(zoo.plans))
-            examiner.examine(zoo.plans)
-            examiner.explain()
-            resources.finish()
-            hold_signals()
-        except Cancelled as signal:
-            cancelled = signal
-    models = tuple(examiner.judged[model_id] for model_id in sorted(examiner.judged))
-    environment, config = resources.environment, options.config
-    notes = [*gate.notes, *(note for source in zoo.sources for note in source.notes), *resources.notes]
-    if gate.baseline and environment.openvino:
-        notes += gate.baseline.differences_from(environment)
-    warnings = [*resources.probed.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
-    run = Run(
-        conclusion=conclude(models, complete=not cancelled),
-        complete=not cancelled,
-        mode="validate" if options.until == "validate" else "run",
-        command=options.command,
-        selection=_selection(zoo, options),
-        shard=options.shard,
-        fail_on=config.fail_on,
-        precision=config.precision,
-        baseline=gate.label,
-        environment=environment,
-        revisions={printable(source.label): source.revision for source in zoo.sources if source.revision},
-        seconds=round(time.monotonic() - started, 3),
-        unfinished=len(zoo.plans) - len(models),
-        notes=tuple(dict.fromkeys(map(printable, notes))),
-        warnings=tuple(map(printable, warnings + _unknown_to_baseline(gate, zoo))),
-        removed=_removed(gate, zoo, options),
-        models=models,
-        coverage=operator_coverage(models, resources.probed.standard_operators),
-    )
-    return Outcome(run, zoo.found, zoo.unfetched, cancelled.exit_code if cancelled else exit_code_of(run))
+            flow.go()
+            exit_code = None
+        except Cancelled as cancelled:
+            exit_code = cancelled.exit_code
+        run = flow.as_run(complete=exit_code is None)
+    return Outcome(run, flow.zoo.found, flow.zoo.unfetched, exit_code or exit_code_of(run))
+
+
+class _Flow:
+    """Holds what is known so far, since a cancelled run has reports too."""
+
+    def __init__(self, resources: RunResources, gate: Gate, progress: Progress) -> None:
+        self._resources, self._options, self._gate, self._progress = resources, resources.options, gate, progress
+        self._started = time.monotonic()
+        self._other: OtherSide | None = None
+        self._examiner: Examiner | None = None
+        self._whole: Whole | None = None
+        self.zoo = Zoo()
+
+    def go(self) -> None:
+        self.zoo, self._other = gather_sides(self._resources, self._gate, self._progress)
+        self._whole = whole_of(self._options, self.zoo, self._gate.baseline, self._resources.digester)
+        examiner = self._examiner = examiner_for(self._resources, self.zoo, self._other, self._gate, self._progress)
+        examiner.prepare(self.zoo.plans)
+        self._progress.started(len(self.zoo.plans))
+        examiner.examine(self.zoo.plans)
+        examiner.explain()
+        examiner.finish()
+        hold_signals()
+
+    def as_run(self, complete: bool) -> Run:
+        options, zoo, probed = self._options, self.zoo, self._resources.probed
+        judged = self._examiner.judged if self._examiner else {}
+        models = tuple(judged[model_id] for model_id in sorted(judged))
+        unfinished = tuple(plan.model.id for plan in zoo.plans if plan.model.id not in judged)
+        removed = self._removed(models) if complete else ()
+        alerts = tuple(self._alerts(models)) if complete else ()
+        warnings = [*alerts, *probed.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
+        # An operator of a model that wasn't run is not unused.
+        knows_all_operators = complete and not any(model.unchanged for model in models)
+        return Run(
+            conclusion=conclude(models, complete),
+            complete=complete,
+            mode="validate" if options.until == "validate" else "run",
+            command=options.command,
+            selection=_selection(zoo, options),
+            shard=options.shard,
+            shard_of=self._whole,
+            fail_on=options.config.fail_on,
+            precision=options.config.precision if options.backend is None else None,
+            backend=options.backend_name,
+            baseline=self._gate.label,
+            against=printable(self._other.label) if self._other else None,
+            environment=self._resources.environment,
+            revisions={printable(source.label): source.revision for source in zoo.sources if source.revision},
+            seconds=round(time.monotonic() - self._started, 3),
+            unfinished=len(unfinished),
+            unfinished_ids=unfinished,
+            notes=tuple(dict.fromkeys(map(printable, self._notes()))),
+            warnings=tuple(map(printable, warnings)),
+            alerts=tuple(map(printable, alerts)),
+            weakened=self._weakened(removed),
+            removed=removed,
+            models=models,
+            coverage=operator_coverage(models, probed.standard_operators if knows_all_operators else ()),
+        )
+
+    def _notes(self) -> list[str]:
+        notes = [*self._gate.notes, *(note for source in self.zoo.sources for note in source.notes)]
+        notes += self._resources.notes
+        if self._other:
+            notes += self._other.notes
+        environment = self._resources.environment
+        if self._gate.baseline and environment.openvino:
+            notes += self._gate.baseline.notes_for(environment)
+        return notes
+
+    def _removed(self, models: Sequence[Judged]) -> tuple[Removed, ...]:
+        config = self._options.config
+        if self._other:
+            gone = [Removed(model_id, config.device, config.precision) for model_id in self._other.removed]
+        else:
+            present = set(self.zoo.ids)
+            entries = self._gate.baseline.models if self._gate.baseline else ()
+            gone = [Removed(*entry.key) for entry in entries if entry.id not in present]
+            gone = [one for one in gone if one.device == config.device and self._options.wants(one.id)]
+        moved = {model.moved_from for model in models}
+        return tuple(sorted(one for one in gone if one.id not in moved))
+
+    def _weakened(self, removed: Sequence[Removed]) -> tuple[Weakening, ...]:
+        by_records = self._examiner.weakened if self._examiner else []
+        where = "The other side has it" if self._other else "The baseline lists it"
+        lost = [Weakening("removed model", one.id, f"{where}, and no source has it.") for one in removed]
+        other = self._other
+        if not (other and other.own_config):
+            return joined(by_records, lost)
+        by_config = weakened_by_sides(other.options, self._options, self.zoo.plans, other.plans, other.ids)
+        return joined(by_records, lost, by_config)
+
+    def _alerts(self, models: Sequence[Judged]) -> list[str]:
+        """A history that doesn't fit would make every known failure look new, and hide every change, with no clue."""
+        if self._other:
+            return self._unknown_to(set(self._other.ids), models, "The other side")
+        entries = self._gate.baseline.models if self._gate.baseline else ()
+        if not entries:
+            return []
+        known = {entry.key[1:] for entry in entries}
+        used = {plan.key[1:] for plan in self.zoo.plans}
+        unknown = sorted(used - known)
+        lacking = [f"The baseline has no entry for {device} at {precision}." for device, precision in unknown]
+        return lacking + self._unknown_to({entry.id for entry in entries}, models, "The baseline")
+
+    def _unknown_to(self, known_ids: set[str], models: Sequence[Judged], subject: str) -> list[str]:
+        ids = self.zoo.ids
+        if not known_ids or not known_ids.isdisjoint(ids) or any(model.moved_from for model in models):
+            return []
+        return [
+            f"{subject} matches none of the {counted(len(ids), 'model')}, so nothing was compared with it. "
+            f'It has ids such as "{min(known_ids)}", and this run such as "{ids[0]}". Name the sources alike for both.'
+        ]
 
 
 def _selection(zoo: Zoo, options: Options) -> Selection:
     sources = tuple(printable(redact(source)) for source in options.sources)
-    digest = hashlib.sha256("\0".join(sorted(set(filter(options.selects, zoo.ids)))).encode()).hexdigest()[:16]
+    selected = sorted(set(filter(options.selects, zoo.ids)))
+    digest = hashlib.sha256("\0".join(selected).encode()).hexdigest()[:16]
     return Selection(sources, options.config.include, options.config.exclude, digest)
-
-
-def _removed(gate: Gate, zoo: Zoo, options: Options) -> tuple[Removed, ...]:
-    if not (gate.baseline and zoo.sources):
-        return ()
-    present, device = set(zoo.ids), options.config.device
-    gone = (e for e in gate.baseline.models if e.id not in present and e.device == device and options.wants(e.id))
-    return tuple(sorted(Removed(*entry.key) for entry in gone))
-
-
-def _unknown_to_baseline(gate: Gate, zoo: Zoo) -> list[str]:
-    """A baseline for another device or precision would otherwise make every known failure look new, with no clue."""
-    if not (gate.baseline and gate.baseline.models and zoo.plans):
-        return []
-    known, used = {entry.key[1:] for entry in gate.baseline.models}, {plan.key[1:] for plan in zoo.plans}
-    return [f"The baseline has no entry for {device} at {precision}." for device, precision in sorted(used - known)]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from ovaction import __version__
-from ovaction.cache.builds import Installed, find_installed, own_fingerprint
+from ovaction.cache.builds import Installed, find_installed, own_fingerprint, steering_variables
 from ovaction.cache.digests import Digester
 from ovaction.cache.results import ResultCache
 from ovaction.cache.store import Store
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from ovaction.pool.scheduler import Pool
 
 _SETUP_SECONDS = 600
-# Variables that steer OpenVINO's and the reference's kernels.
-_STEERING = re.compile(r"(OV|ONEDNN|DNNL|ONNX|ORT|OMP|TBB)_(?!HOME$|DISABLE_TELEMETRY$)")
 
 
 class RunResources(contextlib.ExitStack):
@@ -46,14 +44,16 @@ class RunResources(contextlib.ExitStack):
         self.probed = Probed()
         self._listing = threading.Lock()  # downloads ask from threads of their own
         self.cache: ResultCache | None = None
+        self._results_folder = options.cache_dir / "results"
         self._uses_openvino = options.until != "validate" and options.backend is None
 
     @functools.cached_property
     def pool(self) -> "Pool":
-        from ovaction.pool.launcher import Setup
+        from ovaction.pool.launcher import CacheAccess, Setup
         from ovaction.pool.scheduler import Pool
 
         config = self.options.config
+        cache = CacheAccess(str(self._results_folder), parse_size(config.result_cache_size), not self.options.no_cache)
         setup = Setup(
             preload=("ovaction.worker.runtime",) if self._uses_openvino else (),
             first_on_path=self._first_on_path,
@@ -61,6 +61,7 @@ class RunResources(contextlib.ExitStack):
             environment={"ONNX_ITERATOR": "0"} if config.frontend == "decode" else {},
             memory_limit=parse_size(config.memory_limit) if config.memory_limit else None,
             scratch=self._scratch(),
+            cache=cache if self._uses_openvino else None,
         )
         pool = Pool(setup, config.jobs or machine.usable_cores())
         self.callback(pool.close)
@@ -77,17 +78,13 @@ class RunResources(contextlib.ExitStack):
     def prepare(self, plans: Sequence[Plan]) -> None:
         """Opens the cache, and makes sure that the device takes these models' settings."""
         config = self.options.config
-        used = {
-            repr(pair): pair for pair in ((p.settings.precision, p.settings.properties) for p in plans if not p.skip)
-        }
+        pairs = [(plan.settings.precision, plan.settings.properties) for plan in plans if not plan.skip]
+        used = {repr(pair): pair for pair in pairs}
         job = Probe(config.device, config.frontend, tuple(used[key] for key in sorted(used)), self._uses_openvino)
         self.cache, key = self._open_cache(), msgspec.msgpack.encode(job)
         # Only the CPU can be identified without OpenVINO.
-        known = (
-            self.cache.read(key, Probed)
-            if self.cache and config.device == "CPU" and not self.options.no_cache
-            else None
-        )
+        may_reuse = config.device == "CPU" and not self.options.no_cache
+        known = self.cache.read(key, Probed) if self.cache and may_reuse else None
         self.probed = known or self._probe(job)
         if self.cache and config.device != "CPU":
             self.cache.fingerprint += f"{self.probed.device_name} {self.probed.driver}".encode()
@@ -125,7 +122,8 @@ class RunResources(contextlib.ExitStack):
 
     @functools.cached_property
     def _first_on_path(self) -> tuple[str, ...]:
-        if not (self._uses_openvino and (wanted := self.options.config.openvino)):
+        wanted = self.options.config.openvino
+        if not (self._uses_openvino and wanted):
             return ()
         from ovaction.run.releases import install_openvino
 
@@ -174,8 +172,7 @@ class RunResources(contextlib.ExitStack):
             machine.usable_cores(),
             self.options.until,
             self.options.config.memory_limit,
-            sorted(pair for pair in os.environ.items() if _STEERING.match(pair[0])),
+            steering_variables(),
         ]
-        return ResultCache(
-            self.options.cache_dir / "results", hashlib.sha256(ascii(facts).encode()).digest(), self.digester
-        )
+        fingerprint = hashlib.sha256(ascii(facts).encode()).digest()
+        return ResultCache(self._results_folder, fingerprint, self.digester)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from zoos import add_good, add_unsupported, add_wrong, ovaction, write
 
 from ovaction.errors import ConfigError
-from ovaction.gate.baseline import Baseline, Entry, encode_baseline, parse_baseline
+from ovaction.gate.baseline import Baseline, encode_baseline, parse_baseline
+from ovaction.gate.entries import Entry
 
 ENTRY = Entry("a/model.onnx", "CPU", "f32", "failed", "compare", "mismatch")
 STORED = encode_baseline(Baseline(1, "2026.5.1", "Some CPU", (ENTRY,)))
@@ -67,7 +68,7 @@ def test_a_baseline_saved_on_windows_reads_the_same():
         (b"", "ovaction baseline"),
         (STORED[:-10], "ovaction baseline"),
         (STORED.replace(b"failed", b"faild"), "faild"),
-        (STORED.replace(b'"format": 1', b'"format": 2'), "Upgrade ovaction"),
+        (STORED.replace(b'"format": 1', b'"format": 3'), "Upgrade ovaction"),
         (STORED.replace(b"[\n", b"[\n<<<<<<< HEAD\n"), "merge conflict"),
         (STORED.decode().encode("utf-16"), "UTF-8"),
         (encode_baseline(Baseline(1, None, "", (ENTRY, Entry(*ENTRY.key, "passed", "compare")))), "twice"),

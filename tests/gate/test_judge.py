@@ -3,9 +3,10 @@ import itertools
 import pytest
 
 from ovaction.config.plan import Xfail
-from ovaction.gate.baseline import Entry
+from ovaction.gate.compare import compare
+from ovaction.gate.entries import Entry
+from ovaction.gate.history import History
 from ovaction.gate.judge import judge
-from ovaction.records.results import Result
 
 HAPPENED = {
     "pass": ("passed", "compare", None),
@@ -36,8 +37,11 @@ CELLS = {(row[0], column): verdict for row in ROWS for column, verdict in zip(CO
 
 
 def judged(now, before="none", xfail=None, **more):
-    entry = None if before == "none" else Entry("m", "CPU", "f32", *HAPPENED[before])
-    return judge(Result(*HAPPENED[now], **more), xfail and Xfail(xfail, "why"), entry)
+    after = Entry("m", "CPU", "f32", *HAPPENED[now])
+    entries = {} if before == "none" else {after.key: Entry(*after.key, *HAPPENED[before])}
+    earlier = History(entries, "Before").before(after)
+    comparison = compare(earlier, after) if earlier and now != "skip" else None
+    return judge(after, earlier, comparison, xfail and Xfail(xfail, "why"), **more)
 
 
 def test_the_whole_table_without_an_xfail():

@@ -25,7 +25,7 @@ def home(tmp_path_factory):
 
 def essence(results):
     models = [{key: value for key, value in model.items() if key != "cached"} for model in results["models"]]
-    return results | {"models": models, "seconds": 0, "command": results["command"][:5]}
+    return results | {"models": models, "seconds": 0, "parts": [], "command": results["command"][:5]}
 
 
 @pytest.mark.parametrize("folders", [SHARDS, SHARDS[::-1], ["parts"]], ids=str)

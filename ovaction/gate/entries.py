@@ -1,0 +1,97 @@
+"""What a model did and was held to. A baseline stores such entries, and the gate compares two of them."""
+
+from msgspec.structs import replace
+
+from ovaction.records.checks import Bound, CheckFault, Origin, OutputCheck
+from ovaction.records.results import Interface, Result
+from ovaction.records.runs import Judged
+from ovaction.records.terms import STAGES, Precision, Reason, Record, Stage, Status
+from ovaction.text import round_up
+
+Key = tuple[str, str, Precision | None]
+
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+
+
+class CheckEntry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    set: str
+    output: str
+    passed: bool
+    fault: CheckFault | None = None
+    error: float | None = None  # the largest, where values are off and another run would repeat it
+    origin: Origin = "shipped"
+    inputs: str = ""
+    expected: str = ""
+    bound: Bound | None = None  # None: compared exactly
+    since: int = 1
+
+    @property
+    def gave_output(self) -> bool:
+        return self.fault not in ("error", "bad-data")
+
+
+class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    id: str
+    device: str
+    precision: Precision | None
+    status: Status
+    stage: Stage
+    reason: Reason | None = None
+    data: str | None = None  # a digest of the test data
+    digest: str | None = None  # of the model; format 1 has nothing from here on
+    computed_in: str | None = None  # where that isn't `precision`
+    interface: Interface | None = None
+    checks: tuple[CheckEntry, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.id, self.device, self.precision
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("passed", "skipped")
+
+    @property
+    def is_detailed(self) -> bool:
+        return self.digest is not None
+
+    def stops_before(self, other: "Entry") -> bool:
+        return STAGES.index(self.stage) < STAGES.index(other.stage)
+
+
+def entry_of(key: Key, result: Result, data: str | None, digest: str | None) -> Entry:
+    """It holds no time, and nothing else that differs between two runs on one machine."""
+    outline = Entry(*key, result.status, result.stage, result.reason, data)
+    if digest is None:
+        return outline
+    is_random = result.failed and any(operator.op_type in _RANDOM for operator in result.operators)
+    return replace(
+        outline,
+        digest=digest,
+        computed_in=None if result.computed_in == outline.precision else result.computed_in,
+        interface=result.interface,
+        checks=tuple([_check_entry(check, is_random) for check in result.checks]),
+    )
+
+
+def entry_of_judged(model: Judged) -> Entry:
+    return entry_of((model.id, model.device, model.precision), model, model.data_digest, model.digest)
+
+
+def _check_entry(check: OutputCheck, is_random: bool) -> CheckEntry:
+    has_error = check.fault in ("values", "norm") and not is_random
+    bound = check.bound
+    if bound and bound.measured:
+        bound = replace(bound, source="measured")
+    return CheckEntry(
+        check.data_set,
+        check.output,
+        check.passed,
+        fault=None if check.passed else check.fault or "values",
+        error=round_up(min(check.largest_error, 1e300)) if has_error else None,
+        origin=check.origin,
+        inputs=check.inputs,
+        expected=check.expected,
+        bound=bound,
+        since=check.since,
+    )

@@ -1,0 +1,35 @@
+"""Finds the entry that says what a model was, also where the model has moved."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Self
+
+from ovaction.gate.baseline import Baseline
+from ovaction.gate.entries import Entry, Key
+
+
+class History:
+    def __init__(self, entries: Mapping[Key, Entry], place: str, gone: Collection[Entry] = ()) -> None:
+        """`place` starts a sentence about the entries. `gone` are those whose ids no model has now."""
+        self.place = place
+        self._entries = entries
+        self._gone: defaultdict[object, list[Entry]] = defaultdict(list)
+        for entry in gone:
+            if entry.is_detailed:
+                self._gone[entry.digest, entry.device, entry.precision].append(entry)
+
+    @classmethod
+    def of_baseline(cls, baseline: Baseline | None, present_ids: Collection[str]) -> Self:
+        entries = baseline.by_key() if baseline else {}
+        present = set(present_ids)
+        gone = [entry for entry in entries.values() if entry.id not in present]
+        return cls(entries, "In the baseline", gone)
+
+    def before(self, after: Entry) -> Entry | None:
+        entry = self._entries.get(after.key) or self._moved(after)
+        return None if entry is None or entry.status == "skipped" else entry
+
+    def _moved(self, after: Entry) -> Entry | None:
+        same_model = self._gone.get((after.digest, after.device, after.precision), [])
+        same_data = [entry for entry in same_model if entry.data == after.data]
+        return next(iter(same_data or same_model), None)

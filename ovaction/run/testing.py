@@ -1,0 +1,126 @@
+"""Gets each model its result: from the cache where it can, else from the workers."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ovaction.cache.digests import Content
+from ovaction.config.plan import Plan
+from ovaction.gate.entries import Entry, entry_of
+from ovaction.protocol.checking import Check, Checked
+from ovaction.records.results import Result
+from ovaction.records.terms import Record
+from ovaction.run.resources import RunResources
+from ovaction.text import one_line
+
+if TYPE_CHECKING:
+    from ovaction.pool.confirm import Confirmer
+    from ovaction.pool.scheduler import Task
+
+
+class Tested(Record, frozen=True):
+    """A model and what happened to it."""
+
+    plan: Plan
+    checked: Checked
+    entry: Entry
+    content: Content | None = None  # None where its files weren't read
+    cached: bool = False
+
+    @property
+    def result(self) -> Result:
+        return self.checked.result
+
+
+class Tester:
+    def __init__(
+        self,
+        resources: RunResources,
+        on_tested: Callable[[Tested], None],
+        needs_confirming: Callable[[Tested], bool] = lambda tested: tested.result.failed,
+        on_start: Callable[[str], None] = lambda model_id: None,
+    ) -> None:
+        self._resources, self._options = resources, resources.options
+        self._on_tested, self._needs_confirming, self._on_start = on_tested, needs_confirming, on_start
+
+    def test(self, plans: Sequence[Plan]) -> None:
+        pending: list[tuple[Plan, Content | None]] = []
+        for plan in plans:
+            if plan.skip:
+                self._on_tested(unopened(plan, Result("skipped", "validate", message=one_line(plan.skip))))
+            elif plan.model.refusal:
+                self._on_tested(unopened(plan, plan.model.refusal))
+            elif self._options.until == "validate":
+                pending.append((plan, None))
+            else:
+                content = self._resources.digester.of_plan(plan)
+                if reused := self._reused(plan, content):
+                    self._on_tested(reused)
+                else:
+                    pending.append((plan, content))
+        if pending:
+            self._run_all(pending)
+
+    def keep(self, tested: Tested) -> None:
+        cache = self._resources.cache
+        if cache and tested.content and self._is_cacheable(tested.plan):
+            cache.keep(tested.plan.model, tested.content, tested.checked)
+
+    def _is_cacheable(self, plan: Plan) -> bool:
+        # What a Python function does can't be told from its bytes.
+        return not self._resources.hooks_for(plan.model.id)
+
+    def _reused(self, plan: Plan, content: Content) -> Tested | None:
+        cache = self._resources.cache
+        if not cache or self._options.no_cache or not self._is_cacheable(plan):
+            return None
+        checked = cache.lookup(plan.model, content)
+        if checked is None:
+            return None
+        tested = self._tested(plan, checked, content, cached=True)
+        # A failure that was harmless when it was stored hasn't been confirmed.
+        return None if not checked.result.confirmed and self._needs_confirming(tested) else tested
+
+    def _run_all(self, pending: list[tuple[Plan, Content | None]]) -> None:
+        from ovaction.pool.confirm import Confirmer
+
+        # The largest first, so that none runs alone at the end.
+        pending.sort(key=lambda pair: _likely_size(*pair), reverse=True)
+        confirmer = Confirmer()
+        self._resources.pool.run(self._run(plan, content, confirmer) for plan, content in pending)
+
+    def _run(self, plan: Plan, content: Content | None, confirmer: "Confirmer") -> "Task":
+        job = Check(plan.model, plan.settings, self._options.until, self._resources.hooks_for(plan.model.id))
+
+        def needs_confirming(result: Result) -> bool:
+            # Without its external data the model may look changed, which at worst costs a further try.
+            return self._needs_confirming(self._tested(plan, Checked(result), content))
+
+        checked = yield from confirmer.examine(job, needs_confirming, lambda: self._on_start(plan.model.id))
+        tested = self._tested(plan, checked, content)
+        self.keep(tested)
+        self._on_tested(tested)
+
+    def _tested(self, plan: Plan, checked: Checked, content: Content | None, cached: bool = False) -> Tested:
+        if content is None:
+            return replace(unopened(plan, checked.result), checked=checked)
+        digest = self._resources.digester.of_model(plan.model, checked.named)
+        entry = entry_of(plan.key, checked.result, content.data, digest)
+        return Tested(plan, checked, entry, content, cached)
+
+
+def unopened(plan: Plan, result: Result) -> Tested:
+    return Tested(plan, Checked(result), entry_of(plan.key, result, None, None))
+
+
+def _likely_size(plan: Plan, content: Content | None) -> int:
+    """Which files hold a model's weights is unknown here, but they mostly lie beside it."""
+    own_size = content.size if content else 0
+    if plan.model.shares_folder:
+        return own_size
+    with contextlib.suppress(OSError), os.scandir(os.path.dirname(plan.model.path)) as entries:
+        return sum(entry.stat().st_size for entry in entries if entry.is_file())
+    return own_size

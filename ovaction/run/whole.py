@@ -1,0 +1,64 @@
+"""What a shard says of the whole run, so that `merge` can refuse shards of different runs."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from ovaction.cache.digests import Digester
+from ovaction.config.options import Options
+from ovaction.gate.baseline import Baseline
+from ovaction.models import Model
+from ovaction.records.runs import Whole
+from ovaction.run.gathering import Zoo
+
+_SNIFFED_BYTES = 4096
+_CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+
+
+def whole_of(options: Options, zoo: Zoo, baseline: Baseline | None, digester: Digester) -> Whole | None:
+    if not options.shard or options.shard.count == 1:
+        return None
+    # What is particular to a machine, or is compared by itself.
+    config = replace(
+        options.config,
+        jobs=None,
+        cache_dir=None,
+        result_cache_size="0",
+        explain_budget=0.0,
+        sources=(),
+        baseline=None,
+        against=None,
+        openvino=None,
+    )
+    settings = (config, options.xfail, options.no_xfail, [pattern for pattern, _ in options.postprocess])
+    # A downloaded source has a revision instead, and a shard doesn't download the others' models.
+    local = [model for model in zoo.found if not model.downloaded and not model.refusal and options.selects(model.id)]
+    contents = [digester.of_file(path) for path in _files_of(local)]
+    return Whole(_digest(settings), _digest(baseline), _digest(contents))
+
+
+def _files_of(models: Sequence[Model]) -> list[str]:
+    files = dict.fromkeys(path for model in models for path in (*model.files, *model.data.tolerance_files))
+    folders = dict.fromkeys(os.path.dirname(model.path) for model in models)
+    neighbours = [path for folder in folders for path in _files_in(folder) if path not in files]
+    # Only a worker can tell which of these a model names. Text is no weights, and may be a shard's own log.
+    return [*files, *(path for path in neighbours if not _is_text(path))]
+
+
+def _files_in(folder: str) -> list[str]:
+    with os.scandir(folder) as entries:
+        paths = [entry.path for entry in entries if entry.is_file(follow_symlinks=False) and entry.name[0] != "."]
+    return sorted(path for path in paths if os.access(path, os.R_OK))
+
+
+def _is_text(path: str) -> bool:
+    with open(path, "rb") as file:
+        return _CONTROL_BYTE.search(file.read(_SNIFFED_BYTES)) is None
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(msgspec.to_builtins(facts, order="deterministic")).encode()).hexdigest()[:16]
