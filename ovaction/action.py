@@ -26,7 +26,7 @@ from ovaction.github.inputs import (
     take_inputs,
 )
 from ovaction.github.relay import comment_on, read_artifact
-from ovaction.github.review import Review
+from ovaction.github.review import PullRequestReview
 from ovaction.records.runs import Run
 from ovaction.reports.console import show_progress
 from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
@@ -101,7 +101,7 @@ class ActionRun:
             os.environ["HF_TOKEN"] = self.inputs["hf-token"]
         options = parse_run(run_arguments(self.inputs))
         is_change = self.event.pull_request or self.event.merge_group
-        review = Review(Base(self.client, self.event), options) if is_change else None
+        review = PullRequestReview(Base(self.client, self.event), options) if is_change else None
         options = self._as_run(options, review)
         self.written.append(options.cache_dir)
         gate = review.gate if review else gate_from(options)
@@ -112,7 +112,7 @@ class ActionRun:
         runner.annotate_models(run, find_checkout())
         return run, outcome.exit_code
 
-    def _as_run(self, asked: Options, review: Review | None) -> Options:
+    def _as_run(self, asked: Options, review: PullRequestReview | None) -> Options:
         """The options with the base's gate, and with a command that gives the same run on another machine."""
         inputs = self.inputs | {"cache-dir": ""}
         if review and review.fail_on != asked.config.fail_on:

@@ -16,7 +16,7 @@ from ovaction.errors import NoVerdictError
 from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
-from ovaction.github.review import Review
+from ovaction.github.review import PullRequestReview
 from ovaction.records.runs import Removed
 from ovaction.zoo.discover import discover
 from ovaction.zoo.sources import fetch_sources
@@ -45,7 +45,7 @@ def review(job, monkeypatch, waits):
         lay_out(job.checkout, change)
         job.enter(monkeypatch, event)
         options = load_options(config, {"sources": ["models"]} | flags, shard=shard and parse_shard(shard))
-        return Review(Base(Client(TOKEN), read_event()), options)
+        return PullRequestReview(Base(Client(TOKEN), read_event()), options)
 
     return review
 
@@ -292,5 +292,5 @@ def test_a_cache_that_the_change_may_have_filled_is_not_used(review, job, trick,
 def test_a_cache_in_the_workspace_that_git_doesnt_hold_is_used(job, monkeypatch):
     job.enter(monkeypatch)
     write(job.workspace / "cache/entry", "restored")
-    review = Review(Base(Client(TOKEN), read_event()), load_options(None, {"cache_dir": "cache"}))
+    review = PullRequestReview(Base(Client(TOKEN), read_event()), load_options(None, {"cache_dir": "cache"}))
     assert review.cache_dir == job.workspace / "cache"
