@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -53,6 +54,26 @@ def _append(variable: str, text: str) -> None:
                 file.write(text)
         except OSError as error:
             annotate("warning", f"Can't write to {variable} ({path}): {error.strerror}.")
+
+
+def workspace_path(line: str) -> str:
+    """A line of an input, with a path in the workspace made relative so that it means the same on any machine.
+
+    The runner translates a host's path for the container only at the very start of an input.
+    """
+    folders = {f"{os.getcwd()}/": ""}
+    if above := os.environ.get("RUNNER_WORKSPACE"):  # the host's path, since it isn't mounted
+        name = os.environ.get("GITHUB_REPOSITORY", "").rpartition("/")[2]
+        folders[f"{above}/{name}/"] = ""
+        if temp := os.environ.get("RUNNER_TEMP"):
+            folders[f"{os.path.dirname(above)}/_temp/"] = f"{temp}/"
+    named = re.match(r"([\w.-]+=|openvino:)(?=/)", line)
+    prefix = named[0] if named else ""
+    path = line.removeprefix(prefix)
+    for folder, translated in folders.items():
+        if f"{path}/".startswith(folder):
+            return prefix + (translated + path[len(folder) :] or ".")
+    return line
 
 
 def path_below(folder: Path, path: str | Path) -> str | None:
