@@ -12,7 +12,7 @@ from ovaction.text import counted
 
 class Cell(Record, frozen=True):
     text: str
-    grave: bool = False  # it makes the model `changed`, unless the change is accepted
+    grave: bool = False  # it makes the model `changed`
 
 
 class ChangeTable(Record, frozen=True):
@@ -40,7 +40,7 @@ def _cells(model: Judged, change: Change) -> dict[str, Cell]:
     verdict = model.verdict if model.verdict != "ok" else "accepted" if change.accepted else "passes"
     cells = {"Verdict": Cell(verdict, blamed(model))}
     for column, (say, concern) in _COLUMNS.items():
-        cells[column] = Cell(say(change), concern in change.concerns)
+        cells[column] = Cell(say(change), concern in change.concerns and not change.accepted)
     return cells
 
 

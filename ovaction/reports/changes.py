@@ -42,18 +42,19 @@ def agreement(share: float) -> str:
     return f"{math.floor(1000 * share + 1e-9) / 10:g}%" if 0 <= share <= 1 else "unknown"
 
 
-def concerns_in_words(model: Judged) -> str:
-    """Why the model is `changed`, in a few words of our own."""
-    change = model.change
-    if change is None:
-        return ""
+def concerns(change: Change) -> list[str]:
+    """Why a model is `changed`, in a few words of our own for each reason."""
     words = {
-        "interface": "its interface broke",
-        "outputs": f"its outputs drift by {percent(change.drift)}" if change.drift else "its outputs may differ",
-        "time": f"it takes {change.time_ratio or 0:.2f} times as long",
-        "memory": f"it needs {change.memory_ratio or 0:.2f} times the memory",
+        "interface": "interface breaks",
+        "outputs": f"drift of {percent(change.drift)}" if change.drift else "outputs not comparable",
+        "time": f"{change.time_ratio or 0:.2f} times the time",
+        "memory": f"{change.memory_ratio or 0:.2f} times the memory",
     }
-    return ", ".join(words[concern] for concern in change.concerns)
+    return [words[concern] for concern in change.concerns]
+
+
+def concerns_in_words(model: Judged) -> str:
+    return ", ".join(concerns(model.change)) if model.change else ""
 
 
 def change_lines(model: Judged) -> list[str]:

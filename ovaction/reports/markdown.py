@@ -112,7 +112,7 @@ def _link(run_url: str | None) -> str:
 
 def _help(run: Run) -> str:
     topics = ", ".join(map(code, outline.troubleshooting(run)))
-    return f"What to do: see {topics} in `docs/troubleshooting.md` of ovaction's manual.\n\n" if topics else ""
+    return f"{outline.HELP} {topics}.\n\n" if topics else ""
 
 
 def _command(run: Run, room: int) -> str:

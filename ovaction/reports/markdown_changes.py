@@ -7,7 +7,7 @@ from ovaction.reports.quoting import block, cell
 from ovaction.reports.sections import Section
 
 UNFOLDED_ROWS = 15
-UNFOLDED_MODELS = 3
+UNFOLDED_MODELS = 4
 # Where not all fits, the rows matter most. There are this many of them to a rule, and to a model's details.
 ROWS_TO_A_RULE = 4
 ROWS_TO_DETAILS = 16

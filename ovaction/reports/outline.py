@@ -11,6 +11,8 @@ from ovaction.reports.changes import UNTIMED, says_something
 from ovaction.reports.evidence import blamed, other_precision, unchecked
 from ovaction.text import counted
 
+HELP = "What to do is in ovaction's manual, in docs/troubleshooting.md, under"
+
 Mood = Literal["passed", "caution", "failed", "cancelled"]
 
 
@@ -180,7 +182,8 @@ def remarks(run: Run) -> list[str]:
     elif counts.unchecked:
         lines.append(f"No value was checked for {counts.unchecked:,} of the {counts.passed:,} that passed.")
     if counts.unchanged:
-        lines.append(f"Not run, being the same on the other side: {counted(counts.unchanged, 'model')}.")
+        verb = "was" if counts.unchanged == 1 else "were"
+        lines.append(f"{counted(counts.unchanged, 'unchanged model')} {verb} not run.")
     lines += _timing_in_brief(run)
     if not counts.unchanged or counts.total > counts.unchanged:
         lines.append(
@@ -204,9 +207,9 @@ def coverage_in_brief(run: Run) -> str:
         return ""
     proven = {(entry.domain, entry.op_type) for entry in run.coverage.operators if entry.passed}
     untested = len(untested_operators(run))
-    where = " in the models that ran" if not run.complete or any(model.unchanged for model in run.models) else ""
+    where = "in the models that ran" if not run.complete or any(model.unchanged for model in run.models) else "in use"
     return _listed(
-        (True, f"{counted(len(used), 'operator')} in use{where}"),
+        (True, f"{counted(len(used), 'operator')} {where}"),
         (True, f"{len(proven):,} in a model whose values match"),
         (len(run.coverage.unsupported), f"{len(run.coverage.unsupported):,} unsupported"),
         (untested, f"{counted(untested, 'standard operator')} never tested"),

@@ -6,7 +6,7 @@ from ovaction.records.checks import HISTOGRAM_EDGES, OutputCheck
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import evidence, outline
 from ovaction.reports.causes import by_stage, grouped, overview
-from ovaction.reports.changes import change_lines, concerns_in_words, says_something
+from ovaction.reports.changes import change_lines, concerns, says_something
 from ovaction.reports.commands import ACCEPT_COMMAND, accept_rules, explain_command, repeat_commands
 from ovaction.reports.facts import facts, namer
 from ovaction.reports.sections import Level, Section, compose
@@ -27,6 +27,7 @@ def page_data(run: Run) -> Fields:
         "bounds": list(rows.bounds),
         "coverage": replace(run.coverage, untested=outline.untested_operators(run)),
         "coverageInBrief": outline.coverage_in_brief(run),
+        "help": outline.HELP,
         "ran": run.mode == "run",
         "edges": HISTOGRAM_EDGES,
         "tally": outline.tally(run),
@@ -93,7 +94,7 @@ class _Rows:
         return {
             "notable": says_something(change),
             "tone": "bad" if change.concerns and not change.accepted else "fixed",
-            "concerns": concerns_in_words(model),
+            "concerns": concerns(change),
             "lines": change_lines(model),
             "outputs": [output for output in difference.outputs if not output.same] if difference else [],
             "graph": difference and difference.graph,

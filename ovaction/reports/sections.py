@@ -153,7 +153,7 @@ def _about_results(run: Run) -> list[Section]:
     generated = [model for model in run.models if model.generated and model.status == "passed" and not unchecked(model)]
     return [
         faults("Regressed", "regressed"),
-        Section("Changed", "bad", Level.PAGE, homes["changed"], standing),
+        Section("Changed and not accepted", "bad", Level.PAGE, homes["changed"], standing),
         faults("Failing", "failing"),
         faults("Known failures with no xfail", "uncovered"),
         Section("Accepted changes", "fixed", Level.GATE, homes["accepted"], saying(_accepted_for)),

@@ -31,7 +31,7 @@ def summary_lines(run: Run) -> Iterator[Line]:
     yield "", ""
     topics = outline.troubleshooting(run)
     if topics:
-        yield f"What to do: see {', '.join(topics)} in docs/troubleshooting.md of ovaction's manual.", "dim"
+        yield f"{outline.HELP}: {', '.join(topics)}.", "dim"
     shown = [f"{label}: {value}" for label, value in facts(run).items() if label in SHOWN_FACTS]
     yield one_line(" | ".join(shown)), "dim"
     for label, value in scope(run).items():

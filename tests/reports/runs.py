@@ -3,11 +3,14 @@
 from msgspec.structs import replace
 
 from ovaction.gate.judge import conclude
+from ovaction.records.changes import Change
 from ovaction.records.checks import Bound, OutputCheck, Worst
 from ovaction.records.diagnosis import Diagnosis
+from ovaction.records.drift import GraphDifference, ModelDifference, OutputDrift, TensorDrift
 from ovaction.records.generated import GeneratedInputs
 from ovaction.records.results import Operator
-from ovaction.records.runs import Environment, Judged, Removed, Run, Selection, Weakening
+from ovaction.records.runs import Environment, Judged, Part, Removed, Run, Selection, Weakening
+from ovaction.records.timing import Ratio, Timing
 from ovaction.reports.coverage import operator_coverage
 
 HOSTILE = [
@@ -32,6 +35,27 @@ MISS = replace(
 )
 NODE = Diagnosis("Its inputs are right and its output is wrong.", "block3/mod", "Mod", "t7", "node", 1, ("Try int32.",))
 GENERATED = GeneratedInputs(7, {"input_ids": (1, 16)}, "onnxruntime 1.22")
+
+RETRAINED = ModelDifference(
+    outputs=(
+        OutputDrift("logits", 0.032, "sample_1", top1_agreement=0.9996, by_set={"generated": 0.004, "sample_1": 0.032}),
+        OutputDrift("features", 0.0, "generated", same=True),
+    ),
+    graph=GraphDifference(
+        opsets={"ai.onnx": (13, 17)},
+        operators={"Conv": (20, 21)},
+        changed_weights=("fc.weight",),
+        changed_weight_count=1,
+        weight_count=42,
+        first_moved="/fc/out",
+        tensors=(TensorDrift("/conv/out", "Conv", 1, 0.0), TensorDrift("/fc/out", "Gemm", 49, 0.032)),
+        traced_set="sample_1",
+    ),
+    sizes=(2**20, 2**21),
+    set_count=2,
+)
+RESAVED = ModelDifference((OutputDrift("y", 0.0, same=True),), GraphDifference(), (1000, 1001), identical=True)
+AS_FAST = Timing("measured", Ratio(1.01, 0.98, 1.04), 1.02, 0.9)
 
 
 def passed(name="good", **changes):
@@ -73,6 +97,26 @@ def no_inputs(name="bare", **changes):
     return passed(name, **{"stage": "compile", "reason": "no-inputs", "checks": ()} | changes)
 
 
+def change_of(timing=None, difference=None, **fields):
+    measured = {
+        "drift": difference and difference.drift,
+        "size_ratio": difference and difference.sizes and difference.sizes[1] / difference.sizes[0],
+        "time_ratio": timing and timing.time and timing.time.value,
+        "memory_ratio": timing and timing.memory_ratio,
+    }
+    return Change(**{"token": "0123456789ab", "timing": timing, "difference": difference} | measured | fields)
+
+
+def changed(name="retrained", **fields):
+    change = change_of(**{"timing": AS_FAST, "difference": RETRAINED, "concerns": ("outputs",)} | fields)
+    verdict = "changed" if change.concerns and not change.accepted else "ok"
+    return passed(name, change=change, verdict=verdict, closes_gate=verdict == "changed")
+
+
+def unchanged(name="same", **changes):
+    return passed(name, status="skipped", stage="validate", unchanged=True, checks=(), operators=(), **changes)
+
+
 def run_of(*models, **changes):
     run = Run(
         conclusion=conclude(models, changes.get("complete", True)),
@@ -108,6 +152,32 @@ def mixed_run():
     )
 
 
+def changed_run():
+    """One change of each kind."""
+    slower = Timing("measured", Ratio(1.52, 1.45, 1.6), 2.0, 1.3, slower=True, larger=True)
+    frozen = ('input "image": batch was dynamic, is now 1',)
+    incomparable = ModelDifference(problem="No inputs suit both versions.")
+    return run_of(
+        changed(),
+        changed("frozen", interface=frozen, concerns=("interface", "outputs"), difference=incomparable, timing=None),
+        changed("heavy", timing=slower, concerns=("time", "memory"), difference=RESAVED),
+        changed("resaved", concerns=(), difference=RESAVED, timing=Timing("too-quick")),
+        changed("quantized", accepted=True, reason="int8 for the edge"),
+        unchanged(),
+        against="git:main (abc1234)",
+    )
+
+
+def merged_run():
+    parts = (
+        Part(
+            ("ovaction", "run", "zoo", "--exclude=classifier"), Selection(("zoo",), (), ("classifier",)), "CPU", "f32"
+        ),
+        Part(("ovaction", "run", "zoo", "--precision", "bf16"), Selection(("zoo",)), "CPU", "bf16"),
+    )
+    return run_of(passed(), mismatch("classifier", precision="bf16"), parts=parts, command=(), precision=None)
+
+
 def run_full_of(text):
     """Every string that a results file can hold is `text`."""
     check = replace(
@@ -141,3 +211,29 @@ def run_full_of(text):
         weakened=(Weakening(text, text, text),),
         removed=(Removed(text, text, "f32"),),
     )
+
+
+def changes_full_of(text):
+    """Likewise, for the fields that only a run against another side, a merge or a cancelled run fills."""
+    outputs = (
+        OutputDrift(text, 0.5, text, by_set={text: 0.5}),
+        OutputDrift(text, problem=text),
+        OutputDrift(text, same=True),
+    )
+    graph = GraphDifference(
+        {text: (1, 2)}, {text: (1, 2)}, (text,), 1, 1, text, (TensorDrift(text, text, 1, 0.5),), text
+    )
+    fields = {
+        "token": text,
+        "interface": (text,),
+        "difference": ModelDifference(outputs, graph, (1, 2), text, notes=(text,)),
+        "timing": Timing("noisy", note=text),
+    }
+    generated = GeneratedInputs(0, {}, text, (text,), {text: text})
+    models = [
+        replace(changed(text, **fields), moved_from=text, computed_in=text, note=text),
+        changed(text + "accepted", accepted=True, reason=text, **fields),
+        mismatch(text + "undiagnosed", rule=(text,), generated=generated),
+    ]
+    part = Part((text, text, text), Selection((text,), (text,), (text,)), text, "f32")
+    return run_of(*models, against=text, parts=(part, part), alerts=(text,), warnings=(text,), unfinished_ids=(text,))

@@ -6,7 +6,19 @@ from typing import get_args
 
 import pytest
 from msgspec.structs import replace
-from reports.runs import HOSTILE, MISS, mismatch, mixed_run, no_inputs, passed, run_full_of, run_of
+from reports.runs import (
+    HOSTILE,
+    MISS,
+    changed,
+    changed_run,
+    merged_run,
+    mismatch,
+    mixed_run,
+    no_inputs,
+    passed,
+    run_full_of,
+    run_of,
+)
 
 from ovaction.errors import ConfigError
 from ovaction.records.runs import Shard
@@ -18,6 +30,8 @@ from ovaction.reports.folder import MAX_RESULTS_BYTES, read_results, write_repor
 
 RUNS = {
     "mixed": mixed_run(),
+    "changed": replace(changed_run(), models=changed_run().models[:-1]),
+    "merged": merged_run(),
     "cancelled": run_of(passed(), complete=False, unfinished=3),
     "validate": run_of(passed(stage="validate", checks=()), mode="validate"),
     "empty shard": run_of(shard=Shard(2, 4)),
@@ -118,3 +132,13 @@ print(sorted({"rich", "numpy", "onnx", "openvino"} & sys.modules.keys()))
 """
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+def test_results_keep_the_documented_fields_where_they_are_null(tmp_path):
+    write_reports(run_of(passed("a"), changed("b", timing=None, difference=None)), tmp_path)
+    run = json.loads((tmp_path / "results.json").read_text())
+    plain, other = run["models"]
+    assert (run["against"], run["parts"], run["weakened"]) == (None, [], [])
+    assert (plain["interface"], plain["change"]) == (None, None)
+    unmeasured = dict.fromkeys(["drift", "time_ratio", "memory_ratio", "size_ratio"])
+    assert other["change"].items() >= ({"token": "0123456789ab", "accepted": False} | unmeasured).items()

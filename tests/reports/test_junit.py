@@ -4,7 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lxml import etree
-from reports.runs import HOSTILE, crashed, mismatch, mixed_run, no_inputs, passed, run_full_of, run_of, unsupported
+from reports.runs import (
+    HOSTILE,
+    changed,
+    crashed,
+    mismatch,
+    mixed_run,
+    no_inputs,
+    passed,
+    run_full_of,
+    run_of,
+    unchanged,
+    unsupported,
+)
 
 from ovaction.records.runs import Shard
 from ovaction.reports.junit import case_outcomes, render_junit
@@ -36,6 +48,9 @@ def parsed(run):
         (passed(verdict="flaky", flaky=True), ("passed", "passed")),
         (passed(status="skipped"), ("skipped", "skipped")),
         (passed(stage="validate"), ("passed", "skipped")),
+        (changed(), ("passed", "failure")),
+        (changed(accepted=True), ("passed", "passed")),
+        (unchanged(), ("skipped", "skipped")),
         (no_inputs(), ("passed", "passed")),
         (no_inputs(verdict="regressed", closes_gate=True), ("passed", "failure")),
         (no_inputs(verdict="known", xfail="accepted"), ("passed", "skipped")),
@@ -92,3 +107,16 @@ def test_hostile_text_adds_and_hides_no_case(text):
 @given(st.text(st.characters(exclude_categories=())))
 def test_any_name_gives_well_formed_xml(text):
     assert parsed(run_of(mismatch(text, message=text, device=text), notes=(text,))).get("failures") == "1"
+
+
+def test_a_change_says_what_it_is_and_a_cancelled_run_names_what_it_left():
+    root = parsed(run_of(changed(), complete=False, unfinished_ids=("late",)))
+    assert root.find(".//failure").get("message") == "Changed: drift of 3.2%"
+    assert 'The output "logits" drifts by 3.2%' in root.findtext(".//failure")
+    assert root.findtext(".//error") == "Not finished: late"
+
+
+def test_another_backend_has_no_precision():
+    run = run_of(passed(precision=None), precision=None, backend="onnxruntime")
+    assert parsed(run)[0].get("name") == "ovaction.CPU"
+    assert not re.search(b"Precision|f32|None", render_junit(run))

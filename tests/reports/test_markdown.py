@@ -1,4 +1,5 @@
 import re
+import tomllib
 
 import cmarkgfm
 import pytest
@@ -6,7 +7,21 @@ from cmarkgfm.cmark import Options
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import html
-from reports.runs import HOSTILE, NODE, mismatch, mixed_run, passed, run_full_of, run_of, unsupported
+from reports.runs import (
+    HOSTILE,
+    NODE,
+    changed,
+    changed_run,
+    changes_full_of,
+    mismatch,
+    mixed_run,
+    no_inputs,
+    passed,
+    run_full_of,
+    run_of,
+    unchanged,
+    unsupported,
+)
 
 from ovaction.records.runs import Removed, Weakening
 from ovaction.reports.markdown import render_markdown
@@ -42,7 +57,10 @@ def assert_inert(markdown):
     assert len(page.findall(".//h3")) == 1
     assert not re.search(r"[@#$<\[]|:\w+:|://", "".join(page.xpath("//text()[not(ancestor::code)]")))
     assert not re.search(r"(?m)^\s*::|##\[|\r", markdown)
-    assert all(re.fullmatch(r"[\d,]+", cell.text) for cell in page.xpath("//td[position() > 1]"))
+    assert all(
+        re.fullmatch(r"[\d,]+", cell.text) for cell in page.xpath("//table[.//th = 'Device']//td[position() > 1]")
+    )
+    assert all(re.fullmatch(".\xa0[a-z]+", cell.text) for cell in page.xpath("//table[.//th = 'Verdict']//td[2]"))
     return page
 
 
@@ -62,12 +80,14 @@ def test_the_answer_comes_first_and_the_command_last():
 @pytest.mark.parametrize("text", HOSTILE)
 def test_hostile_text_stays_text(text):
     assert_inert(render_markdown(run_full_of(text), 1_000_000))
+    assert_inert(render_markdown(changes_full_of(text), 1_000_000))
 
 
 @settings(max_examples=60)
 @given(markup)
 def test_any_markup_in_any_field_stays_text(text):
     assert_inert(render_markdown(run_full_of(text), 1_000_000))
+    assert_inert(render_markdown(changes_full_of(text), 1_000_000))
 
 
 @settings(max_examples=500)
@@ -131,3 +151,61 @@ def test_huge_fields_crowd_out_no_regression():
     assert len(text.encode()) <= COMMENT
     assert "`broke`" in text
     assert text.endswith("is too long; see `results.json`.\n")
+
+
+def rules_in(page):
+    return tomllib.loads("\n".join(page.xpath("//pre[@lang = 'toml']//text()")))["model"]
+
+
+def test_the_changed_models_lead_and_the_rules_that_accept_them_follow():
+    page = assert_inert(render_markdown(changed_run(), COMMENT))
+    assert page.findtext(".//h4") == "Changed models (5)"
+    rows = [
+        [cell.text_content().replace("\N{MULTIPLICATION SIGN}", "x") for cell in row]
+        for row in page.find(".//table").iter("tr")
+    ]
+    retrained = "opset, operators, 1 of 42 weights | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
+    assert [" | ".join(row).replace("\xa0", " ") for row in rows] == [
+        "Model | Verdict | Interface | Drift | Top-1 | Graph | Size | Time | Memory",
+        f"retrained | ❌ changed | same | 3.2% | 99.9% | {retrained}",
+        "frozen | ❌ changed | breaks | not comparable |  |  |  |  | ",
+        "heavy | ❌ changed | same | none |  | same | 1.00x | 1.52x (1.45 to 1.60) slower | 2.00x",
+        f"quantized | ✅ accepted | same | 3.2% | 99.9% | {retrained}",
+        "resaved | ✅ passes | same | none |  | same | 1.00x | too quick | ",
+    ]
+    assert [rule["match"] for rule in rules_in(page)] == ["./retrained", "./frozen", "./heavy"]
+    for text in ("batch was dynamic", "No inputs suit", "compile time 1.30", "ovaction accept", "Reason: int8 for"):
+        assert text in page.text_content()
+    assert not page.xpath("//code[. = 'same']")
+
+
+@pytest.mark.parametrize("count", [200, 3000])
+def test_many_changed_models_keep_their_rows_before_their_rules_and_details(count):
+    text = render_markdown(run_of(*(changed(f"vision/family-{i}/model.onnx") for i in range(count))), COMMENT)
+    page = assert_inert(text)
+    rows = len(page.xpath("//table[.//th = 'Verdict']/tbody/tr"))
+    assert rows >= 200
+    assert rows == count or f"_{count - rows:,} more left out" in text
+    assert len(page.xpath("//tr[not(ancestor::details)] | //li[not(ancestor::details)]")) < 20
+    assert page.xpath("//pre[not(ancestor::details)]/code[starts-with(., 'ovaction accept')]")
+    assert len(rules_in(page)) >= 50
+
+
+def test_a_run_in_which_no_model_changed_is_green_and_lists_none():
+    text = render_markdown(run_of(unchanged("a"), unchanged("b"), against="git:main"), COMMENT)
+    assert text.startswith("### ✅ Gate passed: no model changed, out of 2 models\n\nAgainst: `git:main`")
+    assert not re.search("(?i)skipped|`a`|no value", text)
+
+
+def test_an_alert_comes_before_all_else_and_only_once():
+    alert = "The baseline matches no model."
+    text = render_markdown(run_of(changed(), warnings=("Another.", alert), alerts=(alert,)), COMMENT)
+    assert text.count(alert) == 1
+    assert text.index(alert) < text.index("Changed models") < text.index("Another.")
+
+
+def test_a_rule_that_a_message_ends_with_is_set_apart_for_pasting():
+    message = 'Give its shapes:\n[[model]]\nmatch = "./bare"\nseed = 1'
+    page = assert_inert(render_markdown(run_of(no_inputs(message=message, rule=("seed = 1",))), COMMENT))
+    assert rules_in(page) == [{"match": "./bare", "seed": 1}]
+    assert page.text_content().count("seed") == 1

@@ -6,21 +6,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from reports.runs import (
+    AS_FAST,
     GENERATED,
     MATCH,
     MISS,
     NODE,
+    RESAVED,
+    changed,
     crashed,
     mismatch,
     mixed_run,
     no_inputs,
     passed,
     run_of,
+    unchanged,
     unsupported,
 )
 
 from ovaction.records.checks import Bound
 from ovaction.records.runs import Removed, Shard, Weakening
+from ovaction.records.timing import Ratio, Timing
 from ovaction.reports import outline
 from ovaction.reports.causes import grouped
 from ovaction.reports.commands import command_line, repeat_commands
@@ -28,7 +33,27 @@ from ovaction.reports.evidence import details
 from ovaction.reports.facts import namer
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
+FASTER = Timing("measured", Ratio(0.5, 0.45, 0.55))
 HEADLINES = {
+    "Gate failed: 1 changed, out of 2 models": ("failed", run_of(changed(), unchanged())),
+    "Gate passed: no model changed, out of 1 model": ("passed", run_of(unchanged())),
+    "Gate passed: 1 model removed, and no other changed": (
+        "passed",
+        run_of(unchanged(), removed=(Removed("gone", "CPU", "f32"),), against="git:main"),
+    ),
+    "Gate passed: 1 of 1 model passed, 1 accepted change, 1 unchanged": (
+        "passed",
+        run_of(changed(accepted=True), unchanged()),
+    ),
+    "Gate passed: 1 of 1 model passed; computed in f32 where bf16 was asked for": (
+        "caution",
+        run_of(passed(precision="bf16", computed_in="f32")),
+    ),
+    "Gate passed: 2 of 2 models passed": (
+        "passed",
+        run_of(passed(computed_in="f32"), passed("b", precision="native", computed_in="bf16")),
+    ),
+    "Gate passed: 1 of 1 model passed; see 1 important warning": ("caution", run_of(passed(), alerts=("Doubt.",))),
     "Gate passed: 1 of 1 model passed": ("passed", run_of(passed())),
     "Gate passed: 1 of 2 models passed, 1 known failure": ("passed", run_of(passed(), mismatch(verdict="known"))),
     "Gate passed: 2 of 2 models passed, 1 with no value checked": ("passed", run_of(passed(), no_inputs())),
@@ -85,6 +110,14 @@ def test_the_statuses_add_up_to_the_total():
     [
         (run_of(passed(), no_inputs(), mismatch(verdict="known")), False),
         (run_of(mismatch()), True),
+        (run_of(unchanged(), against="git:main"), False),
+        (run_of(changed(accepted=True)), True),
+        (run_of(changed(concerns=(), difference=RESAVED)), True),
+        (run_of(changed(concerns=(), difference=None, timing=AS_FAST)), False),
+        (run_of(changed(concerns=(), difference=None, timing=FASTER)), True),
+        (run_of(mismatch(verdict="known", note="It crashed before.", xfail="Known")), True),
+        (run_of(mismatch(verdict="known", note="The baseline lacks this check.")), False),
+        (run_of(passed(), alerts=("Doubt.",)), True),
         (run_of(mismatch(closes_gate=False), fail_on="never"), True),
         (run_of(passed(verdict="fixed")), True),
         (run_of(passed(verdict="flaky", flaky=True)), True),
@@ -138,3 +171,16 @@ def test_a_shell_reads_the_command_back_as_the_same_arguments(arguments):
 
 def test_a_results_file_cannot_suggest_another_program():
     assert repeat_commands(run_of(command=("sh", "-c", "echo hi"))) == ["ovaction sh -c 'echo hi'"]
+
+
+def test_details_give_the_sets_and_what_the_device_computed_in():
+    inputs = replace(GENERATED, sets=("plain", "padded"), dropped={"batch": "it runs only at 1."})
+    lines = details(passed(generated=inputs, precision="bf16", computed_in="f32")).splitlines()
+    assert {"Precision: bf16 (computed in f32).", "Sets compared: plain, padded."} <= set(lines)
+    assert "The set batch was dropped: it runs only at 1." in lines
+
+
+def test_models_that_are_the_same_on_two_releases_are_only_counted():
+    timings = [AS_FAST, Timing("too-quick"), Timing("too-quick"), Timing("noisy")]
+    run = run_of(*(changed(f"m{i}", concerns=(), difference=None, timing=timing) for i, timing in enumerate(timings)))
+    assert outline.remarks(run)[:2] == ["About as fast as before: 1 model.", "Time not judged: 2 too quick, 1 noisy."]

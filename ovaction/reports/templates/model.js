@@ -4,7 +4,8 @@
 function tagsOf(model) {
   const { change, diagnosis } = model;
   return [
-    change?.notable && [change.tone, change.concerns || "differs"],
+    ...(change?.concerns ?? []).map((concern) => [change.tone, concern]),
+    change?.notable && !change.concerns.length && ["fixed", "differs"],
     model.node && ["bad", `diverges at ${diagnosis.op_type || diagnosis.node}`],
     model.unchecked && data.ran && ["warn", "no value checked"],
     model.computedIn && ["warn", `computed in ${model.computedIn}`],
@@ -53,7 +54,7 @@ function evidence(model) {
       el(
         "div.small.muted",
         el("p", circumstances(model).join(" · ")),
-        topics.length > 0 && el("p", "What to do: see ", topics, " in docs/troubleshooting.md of ovaction's manual."),
+        topics.length > 0 && el("p", `${data.help} `, topics, "."),
       ),
       copyButton("Copy link", addressOf(placeOf(model))),
     ),
