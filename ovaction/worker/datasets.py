@@ -22,6 +22,7 @@ MAX_NPZ_BYTES = 4 * 2**30
 
 Value = Any  # an array; a list for a sequence; None for an empty optional
 Ports = Sequence[onnx.ValueInfoProto]
+_STACKED_KEYS = {"inputs", "outputs"}
 _STORED_AS = {"sequence_type": onnx.SequenceProto, "optional_type": onnx.OptionalProto, "map_type": onnx.MapProto}
 _READERS: dict[Any, Any] = {
     onnx.TensorProto: numpy_helper.to_array,
@@ -184,12 +185,13 @@ def _array(stored: Any, key: str) -> Value:
 def _read_npz(path: str, name: str, inputs: Ports, outputs: Ports) -> tuple[list[tuple[str, Value]], ...]:
     with _opened_npz(path, name) as stored:
         keys = set(stored.files)
-        if not {"inputs", "outputs"} <= keys:
+        names = {port.name for port in (*inputs, *outputs)}
+        if names <= keys and names != _STACKED_KEYS:
+            return tuple([(port.name, _array(stored, port.name)) for port in ports] for ports in (inputs, outputs))
+        if not keys >= _STACKED_KEYS:
             has = one_line(str(stored.files), 200)
-            message = (
-                f'{name} can\'t be read: it has the keys {has}. It needs plain arrays under "inputs" and "outputs".'
-            )
-            raise bad_data(message, "an .npz can't be read")
+            fix = 'It needs plain arrays under "inputs" and "outputs", or under the name of each input and output.'
+            raise bad_data(f"{name} can't be read: it has the keys {has}. {fix}", "an .npz can't be read")
         given, wanted = _array(stored, "inputs"), _array(stored, "outputs")
     stacked = _is_stacked(given, inputs, otherwise=given.shape[:1] == (1,))
     return _unstack(given, stacked), _unstack(wanted, _is_stacked(wanted, outputs, otherwise=stacked))

@@ -32,6 +32,7 @@ class Address:
     query: str = field(default="", repr=False)
     login: tuple[str, str] | None = field(default=None, repr=False)
     sha256: str | None = None
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # that the server asked for
 
     @property
     def url(self) -> str:

@@ -1,171 +1,186 @@
 """Finds the models of each source, and gives them their ids."""
 
-import errno
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
-
-from ovaction.containment import stays_within
+from ovaction.config.options import DEFAULT_OUT, Options
+from ovaction.config.plan import is_derived
 from ovaction.errors import SourceError
-from ovaction.models import Model, ShippedData
-from ovaction.records.results import Result
-from ovaction.records.terms import Reason
-from ovaction.text import printable
+from ovaction.models import Model, weights_of_ir
 from ovaction.trouble import stop_for_trouble
 from ovaction.zoo import layout
+from ovaction.zoo.content import kind_of
+from ovaction.zoo.folder import ModelFolder, refused_link
+from ovaction.zoo.links import Links, is_dead, is_folder, was_folder
 from ovaction.zoo.source import Source
+from ovaction.zoo.unused import Unused, how_to_test_ir
 
-_LINK_FIX = "Add the folder that it leads to as a source, copy its content in, or exclude it."
+Entry = os.DirEntry[str]
+
+
+class Found(NamedTuple):
+    models: list[Model]  # sorted by id
+    notes: list[str]
+    warnings: list[str]
+
+
+def find_models(
+    sources: Sequence[Source],
+    options: Options,
+    ignore: Iterable[str] = (),
+    before_opening: Callable[[str], None] = lambda path: None,
+) -> Found:
+    """`ignore` holds real paths of folders. `before_opening` is told of each file whose content decides something."""
+    # The run's own folders may lie inside a source.
+    ignored = {*ignore, os.path.realpath(options.out or DEFAULT_OUT), os.path.realpath(options.cache_dir)}
+    roots = tuple(os.path.realpath(source.folder) for source in sources if source.only != ())
+    unused = Unused()
+    found: dict[str, tuple[Model, Source]] = {}
+    for source in sources:
+        for model in _Walk(source, Links(roots, before_opening), options, ignored, unused).models():
+            twin, other = found.setdefault(model.id, (model, source))
+            if twin.path != model.path:
+                raise _clash(model.id, other, source)
+    return Found([found[model_id][0] for model_id in sorted(found)], unused.notes, unused.warnings)
 
 
 def discover(sources: Sequence[Source], ignore: Sequence[Path] = ()) -> list[Model]:
-    """All models, sorted by id. `ignore` names the run's own folders, which may lie inside a source."""
-    roots = tuple(os.path.realpath(source.folder) for source in sources)
-    ignored = {os.path.realpath(folder) for folder in ignore}
-    found: dict[str, tuple[Model, Source]] = {}
-    for source in sources:
-        for model in _Walk(source, roots, ignored).models():
-            twin, other = found.setdefault(model.id, (model, source))
-            if twin.path != model.path:
-                raise SourceError(
-                    f'Two models have the id "{model.id}", from {other.label} and {source.label}. '
-                    f"Give a source a name to put in front of its ids: NAME={source.label}"
-                )
-    return [found[model_id][0] for model_id in sorted(found)]
+    """The ONNX models alone."""
+    return find_models(sources, Options(), map(os.path.realpath, ignore)).models
+
+
+def _clash(model_id: str, first: Source, second: Source) -> SourceError:
+    if first is second:
+        return SourceError(f'Two files in {first.label} have the id "{model_id}", spelt in two ways. Rename one.')
+    return SourceError(
+        f'Two models have the id "{model_id}", from {first.label} and {second.label}. '
+        f"Give a source a name to put in front of its ids: NAME={second.label}"
+    )
 
 
 class _Walk:
-    def __init__(self, source: Source, roots: tuple[str, ...], ignored: set[str]) -> None:
-        self.source, self.roots, self.ignored = source, roots, ignored
-        self.links: set[str] = set()  # every link seen, so that only links cost a look at their target
-        self.followed: set[str] = set()
+    def __init__(self, source: Source, links: Links, options: Options, ignored: set[str], unused: Unused) -> None:
+        self._source, self._links, self._options, self._unused = source, links, options, unused
+        self._top = source.folder.rstrip("/")
+        self._real_top = os.path.realpath(source.folder).rstrip("/")
+        self._ignored = ignored
+        self._followed: set[str] = set()
+        self._accounted_for: set[str] = set()  # folders of test data that a model uses, or a warning names
 
     def models(self) -> Iterator[Model]:
         try:
-            yield from self._all() if self.source.only is None else self._named(self.source.only)
+            yield from self._all() if self._source.only is None else self._named(self._source.only)
         except OSError as error:
             stop_for_trouble(error, f"reading {error.filename}")
             raise SourceError(f"Can't read {error.filename}: {error.strerror}. Check its permissions.") from None
 
     def _named(self, paths: Sequence[str]) -> Iterator[Model]:
-        listed: dict[str, list[str]] = {}
-        for path in paths:
-            folder, _, name = f"{self.source.folder.rstrip('/')}/{path}".rpartition("/")
-            names = listed[folder] = listed.get(folder) or self._names(folder)
+        folders: dict[str, ModelFolder] = {}
+        for below in paths:
+            path = f"{self._top}/{below}"
+            folder, _, name = path.rpartition("/")
+            if layout.may_be_ir(name) and not self._is_derived(path):
+                model_id = self._source.id_of(path)
+                advice = how_to_test_ir(model_id, _likely_source(name, []))
+                raise SourceError(f"{model_id} is not an ONNX model. {advice}")
+            if folder not in folders:
+                names = self._links.names(folder)
+                onnx = [other for other in names if layout.may_be_model(other) or other == name]
+                onnx = [other for other in onnx if not layout.may_be_ir(other)]
+                folders[folder] = ModelFolder(self._source, self._links, folder, names, onnx)
             # The user chose this file, wherever it leads.
-            self.links.discard(f"{folder}/{name}")
-            shared = any(other != name and layout.may_be_model(other) for other in names)
-            yield self._model(folder, name, names, shares_folder=shared)
+            self._links.trust(path)
+            yield folders[folder].model(name)
+        for model_id in self._source.untested_irs:
+            self._unused.irs[model_id] = _likely_source(os.path.basename(model_id), [])
 
     def _all(self) -> Iterator[Model]:
-        top = self.source.folder.rstrip("/")
-        real_top = os.path.realpath(self.source.folder).rstrip("/")
-        pending: list[tuple[str, tuple[str, ...]]] = [(top, (real_top,))]
+        pending: list[tuple[str, tuple[str, ...]]] = [(self._top, (self._real_top,))]
         while pending:
-            folder, ancestors = pending.pop()
-            entries = self._entries(folder)
-            names = [entry.name for entry in entries]
-            models = [entry.name for entry in entries if self._is_model(entry)]
-            for name in models:
-                yield self._model(folder, name, names, shares_folder=len(models) > 1)
-            for entry in entries:
-                if not (_is_folder(entry) or _was_folder(entry)) or (models and self._holds_data(entry.name, models)):
-                    continue
-                real = here = f"{ancestors[-1]}/{entry.name}"
-                if entry.is_symlink():
-                    if self._leaves(entry.path):
-                        yield self._refused(entry.path, "external-data-escapes", self._outside(entry.path))
-                        continue
-                    real = os.path.realpath(entry.path)
-                    if real in ancestors or not os.path.isdir(real):
-                        continue
-                    # Behind other links, each link counts once, or a ladder would multiply the zoo at every rung.
-                    if here != real_top + entry.path[len(top) :]:
-                        if here in self.followed:
-                            continue
-                        self.followed.add(here)
-                if real not in self.ignored:
+            path, ancestors = pending.pop()
+            models, others = self._models_in(path)
+            yield from models
+            for entry in others:
+                if (is_folder(entry) or was_folder(entry)) and self._links.leaves(entry.path):
+                    yield refused_link(self._source, entry.path, entry.path)
+                elif is_dead(entry):
+                    self._note(self._unused.dead_links, entry.path)
+                elif is_folder(entry) and (real := self._real_folder(entry, ancestors)):
                     pending.append((entry.path, (*ancestors, real)))
 
-    @staticmethod
-    def _holds_data(name: str, models: list[str]) -> bool:
-        return layout.is_data_name(name) or name in map(layout.own_data_folder, models)
+    def _models_in(self, path: str) -> tuple[list[Model], list[Entry]]:
+        """Also gives the entries that are neither these models nor their test data."""
+        entries = self._links.entries(path)
+        names = [entry.name for entry in entries]
+        onnx = [entry.name for entry in entries if self._is_onnx(entry)]
+        irs = self._irs_among(entries, onnx)
+        folder = ModelFolder(self._source, self._links, path, names, onnx)
+        models = [folder.model(name) for name in onnx + irs]
+        self._accounted_for |= folder.data_folders
+        own_folders = [folder.own_data_folder(name) for name in onnx]
+        taken = {*onnx, *irs, *own_folders}
+        shared = [name for name in names if layout.is_data_name(name)]
+        if None not in own_folders:
+            self._note_unused_data(path, shared)
+        if onnx:
+            taken.update(shared)
+        orphans = [name for name in names if layout.is_own_data_folder(name) and name not in taken]
+        self._note_unused_data(path, orphans)
+        return models, [entry for entry in entries if entry.name not in taken]
 
-    def _is_model(self, entry: os.DirEntry[str]) -> bool:
-        if not layout.may_be_model(entry.name) or _is_folder(entry):
+    def _real_folder(self, entry: Entry, ancestors: tuple[str, ...]) -> str | None:
+        """None for a folder that is not to be searched."""
+        real = here = f"{ancestors[-1]}/{entry.name}"
+        if entry.is_symlink():
+            real = os.path.realpath(entry.path)
+            if real in ancestors:
+                return None
+            # Behind other links, each link counts once, or a ladder would multiply the zoo at every rung.
+            if here != self._real_top + entry.path[len(self._top) :]:
+                if here in self._followed:
+                    return None
+                self._followed.add(here)
+        return None if real in self._ignored else real
+
+    def _is_onnx(self, entry: Entry) -> bool:
+        if not layout.may_be_model(entry.name) or is_folder(entry):
             return False
-        if entry.name.lower().endswith(layout.MODEL_SUFFIXES) or self._leaves(entry.path):
+        if entry.name.lower().endswith(layout.MODEL_SUFFIXES) or self._links.leaves(entry.path):
             return True
-        return os.path.isfile(entry.path) and layout.is_model(entry.path)
+        return self._links.prepare_to_open(entry.path) and layout.is_model(entry.path)
 
-    def _model(self, folder: str, name: str, names: Sequence[str], shares_folder: bool) -> Model:
-        path = f"{folder}/{name}"
-        if self._leaves(path):
-            return self._refused(path, "external-data-escapes", self._outside(path))
-        if not os.path.isfile(path):
-            problem = "a link whose target is missing" if os.path.islink(path) else "not a regular file"
-            return self._refused(path, "not-onnx", f"This is {problem}. Put the model in its place, or remove it.")
-        data = self._data(folder, layout.own_data_folder(name), names)
-        source = self.source
-        return Model(self._id(path), path, data, source.presets, shares_folder, source.downloaded, roots=self.roots)
+    def _irs_among(self, entries: list[Entry], onnx: list[str]) -> list[str]:
+        irs, names = [], {entry.name for entry in entries}
+        for entry in entries:
+            if not layout.may_be_ir(entry.name) or is_folder(entry):
+                continue
+            model_id = self._source.id_of(entry.path)
+            if is_derived(model_id, self._options):
+                irs.append(entry.name)
+            elif weights_of_ir(entry.name) in names and self._options.selects(model_id) and self._is_ir(entry.path):
+                self._unused.irs[model_id] = _likely_source(entry.name, onnx)
+        return irs
 
-    def _data(self, folder: str, own: str, names: Sequence[str]) -> ShippedData:
-        if own not in names:
-            data = layout.find_data(folder, names, self._names)
-        else:
-            shared_tolerances = layout.tolerance_files(folder, names)
-            try:
-                data = layout.find_data(f"{folder}/{own}", self._names(f"{folder}/{own}"), self._names)
-            except OSError as error:
-                return ShippedData(problem=f"{own} can't be read as a folder of test data: {error.strerror}.")
-            if not data.present:
-                return ShippedData(problem=f"{own} holds no test data. Add test_data_set_0 to it, or remove it.")
-            data = msgspec.structs.replace(data, tolerance_files=data.tolerance_files or shared_tolerances)
-        for file in (*data.tolerance_files, *(file for data_set in data.sets for file in data_set.files)):
-            if self._leaves(file):
-                return ShippedData(problem=self._outside(file))
-        return data
+    def _is_ir(self, path: str) -> bool:
+        return self._links.is_safe(path) and os.access(path, os.R_OK) and kind_of(path) in ("ir", "lfs-pointer")
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
-        with os.scandir(folder or "/") as scan:
-            entries = [entry for entry in scan if not layout.is_hidden(entry.name)]
-        self.links.update(entry.path for entry in entries if entry.is_symlink())
-        return sorted(entries, key=lambda entry: entry.name)
+    def _is_derived(self, path: str) -> bool:
+        return is_derived(self._source.id_of(path), self._options)
 
-    def _names(self, folder: str) -> list[str]:
-        if self._leaves(folder):
-            raise OSError(errno.EXDEV, "it is a link that leads outside every source; copy its content in")
-        return [entry.name for entry in self._entries(folder)]
+    def _note_unused_data(self, folder: str, names: list[str]) -> None:
+        for name in names:
+            self._accounted_for.add(f"{folder}/{name}")
+            if folder not in self._accounted_for:
+                self._note(self._unused.data, f"{folder}/{name}")
 
-    def _leaves(self, path: str) -> bool:
-        return path in self.links and not stays_within(path, self.roots)
-
-    def _outside(self, path: str) -> str:
-        link = printable(f'"{os.path.basename(path)}" is a link to {os.readlink(path)}')
-        return f"{link}, outside every source, so it was not opened. {_LINK_FIX}"
-
-    def _id(self, path: str) -> str:
-        if self.source.fixed_id:
-            return self.source.fixed_id
-        below = path[len(self.source.folder.rstrip("/")) + 1 :]
-        return os.fsencode(self.source.prefix + below).decode(errors="backslashreplace")
-
-    def _refused(self, path: str, reason: Reason, message: str) -> Model:
-        cause = "a link leads outside every source" if reason == "external-data-escapes" else "not a regular file"
-        refusal = Result("failed", "validate", reason, message, cause, confirmed=True)
-        return Model(self._id(path), path, downloaded=self.source.downloaded, refusal=refusal)
+    def _note(self, ids: list[str], path: str) -> None:
+        path_id = self._source.id_of(path)
+        if self._options.selects(path_id):
+            ids.append(path_id)
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    # DirEntry.is_dir raises on a link that loops.
-    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
-
-
-def _was_folder(entry: os.DirEntry[str]) -> bool:
-    """A dead link with no file's suffix. In a container, every link to a folder that isn't mounted is one."""
-    if not entry.is_symlink() or os.path.exists(entry.path):
-        return False
-    return not re.search(r"\.[a-z]\w*$", entry.name, re.IGNORECASE)
+def _likely_source(ir: str, onnx: Sequence[str]) -> str:
+    same_stem = f"{os.path.splitext(ir)[0]}.onnx"
+    return onnx[0] if onnx and same_stem not in onnx else same_stem

@@ -160,7 +160,7 @@ class _Transfer:
 @contextmanager
 def _request(method: str, address: Address, headers: dict[str, str]) -> Iterator[requests.Response]:
     """requests reads .netrc where there is no login, and drops either on a redirect to another host or port."""
-    headers = headers | {"Accept-Encoding": "identity", "User-Agent": f"ovaction/{__version__}"}
+    headers = dict(address.headers) | headers | {"Accept-Encoding": "identity", "User-Agent": f"ovaction/{__version__}"}
     try:
         with (
             requests.Session() as session,

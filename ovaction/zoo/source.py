@@ -12,6 +12,7 @@ from ovaction.config.schema import parse_size
 from ovaction.containment import EscapeError, check_spelling
 from ovaction.errors import SourceError
 from ovaction.records.terms import Record
+from ovaction.zoo.layout import as_id
 
 # Takes the path of a model or a test tensor, and gives the external data locations that it names, unchecked.
 ListExternalData = Callable[[str], Sequence[str]]
@@ -30,6 +31,10 @@ class Source(Record, frozen=True):
     downloaded: bool = False
     notes: tuple[str, ...] = ()
     fixed_id: str | None = None  # the id of the only model, where that was settled before its path was known
+    untested_irs: tuple[str, ...] = ()  # the ids of IRs that were not downloaded, since no rule names their source
+
+    def id_of(self, path: str) -> str:
+        return self.fixed_id or as_id(self.prefix + path[len(self.folder.rstrip("/")) + 1 :])
 
 
 def left_out(label: str, ids: Sequence[str]) -> Source:

@@ -1,0 +1,48 @@
+"""Words for what a source holds that looks like a model or test data, and that no test uses."""
+
+from dataclasses import dataclass, field
+
+from ovaction.config.rules import rule_text, toml_string
+from ovaction.text import counted, one_line
+
+_MOST_NAMED = 5
+
+
+@dataclass
+class Unused:
+    """Each by the id that its path would give."""
+
+    data: list[str] = field(default_factory=list)
+    dead_links: list[str] = field(default_factory=list)
+    irs: dict[str, str] = field(default_factory=dict)  # with the likely name of each one's source
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.data:
+            fix = "Test data lies beside its model, or in NAME.test_data beside NAME.onnx. Move, rename or remove it."
+            warnings.append(f"No model uses the test data in {_listed(self.data)}. {fix}")
+        if self.dead_links:
+            fix = "Whatever it led to is not tested. Mend or remove it."
+            warnings.append(f"A link's target is missing: {_listed(self.dead_links)}. {fix}")
+        return warnings
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.irs:
+            return []
+        first = min(self.irs)
+        subject = f"Not tested: {counted(len(self.irs), 'OpenVINO IR file')} ({_listed(list(self.irs))})."
+        return [f"{subject} {how_to_test_ir(first, self.irs[first])}"]
+
+
+def how_to_test_ir(model_id: str, source: str = "model.onnx") -> str:
+    rule = rule_text(model_id, [f"derived-from = {toml_string(source)}"])
+    return f"An IR is tested against the ONNX model that it was made from. Name that in a rule:\n{rule}"
+
+
+def _listed(ids: list[str]) -> str:
+    distinct = sorted(set(ids))
+    shown = ", ".join(one_line(name, 200) for name in distinct[:_MOST_NAMED])
+    more = len(distinct) - _MOST_NAMED
+    return f"{shown} and {more:,} more" if more > 0 else shown
