@@ -1,0 +1,220 @@
+"""The comparison of two entries, with no model run."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from ovaction.config.plan import Xfail
+from ovaction.gate.baseline import Baseline, encode_baseline, parse_baseline
+from ovaction.gate.compare import compare
+from ovaction.gate.entries import CheckEntry, Entry
+from ovaction.gate.history import History
+from ovaction.gate.interface import interface_differences
+from ovaction.gate.judge import judge
+from ovaction.gate.weaker_checks import weaker_checks
+from ovaction.records.checks import Bound
+from ovaction.records.results import Interface, Port
+
+BOUND = Bound(1e-3, 1e-7, "the default")
+
+
+def check(output="y", fault=None, error=None, set="set 0", **more):
+    return CheckEntry(set, output, fault is None, fault, error, **{"inputs": "i", "bound": BOUND} | more)
+
+
+def new_check(fault, **more):
+    return check(fault=fault, set="two rows", origin="generated", since=2, **more)
+
+
+def entry(*checks, **more):
+    outcome = {"status": "passed", "stage": "compare"}
+    if any(not one.gave_output for one in checks):
+        outcome = {"status": "failed", "stage": "execute", "reason": "execute-error"}
+    elif any(not one.passed for one in checks):
+        outcome = {"status": "failed", "stage": "compare", "reason": "mismatch"}
+    return Entry("m", "CPU", "f32", checks=checks, **outcome | {"digest": "d", "data": "t"} | more)
+
+
+def format_1(detailed):
+    return replace(detailed, digest=None, checks=(), interface=None)
+
+
+def judged(before, after, xfail=None):
+    return judge(after, before, compare(before, after), xfail)
+
+
+def ports(*specs):
+    return tuple(Port(name, "float32", shape) for name, shape in specs)
+
+
+OFF = check(fault="values", error=0.01)
+CRASH = {"status": "crashed", "reason": "crash"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "said"),
+    [
+        (entry(OFF, check("z")), entry(OFF, check("z", "values", 5)), "regressed", '"z" on set 0 passed'),
+        (entry(OFF), entry(check(fault="values", error=0.1)), "known", ""),
+        (entry(OFF), entry(check(fault="values", error=0.11)), "regressed", "was off by 0.01; now it is off by 0.11"),
+        (entry(OFF), entry(check(fault="nan")), "regressed", "NaN"),
+        (entry(OFF), entry(check(fault="shape")), "regressed", "wrong shape"),
+        (entry(check(fault="shape")), entry(check(fault="type")), "regressed", "wrong type"),
+        (entry(check(fault="nan")), entry(OFF), "known", ""),
+        (entry(OFF), entry(OFF, check("z", "values", 5), digest="other"), "regressed", 'the output "z"'),
+        (
+            entry(check(), check(set="1", fault="error")),
+            entry(OFF, check(set="1", fault="error")),
+            "regressed",
+            "passed",
+        ),
+        (entry(check("y[0]")), entry(check("y", "type")), "regressed", "passed"),
+        (entry(check()), entry(check(fault="error", inputs="")), "regressed", "passed"),
+        (entry(check()), entry(OFF, computed_in="bf16"), "regressed", "computed in f32 then, and in bf16 now"),
+    ],
+)
+def test_a_known_failure_hides_no_other(before, after, verdict, said):
+    judgement = judged(before, after)
+    assert judgement.verdict == verdict
+    assert said in judgement.note
+
+
+@pytest.mark.parametrize("as_stored", [format_1, lambda detailed: detailed], ids=["format 1", "format 2"])
+@pytest.mark.parametrize("first", [check(), OFF], ids=["passing", "failing"])
+@pytest.mark.parametrize(("fault", "more"), [("values", {}), ("error", {}), ("error", CRASH)], ids=str)
+def test_a_check_that_the_baseline_never_made_closes_no_gate(as_stored, first, fault, more):
+    after = entry(first, new_check(fault), **more)
+    assert judged(as_stored(entry(first)), after).verdict == "known"
+
+
+def test_a_new_finding_says_that_it_is_one():
+    assert "(two rows) wasn't made" in judged(entry(check()), entry(check(), new_check("values"))).note
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        entry(check(), new_check("values"), digest="retrained"),
+        entry(check(), check(fault="values", set="set 1"), data="more"),
+        entry(check(), check(fault="values", set="cat.npz", origin="sample", since=2)),
+        entry(check(), check(fault="values", set="io.npz", since=2)),
+        entry(OFF, new_check("values")),
+    ],
+)
+def test_a_new_check_excuses_neither_a_changed_model_nor_new_data_nor_an_old_check(after):
+    assert judged(entry(check()), after).verdict == "regressed"
+
+
+def test_against_format_1_an_old_check_still_regresses():
+    assert judged(format_1(entry(check())), entry(OFF, new_check("error"))).verdict == "regressed"
+
+
+@pytest.mark.parametrize("as_stored", [format_1, lambda detailed: detailed], ids=["format 1", "format 2"])
+@pytest.mark.parametrize("xfail", [None, Xfail("execute", "drifts")])
+def test_deleting_the_data_that_failed_is_no_fix(as_stored, xfail):
+    before, after = as_stored(entry(OFF)), entry(check(set="generated", origin="generated"), data=None)
+    assert judged(before, after, xfail).verdict == "ok"
+    assert [one.kind for one in weaker_checks(before, after)] == ["changed test data"]
+
+
+def test_ignoring_the_output_that_failed_is_no_fix():
+    before, after = entry(check(), check("z", "values", 1)), entry(check())
+    assert "no fix" in judged(before, after).note
+    assert judged(before, entry(check(), check("z"))).verdict == "fixed"
+
+
+def test_a_renamed_output_keeps_its_checks():
+    before = entry(OFF, interface=Interface((), ports(("y", ()))))
+    after = entry(check("z", "values", 0.01), interface=Interface((), ports(("z", ()))), digest="renamed")
+    assert (judged(before, after).verdict, weaker_checks(before, after)) == ("known", [])
+
+
+def test_under_an_xfail_only_another_kind_of_failure_has_a_note():
+    xfail = Xfail("execute", "drifts")
+    assert "(mismatch)" in judged(entry(OFF), entry(check(fault="error")), xfail).note
+    assert judged(entry(OFF), entry(OFF), xfail).note == ""
+
+
+def test_a_moved_model_finds_its_entry_and_a_copy_doesnt():
+    old, other = entry(OFF), replace(entry(check(), data="other"), id="a")
+    baseline, moved = Baseline(2, None, "", (other, old)), replace(old, id="moved")
+    assert History.of_baseline(baseline, ["moved"]).before(moved) == old
+    assert History.of_baseline(baseline, ["moved", "m", "a"]).before(moved) is None
+
+
+X, Y, Z = ("x", ("batch", 3)), ("y", (2,)), ("z", None)
+
+
+@pytest.mark.parametrize(
+    ("side", "old", "new", "line", "breaks"),
+    [
+        ("input", [X], [("x", (1, 3))], 'input "x": batch was dynamic, is now 1', True),
+        ("input", [("x", (1, 3))], [X], 'input "x": batch was 1, is now dynamic', False),
+        ("output", [X], [("x", (1, 3))], 'output "x": batch was dynamic, is now 1', False),
+        ("output", [Y], [("y", (5,))], 'output "y": axis 0 was 2, is now 5', True),
+        ("output", [Y], [("y", (2, 1))], 'output "y": the shape was 2, is now 2x1', True),
+        ("input", [Z], [("z", (2,))], 'input "z": the shape was unknown, is now 2', True),
+        ("output", [Z], [("z", (2,))], 'output "z": the shape was unknown, is now 2', False),
+        ("input", [Y], [("w", (2,))], 'input "y": renamed to "w"', True),
+        ("input", [X], [X, Y], 'input "y": added at position 1', True),
+        ("output", [X], [X, Y], 'output "y": added at the end', False),
+        ("output", [X], [Y, X], 'output "y": added at position 0', True),
+        ("output", [X, Y], [Y], 'output "x": removed', True),
+        ("input", [X, Y], [Y, X], 'inputs: the order was "x", "y", is now "y", "x"', True),
+    ],
+)
+def test_a_difference_of_the_interface_is_one_line(side, old, new, line, breaks):
+    def interface(specs):
+        return Interface(ports(*specs), ()) if side == "input" else Interface((), ports(*specs))
+
+    assert [(one.line, one.breaks) for one in interface_differences(interface(old), interface(new))] == [(line, breaks)]
+
+
+def test_another_type_breaks_and_another_name_for_an_axis_is_nothing():
+    old = Interface(ports(X), ())
+    assert interface_differences(old, Interface(ports(("x", ("n", 3))), ())) == []
+    (difference,) = interface_differences(old, Interface((Port("x", "float16", X[1]),), ()))
+    assert difference.breaks
+
+
+figures = st.floats(0, 1e6)
+bounds = st.none() | st.builds(Bound, figures, figures, st.text(), st.integers(0, 9), st.none() | figures)
+checks = st.builds(
+    check,
+    output=st.text("abc", min_size=1, max_size=2),
+    fault=st.sampled_from([None, None, "values", "norm", "nan"]),
+    error=st.none() | figures,
+    set=st.sampled_from(["set 0", "set 1", "two rows"]),
+    origin=st.sampled_from(["shipped", "generated", "sample", "source"]),
+    bound=bounds,
+    since=st.integers(1, 2),
+)
+check_lists = st.lists(checks, min_size=1, max_size=6, unique_by=lambda one: (one.set, one.output))
+
+
+@given(check_lists, st.sampled_from([None, "shape", "error"]))
+def test_a_run_against_its_own_baseline_is_green_with_nothing_weakened(some, fault):
+    own = entry(*some, check("last", fault))
+    (stored,) = parse_baseline(encode_baseline(Baseline(2, None, "", (own,))), "baseline").models
+    assert stored == own
+    assert not judged(stored, own).closes_gate("regression")
+    assert weaker_checks(stored, own) == []
+
+
+@given(check_lists, st.data())
+def test_loosening_or_removing_any_one_check_is_listed(some, data):
+    position = data.draw(st.integers(0, len(some) - 1))
+    bound = some[position].bound or Bound(0, 0, "")
+    looser = [replace(bound, **{name: getattr(bound, name) + 1}) for name in ("rtol", "atol", "outliers")]
+    if bound.relative_rms is not None:
+        looser += [replace(bound, relative_rms=None), replace(bound, relative_rms=bound.relative_rms + 1)]
+    for replacement in [[], *([replace(some[position], bound=one)] for one in looser)]:
+        after = entry(*some[:position], *replacement, *some[position + 1 :])
+        assert {one.subject for one in weaker_checks(entry(*some), after)} == {"m"}
+
+
+def test_a_bound_that_another_machine_measures_wider_is_no_weakening():
+    old, new = (check(origin="generated", bound=Bound(1e-3, atol, "", measured=True)) for atol in (1e-5, 2e-5))
+    assert weaker_checks(entry(old), entry(new)) == []
+    assert weaker_checks(entry(old), entry(replace(new, bound=replace(new.bound, measured=False))))
