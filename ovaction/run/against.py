@@ -29,9 +29,9 @@ _UNCHANGED = Result("skipped", "validate", message="It is the same on the other 
 
 
 class AgainstExaminer(Examiner):
-    def __init__(self, resources: RunResources, other: OtherSide, progress: Progress) -> None:
+    def __init__(self, resources: RunResources, other: OtherSide, progress: Progress, working_folder: str) -> None:
         self._entries: dict[Key, Entry] = {}
-        super().__init__(resources, History(self._entries, "On the other side"), progress)
+        super().__init__(resources, History(self._entries, "On the other side"), progress, working_folder)
         self._other = other
         self._old_resources = resources
         if _workers_of(other.options) != _workers_of(resources.options):

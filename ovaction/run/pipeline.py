@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ovaction.config.options import Options
 from ovaction.config.plan import unmatched_rules
@@ -27,6 +27,7 @@ from ovaction.text import counted, printable
 from ovaction.zoo.sources import redact
 
 if TYPE_CHECKING:
+    from ovaction.gate.sides.revision import Revision
     from ovaction.run.pairing import OtherSide
 
 
@@ -36,7 +37,7 @@ class Gate(Record, frozen=True):
     baseline: Baseline | None = None
     label: str | None = None
     notes: tuple[str, ...] = ()
-    base: Any = None  # the commit that `against = "base"` stands for
+    base: "Revision | None" = None  # the commit that `against = "base"` stands for
 
 
 @dataclass
@@ -75,7 +76,7 @@ def examiner_for(
         return Examiner(resources, History.of_baseline(gate.baseline, zoo.ids), progress)
     from ovaction.run.against import AgainstExaminer
 
-    return AgainstExaminer(resources, other, progress)
+    return AgainstExaminer(resources, other, progress, zoo.working_folder)
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
@@ -184,7 +185,9 @@ class _Flow:
     def _alerts(self, models: Sequence[Judged]) -> list[str]:
         """A history that doesn't fit would make every known failure look new, and hide every change, with no clue."""
         if self._other:
-            return self._unknown_to(set(self._other.ids), models, "The other side")
+            # A commit's ids come from its own config, so there the models really are others.
+            ids = set() if self._other.own_config else set(self._other.ids)
+            return self._unknown_to(ids, models, "The other side")
         entries = self._gate.baseline.models if self._gate.baseline else ()
         if not entries:
             return []

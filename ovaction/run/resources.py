@@ -26,6 +26,7 @@ from ovaction.pool import machine
 from ovaction.protocol.checking import Hooks
 from ovaction.protocol.setup import ListData, Listed, Probe, Probed
 from ovaction.records.runs import Environment
+from ovaction.trouble import memory_limits
 
 if TYPE_CHECKING:
     from ovaction.pool.scheduler import Pool
@@ -172,6 +173,7 @@ class RunResources(contextlib.ExitStack):
             machine.usable_cores(),
             self.options.until,
             self.options.config.memory_limit,
+            memory_limits(),
             steering_variables(),
         ]
         fingerprint = hashlib.sha256(ascii(facts).encode()).digest()

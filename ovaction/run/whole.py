@@ -37,13 +37,19 @@ def whole_of(options: Options, zoo: Zoo, baseline: Baseline | None, digester: Di
     settings = (config, options.xfail, options.no_xfail, [pattern for pattern, _ in options.postprocess])
     # A downloaded source has a revision instead, and a shard doesn't download the others' models.
     local = [model for model in zoo.found if not model.downloaded and not model.refusal and options.selects(model.id)]
-    contents = [digester.of_file(path) for path in _files_of(local)]
+    contents = [digester.of_file(path) for path in _files_of(local, zoo.working_folder)]
     return Whole(_digest(settings), _digest(baseline), _digest(contents))
 
 
-def _files_of(models: Sequence[Model]) -> list[str]:
-    files = dict.fromkeys(path for model in models for path in (*model.files, *model.data.tolerance_files))
-    folders = dict.fromkeys(os.path.dirname(model.path) for model in models)
+def _files_of(models: Sequence[Model], working_folder: str) -> list[str]:
+    def as_checked_out(path: str) -> str:
+        # In a copy of the working folder, each shard has replaced other Git LFS pointers.
+        original = os.path.abspath(os.path.relpath(path, working_folder))
+        return original if os.path.exists(original) else path
+
+    paths = [path for model in models for path in (*model.files, *model.data.tolerance_files)]
+    files = dict.fromkeys(map(as_checked_out, paths))
+    folders = dict.fromkeys(os.path.dirname(as_checked_out(model.path)) for model in models)
     neighbours = [path for folder in folders for path in _files_in(folder) if path not in files]
     # Only a worker can tell which of these a model names. Text is no weights, and may be a shard's own log.
     return [*files, *(path for path in neighbours if not _is_text(path))]

@@ -64,6 +64,28 @@ def test_shards_that_saw_different_models_are_not_merged(home):
     assert "the models that they found" in ovaction(home, "merge", *SHARDS[:2], "later", "--out", "refused").output
 
 
+@pytest.mark.parametrize(
+    ("flags", "files", "said"),
+    [
+        (["--atol", "1"], {}, "their settings"),
+        (["--xfail", "good"], {}, "their settings"),
+        (
+            ["--baseline", "empty.json"],
+            {"empty.json": '{"format": 1, "openvino": "", "cpu": "", "models": []}'},
+            "baseline",
+        ),
+        ([], {"zoo/good-2/weights.bin": b"\0\1"}, "the contents of the zoo"),
+        (["--jobs", "1"], {"zoo/good-2/shard.log": "Testing"}, "Gate failed"),
+    ],
+)
+def test_shards_that_were_held_to_different_things_are_not_merged(home, flags, files, said):
+    written = [write(home / name, content) for name, content in files.items()]
+    ovaction(home, "run", "zoo", "--baseline", "base.json", *flags, "--shard", "3/3", "--out", "odd")
+    for path in written:
+        path.unlink()
+    assert said in ovaction(home, "merge", *SHARDS[:2], "odd", "--out", "tried").output
+
+
 def test_one_shard_is_no_baseline(home):
     assert "ovaction merge" in ovaction(home, "baseline", SHARDS[0], "--to", "part.json").output
 
@@ -73,6 +95,8 @@ def test_devices_merge_into_one_gate_and_one_baseline(home):
     merged = ovaction(home, "merge", "whole", "hetero", "--out", "both")
     assert merged.code == 1, merged.output
     assert [model["device"] for model in merged.results["models"]] == ["CPU", "HETERO:CPU"] * 8
+    assert [part["device"] for part in merged.results["parts"]] == ["CPU", "HETERO:CPU"]
+    assert merged.results["command"] == []
     assert ovaction(home, "baseline", "both", "--to", "both.json").code == 0
 
 
