@@ -49,7 +49,7 @@ function copyButton(label, text) {
 
 const pasteable = (text, what) => el("div.pasteable", el("pre", text), copyButton(`Copy ${what}`, text));
 
-const whole = (number) => number.toLocaleString("en-US");
+const whole = new Intl.NumberFormat("en-US").format; // toLocaleString would make a formatter for each call
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const duration = (seconds = 0) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
 

@@ -13,17 +13,16 @@ function operatorQuery({ domain, op_type, opset }) {
   return /\s/.test(name) ? `op:"${name}"` : `op:${name}`;
 }
 
-// The words of a model's row and of all that opens below it.
+// The words of a model's row and of all that opens below it, but its times.
 function searchText(model) {
   if (model.text) return model.text;
   const { change, diagnosis } = model;
-  const checks = model.checks.map((check) => [check.output, check.data_set, typeOf(check), check.problem, check.bound]);
-  const parts = [
-    [model.name, tagsOf(model).map(([, text]) => text), circumstances(model)],
-    [model.message, model.rule, model.standing, model.warnings, model.inputs, model.node, model.explain],
-    [diagnosis?.message, diagnosis?.hints, change?.lines, change?.rules, checks],
-  ];
-  model.text = comparable(present(parts).join("\n"));
+  const parts = [model.name, model.code, model.device, model.precision, model.file, model.message, model.rule];
+  parts.push(model.standing, model.warnings, model.inputs, model.node, model.explain);
+  parts.push(diagnosis?.message, diagnosis?.hints, change?.lines, change?.rules);
+  for (const [, text] of tagsOf(model)) parts.push(text);
+  for (const check of model.checks) parts.push(check.output, check.data_set, typeOf(check), check.problem, check.bound);
+  model.text = comparable(parts.filter(Boolean).join("\n"));
   return model.text;
 }
 
