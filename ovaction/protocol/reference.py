@@ -10,6 +10,7 @@ from ovaction.records.terms import Record
 
 # By output. One that is left out is exact, and None can't be compared by value.
 Bounds = dict[str, Bound | None]
+NoData = Literal["no-inputs", "no-reference", "nondeterministic", "bad-test-data"]
 
 
 class GivenSet(Record, frozen=True):
@@ -28,6 +29,7 @@ class MakeData(Record, frozen=True):
     precision: str  # what the device computes in
     given: tuple[GivenSet, ...] = ()
     generate: bool = True
+    first_only: bool = False  # generate no set but the first
 
 
 class MadeSet(Record, frozen=True):
@@ -45,8 +47,9 @@ class MadeData(Message, frozen=True):
     sets: tuple[MadeSet, ...] = ()  # the generated ones, then the given ones
     refused: dict[str, str] = {}  # the given sets that the reference can't run, and why
     # Why nothing can be compared. Only "nondeterministic" comes with sets.
-    reason: Literal["no-inputs", "no-reference", "nondeterministic", "bad-test-data"] | None = None
-    message: str = ""
+    reason: NoData | None = None
+    why: str = ""  # a clause, such as "the reference is turned off"
+    message: str = ""  # for a model that has no test data
     rule: tuple[str, ...] = ()  # as in Result
     warnings: tuple[str, ...] = ()
     repeatable: bool = True

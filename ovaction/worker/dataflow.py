@@ -2,15 +2,19 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import onnx
+from onnx import TensorProto, numpy_helper
 
 from ovaction.worker.graph import fed_inputs, reads, subgraphs, with_nested
 
 Test = Callable[[onnx.NodeProto], bool]
 
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
-_SHAPE_ONLY = {"Shape", "Size"}
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+NOISE_SOURCES = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+SHAPE_ONLY = {"Shape", "Size"}
+_NUMBER_TYPES = (*FLOAT_TYPES, TensorProto.INT32, TensorProto.INT64)
 
 
 def in_order(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -45,7 +49,7 @@ def downstream(
 
     def spread(nodes: Iterable[onnx.NodeProto]) -> None:
         for node in in_order(nodes):
-            fed = (via_shapes or node.op_type not in _SHAPE_ONLY) and not reached.isdisjoint(reads(node))
+            fed = (via_shapes or node.op_type not in SHAPE_ONLY) and not reached.isdisjoint(reads(node))
             for graph in subgraphs(node):
                 reached.update(value.name for value in graph.input if fed)
                 spread(graph.node)
@@ -61,8 +65,12 @@ def varying(model: onnx.ModelProto) -> set[str]:
     return downstream(model, lambda _: False, [port.name for port in fed_inputs(model.graph)])
 
 
+def is_random(node: onnx.NodeProto) -> bool:
+    return node.op_type in NOISE_SOURCES or node.op_type in ("Multinomial", "Bernoulli")
+
+
 def random_tensors(model: onnx.ModelProto) -> set[str]:
-    return downstream(model, lambda node: node.op_type in _RANDOM, via_shapes=True)
+    return downstream(model, is_random, via_shapes=True)
 
 
 def known_types(skeleton: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
@@ -70,14 +78,47 @@ def known_types(skeleton: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     with contextlib.suppress(Exception):
         skeleton = onnx.shape_inference.infer_shapes(skeleton)
     found: dict[str, onnx.ValueInfoProto] = {}
-    for graph in _graphs(skeleton.graph):
+    for graph in graphs_in(skeleton.graph):
         found |= {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
         for tensor in graph.initializer:
             found[tensor.name] = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
     return found
 
 
-def _graphs(top: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def graphs_in(top: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield top
     for node in with_nested(top.node):
         yield from subgraphs(node)
+
+
+def small_constants(top: onnx.GraphProto) -> dict[str, Any]:
+    """The tensors that hold one number, subgraphs included."""
+    tensors: dict[str, TensorProto] = {}
+    for graph in graphs_in(top):
+        tensors |= {tensor.name: tensor for tensor in graph.initializer}
+        constants = [node for node in graph.node if node.op_type == "Constant" and node.output]
+        tensors |= {node.output[0]: each.t for node in constants for each in node.attribute if each.HasField("t")}
+    found = {}
+    for name, tensor in tensors.items():
+        is_inline = tensor.data_location != TensorProto.EXTERNAL
+        if is_inline and set(tensor.dims) <= {1} and tensor.data_type in _NUMBER_TYPES:
+            with contextlib.suppress(ValueError):
+                found[name] = numpy_helper.to_array(tensor).item()
+    return found
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute if each.type}
+
+
+def replace_nodes(graph: onnx.GraphProto, replacement: Callable[[onnx.NodeProto], list[onnx.NodeProto]]) -> None:
+    """In the graph and its subgraphs."""
+    nodes = []
+    for node in graph.node:
+        for inner in subgraphs(node):
+            replace_nodes(inner, replacement)
+        nodes += replacement(node)
+    # The nodes belong to the graph, so they are copied before it is cleared.
+    copied = onnx.GraphProto(node=nodes)
+    graph.ClearField("node")
+    graph.node.extend(copied.node)

@@ -1,9 +1,10 @@
 """Asks the reference runtime, which lives in a process of its own so that its faults are never the model's."""
 
-import contextlib
+import hashlib
 import importlib.util
 from collections.abc import Callable
 
+import msgspec
 import onnx
 from msgspec.structs import replace
 
@@ -15,30 +16,64 @@ from ovaction.text import one_line
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types
 from ovaction.worker.datasets import Sample, Value
+from ovaction.worker.external_data import externals_in
+from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.generate.inputs import Generator
+from ovaction.worker.generate.recipes import Recipe
+from ovaction.worker.generate.remarks import no_data
+from ovaction.worker.generate.search import Search
 from ovaction.worker.generate.tensors import packed, unpacked
 from ovaction.worker.skeleton import read_skeleton
 
 
 def ask_reference(job: MakeData, context: Context) -> MadeData:
-    name, nothing = job.settings.reference, "The model has no test data"
+    name = job.settings.reference
     if name == "none":
-        return MadeData(reason="no-reference", message=f"{nothing}, and the reference is turned off.")
+        return no_data("no-reference", "the reference is turned off")
     if importlib.util.find_spec(name) is None:
-        message = f'{nothing}, and {name} is not installed. Install ovaction with the extra "reference".'
-        return MadeData(reason="no-reference", message=message)
+        return no_data("no-reference", f"{name} is not installed", 'Install ovaction with the extra "reference".')
+    with context.consulting_reference():
+        key = _cache_key(job)
+        made = key and context.recall(key, MadeData)
+        if not made:
+            made = _call(job, context)
+            context.repeatable &= made.repeatable
+            if key and context.repeatable:
+                context.remember(key, made)
+    return made
+
+
+def _call(job: MakeData, context: Context) -> MadeData:
     try:
-        with context.consulting_reference():
-            ending = context.helper("ovaction.worker.generate.make").call(job, job.settings.timeout)
+        ending = context.helper("ovaction.worker.generate.make").call(job, job.settings.timeout)
     except (RuntimeUnavailableError, OSError) as error:
-        context.repeatable = False
-        return MadeData(reason="no-reference", message=one_line(f"{nothing}, and the reference didn't start. {error}"))
+        made = no_data("no-reference", "the reference didn't start", one_line(str(error)))
+        return replace(made, repeatable=False)
     if isinstance(ending.answer, MadeData):
-        context.repeatable &= ending.answer.repeatable
         return ending.answer
-    context.repeatable = False
-    how = ending.death.cause.rpartition(" in ")[0] if ending.death else "no answer"
-    return MadeData(reason="no-reference", message=f"{nothing}, and the reference {name} gave out: {how}.")
+    why = f"the reference {job.settings.reference} gave out: {ending.how or 'no answer'}"
+    if not job.generate or job.first_only:
+        return replace(no_data("no-reference", why), repeatable=False)
+    # One of the later sets may be to blame, and the first is still worth having.
+    made = _call(replace(job, first_only=True), context)
+    warnings = (f"Only the first set of inputs was generated. On the others, {why}.",) if made.generated else ()
+    return replace(made, warnings=made.warnings + warnings, repeatable=False)
+
+
+def _cache_key(job: MakeData) -> bytes | None:
+    """All that shapes the answer, and so not OpenVINO. None where a rule's file can't be read."""
+    settings = job.settings
+    rules = {name: replace(rule, file=rule.file and rule.file[-4:]) for name, rule in settings.inputs.items()}
+    facts = (settings.reference, settings.seed, settings.corners, rules, job.precision, job.given, job.generate)
+    digest = hashlib.sha256(msgspec.msgpack.encode(facts))
+    weights = dict.fromkeys(each.path for each in externals_in(job.path, read_skeleton(job.path, onnx.ModelProto)))
+    try:
+        for path in (job.path, *weights, *(rule.file for rule in settings.inputs.values() if rule.file)):
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError:
+        return None
+    return digest.digest()
 
 
 def given_set(sample: Sample, origin: Origin) -> GivenSet:
@@ -60,14 +95,20 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
 
     Raises a Fault where no inputs can be made.
     """
-    skeleton = read_skeleton(path, onnx.ModelProto)
-    generator = Generator(skeleton.graph, known_types(skeleton), settings.inputs)
-    for inputs in generator.candidates(settings.seed):
-        with contextlib.suppress(Exception):
+
+    def judge(inputs: list[Value], recipe: Recipe | None) -> list[Value]:
+        try:
             if run:
                 run(inputs)
-            return [Sample(f"generated inputs (seed {settings.seed})", inputs, [])]
-    return []
+        except Exception as error:
+            raise Fault("no-inputs", fault_from(error, "no-inputs").message) from None
+        return []
+
+    skeleton = read_skeleton(path, onnx.ModelProto)
+    search = Search(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
+    first = search.first()
+    # Only the reference can tell whether a corner is defined.
+    return [Sample(found.name, found.inputs, []) for found in (first, *search.others(first, corners=False))]
 
 
 def sample_from(made: MadeData) -> Sample:

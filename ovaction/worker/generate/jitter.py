@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import TensorProto, helper
 
-from ovaction.worker.dataflow import downstream, varying
-from ovaction.worker.graph import subgraphs
+from ovaction.worker.dataflow import FLOAT_TYPES, downstream, replace_nodes, varying
 
 # Their results depend on the order of a sum, or on an approximation.
 _INEXACT = {
@@ -30,7 +29,6 @@ _QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul
 # At a near tie, the least noise changes their result by a whole step.
 _THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
 _SELECTORS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "Round", "Floor", "Ceil", "NonMaxSuppression", *_THRESHOLDS}
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 _QUANTIZER_JITTER = 2**-12
 # Wider than any error that passes, so that a few trials are sure to find each tie that could flip.
@@ -52,6 +50,7 @@ class Sensitivity:
     def __init__(self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto]) -> None:
         self._types = types
         self._varying = varying(model)
+        self._has_sign = any(not entry.domain and entry.version >= 9 for entry in model.opset_import)
 
         def varies(node: onnx.NodeProto) -> bool:
             return not self._varying.isdisjoint(node.output)
@@ -67,41 +66,37 @@ class Sensitivity:
             return None
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
-        self._has_sign = any(not entry.domain and entry.version >= 9 for entry in model.opset_import)
-        self._rewrite(copy.graph, epsilon, itertools.count(seed * 100_000 + 1))
+        numbers = itertools.count(seed * 100_000 + 1)
+        replace_nodes(copy.graph, lambda node: self._with_noise(node, epsilon, numbers))
         return copy
 
     def _selects(self, node: onnx.NodeProto) -> bool:
-        to_integer = node.op_type == "Cast" and any(a.name == "to" and a.i not in _FLOATS for a in node.attribute)
+        to_integer = node.op_type == "Cast" and any(a.name == "to" and a.i not in FLOAT_TYPES for a in node.attribute)
         return (node.op_type in _SELECTORS or to_integer) and any(self._is_noisy(name) for name in node.input[:2])
 
     def _kind(self, name: str) -> int:
         return (self._types[name].type.tensor_type.elem_type if name in self._types else 0) or TensorProto.FLOAT
 
     def _is_noisy(self, name: str) -> bool:
-        return name in self._inexact and self._kind(name) in _FLOATS
+        return name in self._inexact and self._kind(name) in FLOAT_TYPES
 
-    def _rewrite(self, graph: onnx.GraphProto, epsilon: float, numbers: Iterator[int]) -> None:
+    def _with_noise(self, node: onnx.NodeProto, epsilon: float, numbers: Iterator[int]) -> list[onnx.NodeProto]:
         nodes = []
-        for node in graph.node:
-            for inner in subgraphs(node):
-                self._rewrite(inner, epsilon, numbers)
-            for position, size in self._input_jitter(node, epsilon):
-                source, target = node.input[position], f"ovaction jitter {next(numbers)}"
-                how = "spread" if node.op_type in _THRESHOLDS and self._has_sign else "Mul"
-                nodes += _noise(source, target, self._kind(source), size, how, next(numbers))
-                node.input[position] = target
-            nodes.append(node)
-            if _is_inexact(node) and node.output and self._is_noisy(target := node.output[0]):
-                node.output[0] = source = f"ovaction jitter {next(numbers)}"
-                size, how = (epsilon / 8, "Add") if node.op_type in _BOUNDED else (epsilon, "Mul")
-                nodes += _noise(source, target, self._kind(target), size, how, next(numbers))
-        rewritten = onnx.GraphProto(node=nodes)
-        graph.ClearField("node")
-        graph.node.extend(rewritten.node)
+        for position, size in self._input_jitter(node, epsilon):
+            source, target = node.input[position], f"ovaction jitter {next(numbers)}"
+            how = "spread" if node.op_type in _THRESHOLDS and self._has_sign else "Mul"
+            nodes += _noise(source, target, self._kind(source), size, how, next(numbers))
+            node.input[position] = target
+        nodes.append(node)
+        if _is_inexact(node) and node.output and self._is_noisy(node.output[0]):
+            source, target = f"ovaction jitter {next(numbers)}", node.output[0]
+            node.output[0] = source
+            size, how = (epsilon / 8, "Add") if node.op_type in _BOUNDED else (epsilon, "Mul")
+            nodes += _noise(source, target, self._kind(target), size, how, next(numbers))
+        return nodes
 
     def _input_jitter(self, node: onnx.NodeProto, epsilon: float) -> Iterator[tuple[int, float]]:
-        if node.op_type in _QUANTIZERS and node.input[0] in self._varying and self._kind(node.input[0]) in _FLOATS:
+        if node.op_type in _QUANTIZERS and node.input[0] in self._varying and self._kind(node.input[0]) in FLOAT_TYPES:
             yield 0, max(epsilon, _QUANTIZER_JITTER)
         elif self._selects(node):
             for position, name in enumerate(node.input[:2]):

@@ -1,10 +1,13 @@
 """The reference process's job: find valid inputs, run them, and measure the bounds."""
 
-import json
+import os
+import re
+from collections.abc import Sequence
 
 import onnx
+from msgspec.structs import replace
 
-from ovaction.protocol.reference import MadeData, MadeSet, MakeData
+from ovaction.protocol.reference import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.records.generated import GeneratedInputs
 from ovaction.text import one_line
@@ -12,109 +15,168 @@ from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types
 from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.generate import remarks
 from ovaction.worker.generate.bounds import Measurer
 from ovaction.worker.generate.inputs import Generator
 from ovaction.worker.generate.reference import REFERENCES
+from ovaction.worker.generate.search import Search, ValidSet
 from ovaction.worker.generate.tensors import packed, unpacked
-from ovaction.worker.generate.validity import first_valid
-from ovaction.worker.graph import declared_shape, fed_inputs, text_of
+from ovaction.worker.generate.validity import Validator
+from ovaction.worker.graph import fed_inputs, text_of
 from ovaction.worker.skeleton import read_skeleton
 
-_DRAWS = 3  # inputs that land on a near tie are drawn again
+_DRAWS = 3  # a first set that lands on a near tie is drawn again
+# ONNX Runtime starts its messages with a file, a C++ function and the condition that failed.
+_SOURCE_LOCATION = re.compile(r"/onnxruntime_src/\S+:\d+ .*?\)( const)? (\[with .*?\] )?(.*? was false\. )?")
 
 
 def make_data(job: MakeData, context: Context) -> MadeData:
     skeleton = read_skeleton(job.path, onnx.ModelProto)
     try:
-        return _make(job, skeleton)
+        made = _make(job, skeleton)
     except Exception as error:
-        fault = fault_from(error, "no-reference")
-    said = one_line(fault.message.replace(job.path.rpartition("/")[0] + "/", ""), 500).rstrip(".")
-    if fault.reason == "bad-test-data":
-        return MadeData(reason="bad-test-data", message=fault.message)
-    if fault.reason == "no-inputs":
-        rule = _rule_to_fill_in(skeleton.graph)
-        advice = (
-            "Ship test data, or put the right shapes and values in this rule:" if rule else "Ship test data with it."
-        )
-        message = f"The model has no test data, and no valid inputs were found: {said}. {advice}"
-        return MadeData(reason="no-inputs", message=message, rule=rule)
-    context.spent = fault.reason == "out-of-memory"
-    message = f"The model has no test data, and the reference {job.settings.reference} can't run it: {said}."
-    return MadeData(reason="no-reference", message=message, repeatable=not context.spent)
+        made = _failure(fault_from(error, "no-reference"), job, skeleton.graph)
+    context.spent = not made.repeatable
+    return made
 
 
 def _make(job: MakeData, skeleton: onnx.ModelProto) -> MadeData:
-    graph, types, seed = skeleton.graph, known_types(skeleton), job.settings.seed
-    generator = Generator(graph, types, job.settings.inputs)
-    reference = REFERENCES[job.settings.reference](job.path)
-    for port in (*generator.ports, *graph.output):
-        if not reference.carries(kind := port.type.tensor_type.elem_type):
-            raise Fault(
-                "no-reference", f"it has no {onnx.TensorProto.DataType.Name(kind).lower()}; try --reference onnx"
-            )
-    model = onnx.load(job.path, format="protobuf", load_external_data=False)
-    measurer = Measurer(model, types, reference, job.precision)
-    sets, refused, generated, left_out = [], {}, None, []
-
-    def made_set(name: str, origin: Origin, since: int, inputs: list[Value], outputs: list[Value]) -> MadeSet:
-        bounds = measurer.bounds(inputs, outputs)
-        return MadeSet(
-            name,
-            origin,
-            since,
-            tuple(packed(value, text_of(port.name)) for value, port in zip(inputs, generator.ports, strict=True)),
-            tuple(packed(value, text_of(port.name)) for value, port in zip(outputs, graph.output, strict=True)),
-            bounds,
-            bounds if since == 1 else {},
-        )
-
-    for draw in range(_DRAWS * job.generate):
-        inputs, expected = first_valid(generator.candidates(seed, draw), model, reference)
-        sets = [made_set(f"generated inputs (seed {seed})", "generated", 1, inputs, expected)]
-        shapes = {one_line(text_of(p.name)): value.shape for p, value in zip(generator.ports, inputs, strict=True)}
-        generated = GeneratedInputs(seed, shapes, reference.name, (sets[0].name,))
-        left_out = [port for port in graph.output if sets[0].bounds.get(text_of(port.name), True) is None]
-        tied = [port for port in left_out if port.name not in measurer.random and port.type.HasField("tensor_type")]
-        if not tied:
-            break
+    types, settings = known_types(skeleton), job.settings
+    generator, objection = None, None
+    try:
+        # First, so that a wrong rule is reported even where the reference can't open the model.
+        generator = Generator(skeleton.graph, types, settings.inputs, settings.seed) if job.generate else None
+    except Fault as fault:
+        if fault.reason != "no-inputs" or not job.given:
+            raise
+    maker = _Maker(job, types)
+    try:
+        if generator:
+            maker.generate(generator)
+    except Fault as fault:
+        if fault.reason != "no-inputs":
+            raise
+        objection = fault
     for given in job.given:
+        maker.add_given(given)
+    if objection and not maker.sets:
+        raise objection
+    return maker.answer()
+
+
+def _failure(fault: Fault, job: MakeData, graph: onnx.GraphProto) -> MadeData:
+    if fault.reason == "bad-test-data":
+        return MadeData(reason="bad-test-data", why=fault.message, message=fault.message)
+    said = _said(fault.message, job)
+    if fault.reason == "no-inputs":
+        rule = remarks.rule_to_fill_in(graph)
+        advice = "Ship test data, or put the right shapes and values in this rule:" if rule else "Ship test data."
+        return replace(remarks.no_data("no-inputs", f"no valid inputs were found: {said}", advice), rule=rule)
+    made = remarks.no_data("no-reference", f"the reference {job.settings.reference} can't run it: {said}")
+    return replace(made, repeatable=fault.reason != "out-of-memory")
+
+
+def _said(message: str, job: MakeData) -> str:
+    """Without the model's folder, which means nothing where the result is read."""
+    for path in (os.path.realpath(job.path), job.path):
+        message = message.replace(os.path.dirname(path) + "/", "")
+    return one_line(_SOURCE_LOCATION.sub("", message), 500).rstrip(".")
+
+
+class _Maker:
+    def __init__(self, job: MakeData, types: dict[str, onnx.ValueInfoProto]) -> None:
+        self._job = job
+        reference = REFERENCES[job.settings.reference](job.path)
+        model = reference.read()
+        self._inputs, self._outputs = fed_inputs(model.graph), list(model.graph.output)
+        for port in (*self._inputs, *self._outputs):
+            kind = port.type.tensor_type.elem_type
+            if not reference.carries(kind):
+                name = onnx.TensorProto.DataType.Name(kind).lower()
+                raise Fault("no-reference", f"it has no {name}; try --reference onnx")
+        self._reference_name = reference.name
+        self._validator = Validator(model, types, reference)
+        self._measurer = Measurer(model, types, reference, job.precision)
+        self.sets: list[MadeSet] = []
+        self._made = MadeData()
+
+    def generate(self, generator: Generator) -> None:
+        search = Search(generator, self._outputs, self._validator.judge)
+        first = self._add_first(search)
+        for found in () if self._job.first_only else search.others(first, self._job.settings.corners):
+            bounds = self._measurer.bounds(found.inputs, found.outputs)
+            if len(self._left_out([bounds])) < len(self._outputs):
+                self.sets.append(self._made_set(found.name, "generated", found.inputs, found.outputs, bounds))
+            else:
+                search.dropped[found.name] = "no output can be compared by value"
+        names = (one_line(text_of(port.name)) for port in self._inputs)
+        generated = GeneratedInputs(
+            generator.seed,
+            {name: value.shape for name, value in zip(names, first.inputs, strict=True)},
+            self._reference_name,
+            tuple(made.name for made in self.sets),
+            {name: _said(why, self._job) for name, why in search.dropped.items()},
+        )
+        warnings = (remarks.batch_warning(_said(search.batch_refusal, self._job)),) if search.batch_refusal else ()
+        self._made = MadeData(generated, warnings=warnings, repeatable=not search.ran_out_of_memory)
+
+    def _add_first(self, search: Search) -> ValidSet:
+        for draw in range(_DRAWS):
+            first = search.first(draw)
+            noises = self._measurer.noises(first.inputs, first.outputs)
+            bounds = self._measurer.bounds_from(noises)
+            if not self._tied(self._left_out([bounds])):
+                break
+        made = self._made_set(first.name, "generated", first.inputs, first.outputs, bounds)
+        if not first.recipe.resizes:
+            made = replace(made, since=1, format_1_bounds=self._measurer.format_1_bounds(first.inputs, noises))
+        self.sets.append(made)
+        return first
+
+    def add_given(self, given: GivenSet) -> None:
         try:
+            if not all(given.inputs):
+                raise Fault("no-reference", "an input is no tensor")
             inputs = unpacked(given.inputs)
-            sets.append(made_set(given.name, given.origin, 2, inputs, reference.open(model)(inputs)))
+            outputs = self._validator.run(inputs)
+            bounds = self._measurer.bounds(inputs, outputs)
         except Exception as error:
-            refused[given.name] = fault_from(error, "no-reference").message
-    why = "; ".join(f'"{text_of(port.name)}" {_why_left_out(port, measurer.random)}' for port in left_out[:10])
-    nothing_left = len(left_out) == len(graph.output)
-    if nothing_left and not tied and measurer.random.isdisjoint(port.name for port in left_out):
-        raise Fault("no-reference", "its outputs are not tensors")
-    return MadeData(
-        generated,
-        tuple(sets),
-        refused,
-        reason="nondeterministic" if nothing_left else None,
-        message=one_line(f"No output can be compared by value: {why}.") if nothing_left else "",
-        warnings=(one_line(f"Not compared by value: {why}."),) if left_out and not nothing_left else (),
-    )
+            fault = fault_from(error, "no-reference")
+            refused = self._made.refused | {given.name: _said(fault.message, self._job)}
+            repeatable = self._made.repeatable and fault.reason != "out-of-memory"
+            self._made = replace(self._made, refused=refused, repeatable=repeatable)
+        else:
+            self.sets.append(self._made_set(given.name, given.origin, inputs, outputs, bounds))
+
+    def answer(self) -> MadeData:
+        made, random = replace(self._made, sets=tuple(self.sets)), self._measurer.random
+        bounds = [each.bounds for each in self.sets]
+        left_out = self._left_out(bounds) if bounds else []
+        why = remarks.why_left_out(left_out, random)
+        if bounds and len(left_out) == len(self._outputs):
+            if not self._tied(left_out) and random.isdisjoint(port.name for port in left_out):
+                raise Fault("no-reference", "its outputs are not tensors")
+            clause = f"output can be compared by value: {why}"
+            return replace(made, reason="nondeterministic", why=f"no {clause}", message=f"No {clause}.")
+        warnings = [f"Not compared by value: {why}."] if left_out else []
+        return replace(made, warnings=(*made.warnings, *warnings, *remarks.wide_bound_warnings(bounds)))
+
+    def _left_out(self, bounds_of_sets: Sequence[Bounds]) -> list[onnx.ValueInfoProto]:
+        """The outputs that none of the sets can compare."""
+
+        def is_left_out(name: str) -> bool:
+            return all(name in bounds and bounds[name] is None for bounds in bounds_of_sets)
+
+        return [port for port in self._outputs if is_left_out(text_of(port.name))]
+
+    def _tied(self, left_out: list[onnx.ValueInfoProto]) -> bool:
+        return any(port.name not in self._measurer.random and port.type.HasField("tensor_type") for port in left_out)
+
+    def _made_set(
+        self, name: str, origin: Origin, inputs: list[Value], outputs: list[Value], bounds: Bounds
+    ) -> MadeSet:
+        return MadeSet(name, origin, 2, _packed(inputs, self._inputs), _packed(outputs, self._outputs), bounds)
 
 
-def _why_left_out(port: onnx.ValueInfoProto, random: set[str]) -> str:
-    if port.name in random:
-        return "depends on a random operator"
-    return (
-        "changes in the reference itself with the least rounding"
-        if port.type.HasField("tensor_type")
-        else "is no tensor"
-    )
-
-
-def _rule_to_fill_in(graph: onnx.GraphProto) -> tuple[str, ...]:
-    ports = fed_inputs(graph)
-    if not all(port.type.tensor_type.elem_type for port in ports):
-        return ()
-    lines = []
-    for port in ports[:20]:
-        shape = [size if isinstance(size, int) else 1 for size in declared_shape(port) or ()]
-        name = json.dumps(one_line(text_of(port.name), 200), ensure_ascii=False)
-        lines.append(f"inputs.{name} = {{ shape = {shape}, range = [0, 1] }}")
-    return tuple(lines)
+def _packed(values: list[Value], ports: Sequence[onnx.ValueInfoProto]) -> tuple[bytes, ...]:
+    return tuple(packed(value, text_of(port.name)) for value, port in zip(values, ports, strict=True))

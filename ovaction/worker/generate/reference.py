@@ -1,7 +1,8 @@
 """The runtimes that OpenVINO is held against."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,40 +10,61 @@ import onnx
 
 from ovaction.worker.datasets import Value
 from ovaction.worker.external_data import load_externals
-from ovaction.worker.graph import fed_inputs, with_nested
+from ovaction.worker.faults import fault_from
+from ovaction.worker.generate.exact import with_exact_products
+from ovaction.worker.generate.weights import read_with_weights_on_disk
+from ovaction.worker.graph import fed_inputs
 
-Session = Callable[[list[Value]], list[Value]]
-_INTEGER_PRODUCTS = {"MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm", "QAttention", "MatMulIntegerToFloat"}
-_INTEGER_PRODUCTS |= {"DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+RunModel = Callable[[list[Value]], list[Value]]
+
+
+@contextlib.contextmanager
+def unless_refused() -> Iterator[None]:
+    """For a variant of the model, which the reference may not run. A lack of memory says nothing of the variant."""
+    try:
+        yield
+    except Exception as error:
+        fault = fault_from(error, "no-reference")
+        if fault.reason == "out-of-memory":
+            raise fault from None
 
 
 class OnnxRuntime:
-    has_levels = True
     repeats_random_numbers = False
 
     def __init__(self, path: str) -> None:
         """`path` is where the external data of the models that are opened is looked for."""
         import onnxruntime
 
-        self._library, self._folder = onnxruntime, os.path.dirname(path)
+        self._library, self._path = onnxruntime, os.path.realpath(path)
         self.name = f"onnxruntime {onnxruntime.__version__}"
         onnxruntime.set_default_logger_severity(4)
 
-    def open(self, model: onnx.ModelProto, optimised: bool = False) -> Session:
+    def read(self) -> onnx.ModelProto:
+        return read_with_weights_on_disk(self._path)
+
+    def open(self, model: onnx.ModelProto) -> RunModel:
+        """Computes what the graph says, with no short cut that loses more than rounding does."""
         options, levels = self._library.SessionOptions(), self._library.GraphOptimizationLevel
-        kinds = {node.op_type for node in with_nested(model.graph.node)}
-        # On x86 without VNNI, its products of uint8 and int8 saturate. The cure works only with optimisations on.
-        plain = levels.ORT_DISABLE_ALL if kinds.isdisjoint(_INTEGER_PRODUCTS) else levels.ORT_ENABLE_EXTENDED
-        options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else plain
-        # OpenVINO's kernels for statically quantized models saturate there too, so for those it counts as noise.
-        if not (optimised and "QuantizeLinear" in kinds):
-            options.add_session_config_entry("session.x64quantprecision", "1")
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._folder)
+        exact = with_exact_products(model)
+        # The basic level converts the weights once, and not in every run.
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL if exact is model else levels.ORT_ENABLE_BASIC
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+        return self._open(exact, options)
+
+    def open_optimised(self, model: onnx.ModelProto) -> RunModel:
+        return self._open(model, self._library.SessionOptions())
+
+    def _open(self, model: onnx.ModelProto, options: Any) -> RunModel:
+        folder = os.path.dirname(self._path)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Other workers use the other cores, and the order of a sum must not depend on their number.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
         session = self._library.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        inputs, outputs = [port.name for port in fed_inputs(model.graph)], [port.name for port in model.graph.output]
+        inputs = [port.name for port in fed_inputs(model.graph)]
+        outputs = [port.name for port in model.graph.output]
         return lambda values: list(session.run(outputs, dict(zip(inputs, values, strict=True))))
 
     @staticmethod
@@ -52,24 +74,28 @@ class OnnxRuntime:
 
 
 class OnnxEvaluator:
-    has_levels = False
     repeats_random_numbers = True
 
     def __init__(self, path: str) -> None:
         self._path = path
         self.name = f"onnx {onnx.__version__}"
 
-    def open(self, model: onnx.ModelProto, optimised: bool = False) -> Session:
+    def read(self) -> onnx.ModelProto:
+        return onnx.load(self._path, format="protobuf", load_external_data=False)
+
+    def open(self, model: onnx.ModelProto) -> RunModel:
         from onnx.reference import ReferenceEvaluator
 
         whole = onnx.ModelProto()
         whole.CopyFrom(model)
         load_externals(self._path, whole)
-        evaluator, inputs = ReferenceEvaluator(whole), [port.name for port in fed_inputs(model.graph)]
+        evaluator = ReferenceEvaluator(whole)
+        names = [port.name for port in fed_inputs(model.graph)]
 
         def run(values: list[Value]) -> list[Value]:
+            inputs = {name: value.copy() for name, value in zip(names, values, strict=True)}
             with np.errstate(all="ignore"):
-                outputs: Any = evaluator.run(None, {n: v.copy() for n, v in zip(inputs, values, strict=True)})
+                outputs: Any = evaluator.run(None, inputs)
             return [np.asarray(output) if np.isscalar(output) else output for output in outputs]
 
         return run
@@ -79,5 +105,6 @@ class OnnxEvaluator:
         return True
 
 
-Reference = OnnxRuntime | OnnxEvaluator
-REFERENCES: dict[str, type[Reference]] = {"onnxruntime": OnnxRuntime, "onnx": OnnxEvaluator}
+ReferenceRuntime = OnnxRuntime | OnnxEvaluator
+Reference = ReferenceRuntime
+REFERENCES: dict[str, type[ReferenceRuntime]] = {"onnxruntime": OnnxRuntime, "onnx": OnnxEvaluator}

@@ -1,66 +1,71 @@
-"""Picks the first inputs that are valid for a model. The reference decides, by running them."""
+"""Decides whether inputs are valid for a model, by running them on the reference."""
 
-from collections.abc import Iterator
+import itertools
 
 import numpy as np
 import onnx
 
 from ovaction.worker.compare import is_float
-from ovaction.worker.datasets import Value, fits
+from ovaction.worker.dataflow import varying
+from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.generate.reference import Reference
-from ovaction.worker.graph import declared_shape
+from ovaction.worker.generate.operators import DEFINED_FOR_NAN
+from ovaction.worker.generate.recipes import Recipe
+from ovaction.worker.generate.reference import ReferenceRuntime
+from ovaction.worker.generate.search import RunFailedError
+from ovaction.worker.generate.undefined import Condition, conditions
+from ovaction.worker.graph import text_of, with_nested
 
-_POOLS = {"MaxPool", "AveragePool", "LpPool"}
 
+class Validator:
+    """One session gives the outputs, and the inner tensors that the conditions watch."""
 
-def first_valid(
-    candidates: Iterator[list[Value]], model: onnx.ModelProto, reference: Reference
-) -> tuple[list[Value], list[Value]]:
-    """The inputs and their outputs. Raises a Fault with the reference's objection if none will do."""
-    graph, count = model.graph, len(model.graph.output)
-    pools = [node for node in graph.node if node.op_type in _POOLS and node.input]
-    shapes = [f"ovaction shape {index}" for index in range(len(pools))]
-    graph.node.extend(
-        onnx.helper.make_node("Shape", p.input[:1], [name]) for p, name in zip(pools, shapes, strict=True)
-    )
-    graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, None) for name in shapes)
-    try:
-        session = reference.open(model)
-    finally:
-        del graph.node[len(graph.node) - len(pools) :], graph.output[count:]
-    objection = None
-    second_best: dict[bool, tuple[list[Value], list[Value]]] = {}
-    for inputs in candidates:
+    def __init__(
+        self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto], reference: ReferenceRuntime
+    ) -> None:
+        graph, self._count = model.graph, len(model.graph.output)
+        variable = varying(model)
+        reached = {text_of(node.op_type) for node in with_nested(graph.node) if not variable.isdisjoint(node.output)}
+        self._undefined_for_nan = sorted(reached - DEFINED_FOR_NAN)
+
+        def can_be_watched(name: str) -> bool:
+            kind = types[name].type.tensor_type.elem_type if name in types else 0
+            return isinstance(name, str) and reference.carries(kind)
+
+        found = conditions(graph, types, variable)
+        self._conditions = [each for each in found if each.of_shapes or all(map(can_be_watched, each.tensors))]
+        watchers = _watchers(self._conditions)
+        graph.node.extend(watchers)
+        graph.output.extend(onnx.ValueInfoProto(name=watcher.output[0]) for watcher in watchers)
         try:
-            values = session(inputs)
+            self._run = reference.open(model)
+        finally:
+            del graph.node[len(graph.node) - len(watchers) :], graph.output[self._count :]
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        return self._run(inputs)[: self._count]
+
+    def judge(self, inputs: list[Value], recipe: Recipe | None) -> list[Value]:
+        """The outputs of valid inputs. The first set, which has no recipe here, is held to less."""
+        wants_nan = recipe is not None and recipe.corner in ("NaN", "infinity")
+        if wants_nan and self._undefined_for_nan:
+            raise Fault("no-inputs", f"ONNX doesn't say what {self._undefined_for_nan[0]} makes of such values")
+        try:
+            values = self._run(inputs)
         except Exception as error:
-            objection = objection or fault_from(error, "no-inputs")
-            continue
-        outputs = values[:count]
-        arrays = [
-            (v, declared_shape(p)) for v, p in zip(outputs, graph.output, strict=True) if isinstance(v, np.ndarray)
-        ]
-        if not all(map(_window_fits, pools, values[count:])):
-            objection = objection or Fault("no-inputs", "a pooling window is larger than what reaches it")
-        elif any(is_float(value) and np.isnan(value).any() for value, _ in arrays):
-            objection = objection or Fault("no-inputs", "the reference gives NaN")
-        else:
-            is_empty = not all(value.size for value, _ in arrays)
-            if not is_empty and all(shape is None or fits(value.shape, shape) for value, shape in arrays):
-                return inputs, outputs
-            # Exporters often declare wrong output shapes, and a detector may find nothing, so these may have to do.
-            second_best.setdefault(is_empty, (inputs, outputs))
-    if second_best:
-        return second_best[min(second_best)]
-    assert objection, "there is always a candidate"
-    raise objection
+            raise RunFailedError.of(fault_from(error, "no-inputs")) from None
+        outputs, watched = values[: self._count], iter(values[self._count :])
+        for condition in self._conditions:
+            tensors = list(itertools.islice(watched, len(condition.tensors)))
+            applies = condition.of_shapes or (recipe is not None and not (wants_nan and condition.of_floats))
+            if applies and not condition.holds(*tensors):
+                raise Fault("no-inputs", condition.otherwise)
+        floats = [value for value in outputs if isinstance(value, np.ndarray) and is_float(value)]
+        if not wants_nan and any(np.isnan(value).any() for value in floats):
+            raise Fault("no-inputs", "the reference gives NaN")
+        return outputs
 
 
-def _window_fits(pool: onnx.NodeProto, shape: Value) -> bool:
-    """ONNX Runtime pools an image that is smaller than the window. ONNX gives that no result, and OpenVINO refuses."""
-    attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in pool.attribute}
-    kernel = np.array(attributes["kernel_shape"])
-    padding = np.reshape(attributes.get("pads", [0, 0]), (2, -1)).sum(axis=0)
-    window = (kernel - 1) * np.array(attributes.get("dilations", 1)) + 1
-    return attributes.get("auto_pad", b"").startswith(b"SAME") or bool((window <= shape[2:] + padding).all())
+def _watchers(watched: list[Condition]) -> list[onnx.NodeProto]:
+    reads = [("Shape" if each.of_shapes else "Identity", tensor) for each in watched for tensor in each.tensors]
+    return [onnx.helper.make_node(kind, [name], [f"ovaction watched {n}"]) for n, (kind, name) in enumerate(reads)]

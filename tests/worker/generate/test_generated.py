@@ -37,7 +37,7 @@ IDS = np.zeros((1, 1), np.int64)
 
 
 def first_inputs(model, seed=0, **rules):
-    values = next(Generator(model.graph, known_types(model), rules).candidates(seed))
+    _, values = next(Generator(model.graph, known_types(model), rules, seed).candidates())
     return {port.name: array for port, array in zip(model.graph.input, values, strict=True)}
 
 

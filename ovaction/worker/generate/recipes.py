@@ -1,0 +1,113 @@
+"""What each generated set tries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ovaction.worker.generate.shapes import Sizes
+
+# What to do with inputs that neither the graph nor their name explains.
+Style = Literal["usual", "ones", "zeros", "counting", "above-one"]
+STYLES: tuple[Style, ...] = ("usual", "ones", "zeros", "counting", "above-one")
+Corner = Literal["wide integers", "large floats", "ties", "zeros", "NaN", "infinity", "negative indices"]
+
+
+@dataclass(frozen=True)
+class Switch:
+    """An input that chooses what the model does, and one of its values."""
+
+    input: str
+    value: float  # or a boolean
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that shapes a set of inputs. With the defaults, it is a candidate for the first set."""
+
+    sizes: Sizes
+    style: Style = "usual"
+    draw: int = 0
+    resizes: bool = False  # Resize's scales come from the graph
+    quiet: bool = False  # what multiplies a random operator's result is zero
+    whole_tables: bool = False
+    varied: bool = False  # no input is constant on account of its name
+    signed: float = 0  # floats lie this far on both sides of zero, and integers have both signs
+    padded: bool = False
+    switch: Switch | None = None
+    corner: Corner | None = None
+    magnitude: float = 0  # of large floats; for wide integers, the share of their bits that is used
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One more set. Its recipes are alternatives, of which the first valid one is taken."""
+
+    tries: str
+    recipes: list[Recipe]
+    lasts: bool = False  # later sets build on it, since some faults need two things at once
+
+
+BATCH = "batch of 2"
+
+
+def set_name(tries: str | None, seed: int) -> str:
+    """Baselines know a check by this name. The first set tries nothing in particular."""
+    return f"generated inputs (seed {seed})" if tries is None else f"generated inputs, {tries} (seed {seed})"
+
+
+class Variations:
+    """The sets after the first, in order. Each is made from `base`, which the caller moves on to those that last."""
+
+    def __init__(self, first: Recipe, switches: list[Switch], has_cache: bool, corners: bool) -> None:
+        self.base = first
+        self._switches, self._has_cache, self._corners = switches, has_cache, corners
+
+    def __iter__(self) -> Iterator[Variation]:
+        yield Variation("no random noise", [replace(self.base, quiet=True)], lasts=True)
+        yield Variation("indices from the whole table", [replace(self.base, whole_tables=True)], lasts=True)
+        yield Variation("varied states and settings", [replace(self.base, varied=True)], lasts=True)
+        # 3 reaches the bends of activations, and 1 suits functions such as Asin.
+        yield Variation("negative values", [replace(self.base, signed=reach) for reach in (3, 1)], lasts=True)
+        single = self.base
+        yield Variation(BATCH, [_resized(self.base, batch=2)], lasts=True)
+        yield Variation("other sizes", _other_sizes(self.base))
+        yield Variation("padded rows", [replace(self.base, padded=True)])
+        if self._has_cache:
+            yield Variation("one new token", [_resized(self.base, decoding="one token")])
+        for switch in self._switches:
+            yield Variation(f"{switch.input} = {str(switch.value).lower()}", self._switched(single, switch))
+        if self._corners:
+            yield from _corners(single)
+
+    def _switched(self, base: Recipe, switch: Switch) -> list[Recipe]:
+        """The other branch may need other sizes."""
+        recipe = replace(base, switch=switch)
+        if self._has_cache:
+            return [recipe, _resized(recipe, decoding="one token"), _resized(recipe, decoding="no past")]
+        return [recipe, _resized(recipe, size=2 * base.sizes.size), _resized(recipe, size=-(-base.sizes.size // 2))]
+
+
+def _resized(recipe: Recipe, **changes: Any) -> Recipe:
+    return replace(recipe, sizes=replace(recipe.sizes, **changes))
+
+
+def _other_sizes(base: Recipe) -> list[Recipe]:
+    """Odd and unlike one another where the model allows it. Small comes first, because it is quick."""
+    size, batch = base.sizes.size, 3 if base.sizes.batch > 1 else 1
+    smaller, larger = max(3, size * 5 // 8 | 1), size + 5 | 1
+    choices = [(smaller, 2), (larger, 2), (smaller, 0), (larger, 0), (2 * size, 0)]
+    return [_resized(base, size=other, step=step, batch=batch) for other, step in choices]
+
+
+def _corners(base: Recipe) -> Iterator[Variation]:
+    magnitudes: dict[Corner, tuple[float, ...]] = {
+        "wide integers": (1, 0.5, 0.25),
+        "large floats": (1000, 100, 10),
+        "ties": (0,),
+        "zeros": (0,),
+        "NaN": (0,),
+        "infinity": (0,),
+        "negative indices": (0,),
+    }
+    for corner, choices in magnitudes.items():
+        yield Variation(corner, [replace(base, corner=corner, magnitude=magnitude) for magnitude in choices])

@@ -1,0 +1,103 @@
+"""Finds where inputs lead a model into what ONNX leaves undefined, though a runtime gives some result."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ovaction.worker.dataflow import FLOAT_TYPES, attributes_of, small_constants
+from ovaction.worker.datasets import Value
+
+_POOLS = {"MaxPool", "AveragePool", "LpPool"}
+_PARTIAL_FUNCTIONS = {"Sqrt", "Log", "Pow", "Acos", "Asin", "Acosh", "Atanh", "ReduceLogSum", "Reciprocal"}
+_INTEGERS = {
+    getattr(onnx.TensorProto, f"{sign}INT{bits}"): np.iinfo(f"{sign.lower()}int{bits}")
+    for sign in ("", "U")
+    for bits in (8, 16, 32, 64)
+}
+
+
+def _total(values: Any) -> Any:
+    return np.abs(values).sum()
+
+
+def _total_product(*operands: Any) -> Any:
+    return np.prod([_total(operand) for operand in operands])
+
+
+# In float64: the result of each integer operator, or a limit on its size. Then how many inputs that needs.
+_INTEGER_RESULTS: dict[str, tuple[Callable[..., Any], int]] = {
+    "Add": (np.add, 2),
+    "Sub": (np.subtract, 2),
+    "Mul": (np.multiply, 2),
+    "Pow": (lambda base, exponent: np.where(exponent < 0, np.inf, base**exponent), 2),
+    "ReduceProd": (lambda values: np.maximum(np.abs(values), 1).prod(), 1),
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceL1", "CumSum"), (_total, 1)),
+    **dict.fromkeys(("ReduceSumSquare", "ReduceL2"), (lambda values: _total(values**2), 1)),
+    **dict.fromkeys(("MatMul", "Gemm", "Einsum"), (_total_product, 2)),
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What must hold of some tensors inside the graph."""
+
+    tensors: list[str]
+    holds: Callable[..., Any]
+    otherwise: str
+    of_shapes: bool = False  # it is given the tensors' shapes. Only these apply to the first set.
+    of_floats: bool = False  # it doesn't apply where NaN or infinity is the point
+
+
+def conditions(graph: onnx.GraphProto, types: dict[str, onnx.ValueInfoProto], varying: set[str]) -> list[Condition]:
+    """Those of the top graph. The tensors of a subgraph can't be watched."""
+    kinds = {name: value.type.tensor_type.elem_type for name, value in types.items()}
+    constants = small_constants(graph)
+    found: list[Condition] = []
+    for node in graph.node:
+        if node.domain not in ("", "ai.onnx") or not node.input or not node.output:
+            continue
+        if node.op_type in _POOLS:
+            otherwise = "a pooling window is larger than what reaches it"
+            found.append(Condition([node.input[0]], partial(_window_fits, node), otherwise, of_shapes=True))
+        elif not varying.isdisjoint(node.output):
+            found += _conditions_on_values(node, kinds, constants)
+    return found
+
+
+def _conditions_on_values(
+    node: onnx.NodeProto, kinds: dict[str, int], constants: dict[str, Any]
+) -> Iterator[Condition]:
+    op_type, taken, given = node.op_type, kinds.get(node.input[0], 0), kinds.get(node.output[0], 0)
+    if op_type in ("Div", "Mod") and node.input[1] not in constants:
+        yield Condition([node.input[1]], np.all, f"a {op_type} divides by zero", of_floats=taken in FLOAT_TYPES)
+    elif op_type in ("Cast", "CastLike") and taken in FLOAT_TYPES and given in _INTEGERS:
+        otherwise = "a float is cast to an integer type that can't hold it"
+        yield Condition([node.input[0]], partial(_fits, given, np.trunc), otherwise)
+    elif op_type in _INTEGER_RESULTS and given in _INTEGERS:
+        result, count = _INTEGER_RESULTS[op_type]
+        yield Condition(node.input[:count], partial(_fits, given, result), f"an integer {op_type} overflows")
+    elif op_type in _PARTIAL_FUNCTIONS and (op_type != "Pow" or constants.get(node.input[1]) not in (2, 3)):
+        yield Condition([node.output[0]], _is_finite, f"a {op_type} has no finite result", of_floats=True)
+
+
+def _is_finite(values: Value) -> bool:
+    return bool(np.isfinite(values).all())
+
+
+def _fits(kind: int, result: Callable[..., Any], *operands: Value) -> bool:
+    with np.errstate(all="ignore"):
+        values = result(*(np.asarray(operand, np.float64) for operand in operands))
+    return bool(np.all((values >= _INTEGERS[kind].min) & (values <= _INTEGERS[kind].max)))
+
+
+def _window_fits(pool: onnx.NodeProto, shape: Value) -> bool:
+    """ONNX Runtime pools an image that is smaller than the window. ONNX gives that no result, and OpenVINO refuses."""
+    attributes = attributes_of(pool)
+    kernel = np.array(attributes["kernel_shape"])
+    padding = np.reshape(attributes.get("pads", [0, 0]), (2, -1)).sum(axis=0)
+    window = (kernel - 1) * np.array(attributes.get("dilations", 1)) + 1
+    return attributes.get("auto_pad", b"").startswith(b"SAME") or bool((window <= shape[2:] + padding).all())
