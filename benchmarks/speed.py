@@ -6,6 +6,7 @@ Every model of the zoo needs test data. It also checks that ovaction and the bar
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -19,14 +20,19 @@ HERE = Path(__file__).resolve().parent
 XDIST, FLOOR = "pytest-xdist", "floor: a bare loop, divided by the cores"
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com", "-c", "gc.auto=0"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
 def one_round(zoo, work, cores):
     """Yields each case's name and its measurement."""
     cache, out, clone, baseline = work / "cache", work / "out", work / "clone", work / "baseline.json"
 
-    def ovaction(source, *flags, empty_cache):
+    def ovaction(source, *flags, empty_cache, cwd=work):
         if empty_cache:
             shutil.rmtree(cache, ignore_errors=True)
-        measured = measure([*OVACTION, "run", source, "--cache-dir", cache, "--out", out, *flags], cwd=work)
+        measured = measure([*OVACTION, "run", source, "--cache-dir", cache, "--out", out, *flags], cwd=cwd)
         assert measured.code in ((0,) if flags else (0, 1)), measured.output[-2000:]
         return measured
 
@@ -48,11 +54,17 @@ def one_round(zoo, work, cores):
     shutil.copytree(zoo, clone, copy_function=shutil.copyfile)
     os.sync()
     yield "ovaction, unchanged, in a fresh checkout", ovaction(clone, "--baseline", baseline, empty_cache=False)
+    git(clone, "init", "--initial-branch=main")
+    git(clone, "add", "--all")
+    git(clone, "commit", "--message=The zoo")
     changed = min(passed)
     with (clone / changed).open("ab") as model:
         model.write(b"\x32\x01!")  # a doc_string
     yield "ovaction, one model changed", ovaction(clone, "--baseline", baseline, empty_cache=False)
     assert [model["id"] for model in models_of(out) if not model["cached"]] == [changed]
+    in_git = ovaction(".", "--against", "git:main", empty_cache=True, cwd=clone)
+    yield "ovaction, one model changed, empty cache, against git", in_git
+    assert [model["id"] for model in models_of(out) if not model["unchanged"]] == [changed]
 
     loop = measure([sys.executable, HERE / "plain.py", zoo])
     assert set(loop.output.splitlines()) == passed, set(loop.output.splitlines()) ^ passed

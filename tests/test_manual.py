@@ -66,7 +66,7 @@ def test_a_config_example_is_valid(code):
 
 def test_the_baseline_example_is_an_entry():
     (entry,) = blocks(PROJECT / "docs/gate.md", "json")
-    assert msgspec.json.decode(entry, type=Entry).reason == "unsupported-op"
+    assert msgspec.json.decode(entry, type=Entry).reason == "mismatch"
 
 
 @pytest.mark.parametrize("code", examples("yaml"))
