@@ -131,7 +131,7 @@ def generated_inputs(model: Judged) -> list[str]:
     shapes = [f'"{name}" {shape_in_words(shape)}' for name, shape in inputs.shapes.items()]
     reference = f" Reference: {inputs.reference}." if inputs.reference else ""
     lines = [f"Inputs generated with seed {inputs.seed}: {first_few(shapes, MAX_INPUTS) or 'none'}.{reference}"]
-    if inputs.sets:
+    if len(inputs.sets) > 1:
         lines.append(f"Sets compared: {', '.join(inputs.sets)}.")
     return lines + [f"The set {name} was dropped: {why}" for name, why in inputs.dropped.items()]
 

@@ -17,7 +17,7 @@ from ovaction.text import counted
 
 ICONS = {"passed": "✅", "caution": "⚠️", "failed": "❌", "cancelled": "⏹️"}
 RARER_COLUMNS = ("skipped", "unchanged", "regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
-MAX_DEVICES = 16
+MAX_TARGETS = 16
 MAX_BLOCKERS = 10
 # About the least that an entry takes, in bytes, without its details and with them. They spare hopeless tries.
 SMALL_ENTRY = 10
@@ -73,18 +73,20 @@ def _scope(run: Run) -> str:
 
 
 def _counts(run: Run) -> str:
-    by_device: defaultdict[str, list[Judged]] = defaultdict(list)
+    """A row for each device, and for each of its precisions where the run has several."""
+    several_precisions = len({model.precision for model in run.models}) > 1
+    by_target: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
-        by_device[model.device].append(model)
+        by_target[f"{model.device}, {model.precision}" if several_precisions else model.device].append(model)
     remarks = " ".join(outline.remarks(run)) + "\n\n"
-    if run.mode != "run" or not 0 < len(by_device) <= MAX_DEVICES:
+    if run.mode != "run" or not 0 < len(by_target) <= MAX_TARGETS:
         return f"{outline.tally(run)} {remarks}"
     whole = outline.Counts.of(run)
     columns = ["passed", "failed", *(column for column in RARER_COLUMNS if getattr(whole, column))]
     rows = []
-    for device, models in sorted(by_device.items()):
+    for target, models in sorted(by_target.items()):
         counts = outline.Counts.among(models)
-        rows.append([cell(device), *(f"{getattr(counts, column):,}" for column in columns)])
+        rows.append([cell(target), *(f"{getattr(counts, column):,}" for column in columns)])
     return table(["Device", *map(str.capitalize, columns)], rows, "--:") + remarks
 
 
@@ -99,7 +101,8 @@ def _coverage(run: Run) -> str:
 
 
 def _environment(run: Run) -> str:
-    found = facts(run)
+    above = scope(run)
+    found = {label: value for label, value in facts(run).items() if label not in above}
     # Which release really ran is worth a glance without unfolding anything.
     version = found.get("OpenVINO", "")
     title = f"OpenVINO {version}" if re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version) else "Environment"
