@@ -112,8 +112,13 @@ def _changes(run: Run) -> Section:
         return Item(concerns_in_words(model), (name(model),))
 
     def details(model: Judged) -> list[str]:
-        # A model with any other verdict has its own section, which gives the note.
-        return [*change_lines(model), model.note] if model.verdict == "changed" else change_lines(model)
+        lines = change_lines(model)
+        # A model with any other verdict has its own section, which gives the rest.
+        if model.verdict == "changed":
+            if model.failed or unchecked(model):
+                lines.append(f"Its own test: {evidence.reason_code(model)}. {evidence.message(model)}")
+            lines.append(model.note)
+        return [line for line in lines if line]
 
     tone: Tone = "bad" if any(map(blamed, models)) else "idle"
     table, rules = change_table(models), accept_rules(run, models)
@@ -148,6 +153,7 @@ def _about_results(run: Run) -> list[Section]:
     shifted = [model for model in homes["known"] if outline.changed_under_xfail(model)]
     noted = [model for model in homes["known"] if model.note and model.xfail is None]
     passing_noted = [model for model in run.models if model.verdict == "ok" and model.note and not model.unchanged]
+    accepted = [model for model in run.models if model.change and model.change.accepted]
     moved = [model for model in run.models if model.moved_from]
     warned = [model for model in run.models if model.warnings and _home_of(model) not in IN_FULL]
     generated = [model for model in run.models if model.generated and model.status == "passed" and not unchecked(model)]
@@ -156,7 +162,8 @@ def _about_results(run: Run) -> list[Section]:
         Section("Changed and not accepted", "bad", Level.PAGE, homes["changed"], standing),
         faults("Failing", "failing"),
         faults("Known failures with no xfail", "uncovered"),
-        Section("Accepted changes", "fixed", Level.GATE, homes["accepted"], saying(_accepted_for)),
+        Section("Accepted changes", "fixed", Level.GATE, accepted, saying(_accepted_for), role="aside"),
+        Section("Accepted changes", "fixed", Level.PAGE, homes["accepted"], standing),
         Section("Fixed", "fixed", Level.NEWS, homes["fixed"], standing),
         Section("Flaky", "warn", Level.NEWS, homes["flaky"], message),
         Section("Known failures that changed", "warn", Level.NEWS, shifted, saying(_now), role="aside"),

@@ -99,7 +99,7 @@ def _entry(section: Section, entry: object, indent: str) -> Iterator[Line]:
         return
     verdict = f" ({section.table.rows[section.entries.index(entry)][0].text})" if section.table else ""
     yield indent + one_line(item.names[0]) + verdict, "bold"
-    for detail in filter(None, section.details(entry)):
+    for detail in section.details(entry):
         is_block = isinstance(detail, Block)
         text = detail.text if isinstance(detail, Block) else shorten(detail, 1000)
         for line in printable(text).split("\n"):
