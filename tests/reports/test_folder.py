@@ -2,8 +2,10 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_args
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 from reports.runs import (
@@ -21,7 +23,7 @@ from reports.runs import (
 )
 
 from ovaction.errors import ConfigError
-from ovaction.records.runs import Shard
+from ovaction.records.runs import Run, Shard
 from ovaction.records.terms import Reason
 from ovaction.reports import outline
 from ovaction.reports.console import print_summary
@@ -142,3 +144,12 @@ def test_results_keep_the_documented_fields_where_they_are_null(tmp_path):
     assert (plain["interface"], plain["change"]) == (None, None)
     unmeasured = dict.fromkeys(["drift", "time_ratio", "memory_ratio", "size_ratio"])
     assert other["change"].items() >= ({"token": "0123456789ab", "accepted": False} | unmeasured).items()
+
+
+def field_names(kind):
+    return {name for record in msgspec.json.schema(kind)["$defs"].values() for name in record.get("properties", ())}
+
+
+def test_the_manual_names_every_field_of_results_json():
+    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    assert {name for name in field_names(Run) if f"`{name}`" not in manual} == set()
