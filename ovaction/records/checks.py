@@ -55,6 +55,7 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     inputs: str = ""  # a digest of the set's inputs
     expected: str = ""  # a digest of the expected output, where it is shipped
     since: int = 1  # the first baseline format whose release made this check, and held it to this much
+    only_reused: bool = False  # it fails on an infer request that has run before, and passes on a fresh one
 
     @property
     def compared(self) -> bool:

@@ -1,153 +1,190 @@
 """One model's way through the stages."""
 
 import os
-import pickle
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol.checking import Check, Checked, Hooks
-from ovaction.protocol.reference import MakeData
-from ovaction.records.generated import GeneratedInputs
-from ovaction.records.results import Interface, Operator, Result
+from ovaction.protocol.checking import Check, Checked
+from ovaction.records.checks import OutputCheck
+from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
+from ovaction.text import one_line
+from ovaction.worker.advice import with_advice
 from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context, memory
-from ovaction.worker.datasets import bad_data, read_sample
-from ovaction.worker.execution import Execution, InputSet
+from ovaction.worker.dataflow import random_tensors
+from ovaction.worker.datasets import bad_data
+from ovaction.worker.engines import Engine, engine_for, hooks_from
+from ovaction.worker.execution import Execution
 from ovaction.worker.external_data import External, check_externals
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.generate.client import ask_reference, sample_from, with_bounds
 from ovaction.worker.graph import operators_of, text_of
+from ovaction.worker.input_sets import ModelSets, SetFinder
 from ovaction.worker.interface import interface_of
-from ovaction.worker.other_backend import OtherBackend
 from ovaction.worker.staging import loadable_path
 from ovaction.worker.validate import ModelFile, externals_of_data, read_model
-
-if TYPE_CHECKING:
-    from ovaction.worker.runtime import OpenVino
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
 _MEMORY_FACTOR = 3
 MEMORY_FACTOR_WITH_REFERENCE = 6
+_MAX_WARNINGS = 20
+_NOTHING_LEFT = "No output is left to compare. Don't ignore them all; to leave the model out, use skip."
 
 
 def check(job: Check, context: Context) -> Checked:
-    trial = Trial(job, context)
+    held_before = memory("RssAnon")
+    test = ModelTest(job, context)
     try:
-        result = trial.result()
+        result = test.run()
     except Exception as error:
-        fault = fault_from(error, _REASONS.get(context.stage, "execute-error"))
-        context.repeatable &= isinstance(error, Fault)
-        trial.operators = getattr(fault, "operators", trial.operators)
-        # Results travel to comments and to other checkouts, where this path means nothing.
-        message = fault.message.replace(os.path.realpath(os.path.dirname(job.model.path)) + "/", "")
-        result = Result("failed", context.stage, fault.reason, message, fault.cause)
+        result = test.failure(error)
     if result.reason == "out-of-memory":
         context.spent, context.repeatable = True, False
-    seconds = context.stage_seconds()
+    # Results travel to comments and to other checkouts, where this path means nothing.
+    folder = os.path.realpath(os.path.dirname(job.model.path)) + "/"
+    seconds, peak = context.stage_seconds(), memory("VmHWM")
     result = replace(
         result,
+        message=result.message.replace(folder, "") if folder != "//" else result.message,
+        warnings=tuple(one_line(warning, 1000) for warning in result.warnings[:_MAX_WARNINGS]),
         seconds=round(sum(seconds.values()), 4),
         stage_seconds=seconds,
-        peak_memory=memory("VmHWM"),
-        operators=trial.operators,
-        generated=trial.generated,
-        interface=trial.interface,
-        computed_in=trial.computed_in,
+        peak_memory=peak,
+        memory_growth=max(test.size, peak - memory("RssFile") - held_before),
     )
-    return Checked(result, trial.named(), context.repeatable)
+    return Checked(result, test.named(), context.repeatable)
 
 
-class Trial:
+class ModelTest:
     def __init__(self, job: Check, context: Context) -> None:
         self._job, self._context = job, context
-        self._hooks: Any = pickle.loads(job.hooks) if job.hooks else Hooks()
+        self._hooks = hooks_from(job.hooks)
         self._externals: list[External] = []
-        self.operators: tuple[Operator, ...] = ()
-        self.generated: GeneratedInputs | None = None
-        self.interface: Interface | None = None
-        self.computed_in: str | None = None
+        self._known = Result("passed", "validate")  # what holds however the test ends
+        self.size = 0
+
+    def run(self) -> Result:
+        job, context = self._job, self._context
+        model = self._validated()
+        if job.until == "validate":
+            return self._known
+        context.wait_for_memory(self._likely_need())
+        context.enter("import", self._known.operators, so_far=self._known, named=self.named())
+        # Strings can corrupt OpenVINO's heap, and the next model would pay for it.
+        context.spent |= _uses_strings(model.proto)
+        path, engine = loadable_path(model, context), engine_for(job.settings, self._hooks)
+        context.hold(engine)
+        engine.load(path, model.proto.graph, self._known.operators)
+        if job.until == "import":
+            return replace(self._known, stage="import")
+        context.enter("compile")
+        engine.compile()
+        self._learn(computed_in=engine.computed_in)
+        return self._completed(self._executed(model, path, engine))
+
+    def failure(self, error: Exception) -> Result:
+        stage = self._context.stage
+        fault = fault_from(error, _REASONS.get(stage, "execute-error"))
+        self._context.repeatable &= isinstance(error, Fault)
+        # An import can tell which operators are unsupported.
+        self._learn(operators=getattr(fault, "operators", self._known.operators))
+        result = replace(self._known, status="failed", stage=stage, reason=fault.reason)
+        return replace(result, message=fault.message, cause=fault.cause)
 
     def named(self) -> tuple[tuple[int, bytes], ...]:
-        positions = {path: position for position, path in enumerate(self._job.model.files)}
+        positions = {path: position for position, path in reversed(list(enumerate(self._job.model.files)))}
         found = {(positions[e.owner], os.fsencode(location)) for e in self._externals for location in e.locations}
         return tuple(sorted(found))
 
     def _validated(self) -> ModelFile:
         model = read_model(self._job.model.path)
-        self.operators, self.interface = operators_of(model.proto), interface_of(model.proto.graph)
+        self._learn(operators=operators_of(model.proto), interface=interface_of(model.proto.graph))
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
+        self.size = model.size
         return model
 
-    def result(self) -> Result:
-        job, context = self._job, self._context
-        model, data = self._validated(), job.model.data
-        if job.until == "validate":
-            return Result("passed", "validate")
-        context.wait_for_memory(self._likely_need(model))
-        context.enter("import", self.operators)
-        # Strings can corrupt OpenVINO's heap, and the next model would pay for it.
-        context.spent |= _uses_strings(model.proto)
-        path, engine = loadable_path(model, context), self._engine()
-        context.hold(engine)
-        engine.load(path, model.proto.graph, self.operators)
-        if job.until == "import":
-            return Result("passed", "import")
-        context.enter("compile")
-        engine.compile()
-        self.computed_in = engine.computed_in
-        names = [text_of(port.name) for port in model.proto.graph.output]
-        comparison = Comparison(names, job.settings, self._hooks.postprocess)
-        if not data.present:
-            return self._against_reference(path, engine, comparison)
-        if problem := data.problem or job.settings.problem:
+    def _executed(self, model: ModelFile, path: str, engine: Engine) -> Result:
+        job, context, graph = self._job, self._context, model.proto.graph
+        problem = job.model.data.problem or job.settings.problem
+        if problem and job.model.data.present:
             context.enter("execute")
             raise bad_data(problem)
-        sets = [
-            InputSet(s.name, partial(read_sample, s, model.proto.graph), comparison, since=s.since) for s in data.sets
+        comparison = Comparison([text_of(port.name) for port in graph.output], job.settings, self._hooks.postprocess)
+        finder = SetFinder(job.model, graph, path, comparison, engine.precision, context)
+        found = finder.find()
+        self._learn(generated=found.made.generated)
+        if found.made.reason == "bad-test-data" and not job.model.data.present:
+            context.enter("execute")
+            raise bad_data(found.made.message)
+        by_chance = self._left_to_chance(model.proto, comparison)
+        # A reused request goes on with its random numbers, so they would differ for no fault.
+        reuse = engine.has_requests and not by_chance
+        result = Execution(engine, self._announce, reuse).run(found.sets)
+        self._announce(context.stage, result.checks)
+        if by_chance:
+            context.repeatable = False
+            found.warnings.append(_chance_warning(by_chance))
+        else:
+            result = with_advice(result, found.sets, engine, finder, self._known.operators)
+        if not result.checks:
+            result = self._with_nothing_compared(found)
+        warnings = (*found.warnings, *self._precision_warning(engine), *result.warnings)
+        return replace(result, warnings=warnings)
+
+    def _with_nothing_compared(self, found: ModelSets) -> Result:
+        made = found.made
+        if self._job.model.data.present or not made.reason:
+            self._context.enter("execute")
+            raise bad_data(_NOTHING_LEFT)
+        return Result("passed", "execute" if found.sets else "compile", made.reason, made.message, rule=made.rule)
+
+    def _left_to_chance(self, model: onnx.ModelProto, comparison: Comparison) -> list[str]:
+        """The outputs that depend on a random operator, and are compared with shipped data all the same."""
+        if not self._job.model.data.sets or comparison.settings.from_reference:
+            return []
+        random = set(map(text_of, random_tensors(model)))
+        return [name for name in comparison.compared_names() if name in random]
+
+    def _precision_warning(self, engine: Engine) -> list[str]:
+        recorded, used = getattr(self._job.settings, "recorded_precision", None), engine.computed_in
+        if not recorded or used not in ("f32", "f16", "bf16") or recorded == used:
+            return []
+        effect = "too tight" if recorded == "f32" or used == "bf16" else "wider than they need be"
+        return [
+            f"The test data was recorded for {recorded}, and this run computes in {used}, so its bounds may be "
+            f"{effect}. Run at {recorded}, or renew it with: ovaction record --overwrite --precision {used}"
         ]
-        return self._executed(engine, sets)
 
-    def _executed(self, engine: "OpenVino | OtherBackend", sets: list[InputSet]) -> Result:
-        execution = Execution(engine.run, self._context, Result("passed", "execute"))
-        execution.run(sets)
-        return execution.result()
+    def _announce(self, stage: Stage, checks: tuple[OutputCheck, ...] | None) -> None:
+        if checks is not None:
+            self._learn(checks=checks)
+        self._context.enter(stage, so_far=None if checks is None else self._known)
 
-    def _against_reference(self, path: str, engine: "OpenVino | OtherBackend", comparison: Comparison) -> Result:
-        context = self._context
-        made = ask_reference(MakeData(path, self._job.settings, engine.precision), context)
-        self.generated = made.generated
-        if made.reason == "bad-test-data":
-            context.enter("execute")
-            raise Fault(made.reason, made.message)
-        early = Result("passed", "compile", made.reason, made.message, warnings=made.warnings, rule=made.rule)
-        if made.reason == "nondeterministic" and engine.reports_errors():
-            context.enter("execute")
-            engine.run(sample_from(made).inputs)
-            return replace(early, stage="execute")
-        if made.reason:
-            return early
-        comparison.settings = with_bounds(self._job.settings, made)
-        sample = sample_from(made)
-        result = self._executed(engine, [InputSet(sample.name, lambda: sample, comparison, "generated")])
-        return replace(result, warnings=made.warnings + result.warnings)
+    def _learn(self, **facts: Any) -> None:
+        self._known = replace(self._known, **facts)
 
-    def _engine(self) -> "OpenVino | OtherBackend":
-        if self._hooks.backend is not None:
-            return OtherBackend(self._hooks.backend, self._job.settings.device)
-        from ovaction.worker.runtime import OpenVino
+    def _completed(self, result: Result) -> Result:
+        known = self._known
+        result = replace(result, operators=known.operators, interface=known.interface)
+        return replace(result, computed_in=known.computed_in, generated=known.generated)
 
-        return OpenVino(self._job.settings)
+    def _likely_need(self) -> int:
+        model, settings = self._job.model, self._job.settings
+        sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in model.data.sets]
+        asks_reference = not model.data.present or model.samples or settings.corners or settings.tolerance == "measured"
+        return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
 
-    def _likely_need(self, model: ModelFile) -> int:
-        data = self._job.model.data
-        sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in data.sets]
-        return (model.size + max(sets, default=0)) * (_MEMORY_FACTOR if data.present else MEMORY_FACTOR_WITH_REFERENCE)
+
+def _chance_warning(outputs: list[str]) -> str:
+    names = ", ".join(f'"{name}"' for name in outputs[:5])
+    return (
+        f"A random operator shapes {names}, so the comparison with shipped data can end otherwise in each run, and is "
+        "not cached. To leave such an output out, give it a postprocess step with ignore = true."
+    )
 
 
 def _uses_strings(model: onnx.ModelProto) -> bool:

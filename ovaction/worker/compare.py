@@ -42,7 +42,7 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
         for start in range(0, expected.size, _CHUNK):
             tally.add(flat_got[start : start + _CHUNK], flat_expected[start : start + _CHUNK], start)
     limit, drift = tally.bound.relative_rms, tally.relative_rms
-    too_far = limit is not None and drift > limit
+    too_far = limit is not None and (drift > limit or tally.hopeless)
     check = replace(
         check,
         passed=tally.differing <= tally.bound.outliers and not too_far,
@@ -55,7 +55,7 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
         check = replace(check, passing_atol=_suggest(tally.passing_atol), passing_rtol=_suggest(tally.passing_rtol))
     if check.passed:
         return check
-    if tally.differing <= tally.bound.outliers:
+    if tally.differing <= tally.bound.outliers and not tally.hopeless:
         return replace(check, problem=f"is off by {drift:.2%} of its norm, and {limit:.2%} is allowed", fault="norm")
     index = tuple(int(i) for i in np.unravel_index(tally.worst_at, expected.shape))
     worst = Worst(index, _show(flat_got[tally.worst_at]), _show(flat_expected[tally.worst_at]))

@@ -15,6 +15,7 @@ from ovaction.worker.compare import compare, is_float
 from ovaction.worker.datasets import Sample, Value, bad_data, dtype_name
 from ovaction.worker.faults import native_text
 from ovaction.worker.fingerprint import fingerprint
+from ovaction.worker.foreign_code import fault_of_foreign_code
 from ovaction.worker.postprocess import steps_by_output, transformed
 
 # Two steps of a type with 8 significant bits; the default rtol is finer than it can hold.
@@ -41,6 +42,9 @@ class Comparison:
                 checks += (replace(check, expected=digest) for check in found)
         return checks
 
+    def under(self, settings: Settings) -> "Comparison":
+        return Comparison(self.names, settings, self.functions)
+
     def compared_names(self) -> list[str]:
         return [name for name in self.names if self._is_compared(name)]
 
@@ -64,8 +68,8 @@ class Comparison:
         for function in self.functions:
             try:
                 outputs = list(function(outputs))
-            except Exception as error:
-                raise bad_data(f"The postprocess function raised {type(error).__name__}: {error}") from None
+            except BaseException as error:
+                raise fault_of_foreign_code(error, "bad-test-data", "The postprocess function") from None
             if len(outputs) != len(self.names):
                 raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {len(self.names)}.")
         return outputs

@@ -1,124 +1,113 @@
 """The execution test: runs each set of inputs, and compares every output."""
 
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ovaction.records.checks import CheckFault, Origin, OutputCheck, leading_failure
+from ovaction.records.checks import CheckFault, OutputCheck
 from ovaction.records.results import Result
-from ovaction.text import counted, one_line
-from ovaction.worker.compare import cause_of, describe
-from ovaction.worker.comparison import Comparison, label_of
-from ovaction.worker.context import Context
-from ovaction.worker.datasets import Sample, Value, bad_data
+from ovaction.records.terms import Stage
+from ovaction.worker.comparison import label_of
+from ovaction.worker.datasets import Sample, Value
+from ovaction.worker.engines import Engine
 from ovaction.worker.faults import Fault
 from ovaction.worker.fingerprint import fingerprint
+from ovaction.worker.input_sets import InputSet
+from ovaction.worker.outcome import SetOutcome, result_of
 
-__all__ = ["Comparison", "Execution", "InputSet"]
-
-Run = Callable[[list[Value]], list[Value]]
-_MAX_WARNINGS = 20
-
-
-@dataclass(frozen=True)
-class InputSet:
-    """A set that is yet to be read, and what it is held to."""
-
-    name: str
-    read: Callable[[], Sample]
-    comparison: Comparison
-    origin: Origin = "shipped"
-    since: int = 1
-
-
-@dataclass
-class _Outcome:
-    checks: list[OutputCheck]
-    warnings: list[str] = field(default_factory=list)
-    fault: Fault | None = None  # why nothing was compared
+Request = Callable[[list[Value]], list[Value]]
+# Told before each step: its stage, and the checks that would stand if the process died in it.
+Announce = Callable[[Stage, tuple[OutputCheck, ...] | None], None]
+_DIED = "the run ended in this set"
 
 
 class Execution:
-    """Takes sets one after the other. A set that can't be read or run doesn't stop the rest."""
+    """Takes the sets in turn. One that can't be read or run doesn't stop the others.
 
-    def __init__(self, run: Run, context: Context, known: Result) -> None:
-        self._run, self._context, self._known = run, context, known
-        self._outcomes: dict[str, _Outcome] = {}
+    With `reuse`, one infer request serves them all, as in a server, and the first runs again at the end.
+    """
 
-    @property
-    def checks(self) -> tuple[OutputCheck, ...]:
-        return tuple(check for outcome in self._outcomes.values() for check in outcome.checks)
+    def __init__(self, engine: Engine, announce: Announce = lambda *_: None, reuse: bool = False) -> None:
+        self._engine, self._announce, self._reuse = engine, announce, reuse
+        self._request: Request | None = None  # one that has run before
+        self._outcomes: dict[str, SetOutcome] = {}
+        self._seconds: dict[str, float] = {}
 
-    def run(self, sets: Sequence[InputSet]) -> None:
+    def run(self, sets: Sequence[InputSet]) -> Result:
         for given in sets:
-            self._outcomes[given.name] = self._outcome(given)
+            self._serve(given)
+        if sets and self._request:
+            self._repeat(sets[0], self._request)
+        slowest = max(self._seconds.values(), default=None)
+        return replace(result_of(self._outcomes), inference_seconds=slowest and round(slowest, 6))
 
-    def result(self) -> Result:
-        checks = self.checks
-        if not checks:
-            faults = [outcome.fault for outcome in self._outcomes.values() if outcome.fault]
-            fault = faults[0] if faults else _nothing_left()
-            return Result("failed", "execute", fault.reason, fault.message, fault.cause)
-        warnings = [warning for outcome in self._outcomes.values() for warning in outcome.warnings]
-        warnings += _vacuous(checks)
-        shown = tuple(one_line(warning, 500) for warning in warnings[:_MAX_WARNINGS])
-        leading = leading_failure(checks)
-        if leading is None:
-            return Result("passed", "compare", checks=checks, warnings=shown)
-        fault_of_set = self._outcomes[leading.data_set].fault
-        if fault_of_set:
-            others = sum(not check.passed and check.data_set != leading.data_set for check in checks)
-            message = fault_of_set.message + _others_failed(others)
-            return Result("failed", "execute", fault_of_set.reason, message, fault_of_set.cause, shown, checks=checks)
-        others = sum(not check.passed for check in checks) - 1
-        message = one_line(describe(leading) + _others_failed(others), 2000)
-        return Result("failed", "compare", "mismatch", message, cause_of(leading), shown, checks=checks)
+    def _serve(self, given: InputSet) -> None:
+        used = self._request
+        request = used or self._engine.new_request()
+        outcome = self._outcome(given, request)
+        # After an error, the request's state is in doubt.
+        self._request = request if self._reuse and not outcome.fault else None
+        if used and outcome.failed:
+            outcome = self._outcome(given, self._engine.new_request()).with_reused(outcome)
+        self._outcomes[given.name] = outcome
 
-    def _outcome(self, given: InputSet) -> _Outcome:
-        self._announce(given)
+    def _repeat(self, first: InputSet, request: Request) -> None:
+        fresh = self._outcomes[first.name]
+        if any(check.passed for check in fresh.checks):
+            if_it_dies = fresh.with_reused(SetOutcome(_not_compared(first, "error", _DIED)))
+            self._outcomes[first.name] = fresh.with_reused(self._outcome(first, request, if_it_dies))
+
+    def _outcome(self, given: InputSet, request: Request, if_it_dies: SetOutcome | None = None) -> SetOutcome:
+        if_it_dies = if_it_dies or SetOutcome(_not_compared(given, "error", _DIED))
+        outcomes = self._outcomes | {given.name: if_it_dies}
+        self._announce("execute", tuple(check for outcome in outcomes.values() for check in outcome.checks))
         inputs = ""
         try:
             sample = given.read()
             inputs = fingerprint(sample.inputs)
-            got = self._outputs(sample)
-            self._context.enter("compare")
-            checks = given.comparison.checks(got, sample, shipped=given.origin == "shipped")
+            got = self._outputs(request, sample)
+            self._announce("compare", None)
+            checks = _checks(given, got, sample)
         except Fault as fault:
             if fault.reason == "out-of-memory":
                 raise
             kind: CheckFault = "bad-data" if fault.reason == "bad-test-data" else "error"
-            return _Outcome(_not_compared(given, kind, fault.cause, inputs), fault=fault)
-        checks = [replace(check, origin=given.origin, inputs=inputs, since=given.since) for check in checks]
-        return _Outcome(checks, sample.warnings)
+            return SetOutcome(_not_compared(given, kind, fault.cause, inputs), fault=fault)
+        return SetOutcome([replace(check, origin=given.origin, inputs=inputs) for check in checks], sample.warnings)
 
-    def _outputs(self, sample: Sample) -> list[Value]:
+    def _outputs(self, request: Request, sample: Sample) -> list[Value]:
+        wall, cpu = time.perf_counter(), time.process_time()
         try:
-            return self._run(sample.inputs)
+            got = request(sample.inputs)
         except Fault as fault:
             raise Fault(fault.reason, f"{sample.name}: {fault.message}", fault.cause) from None
+        # A busy machine inflates the one, and several threads the other.
+        seconds = min(time.perf_counter() - wall, time.process_time() - cpu)
+        self._seconds[sample.name] = min(seconds, self._seconds.get(sample.name, seconds))
+        return got
 
-    def _announce(self, given: InputSet) -> None:
-        self._context.enter("execute")
+
+def _checks(given: InputSet, got: list[Value], sample: Sample) -> list[OutputCheck]:
+    checks = given.comparison.checks(got, sample, shipped=given.origin == "shipped")
+    former = given.format_1
+    if given.since > 1 or former is None:
+        return [replace(check, since=given.since) for check in checks]
+    if all(check.passed for check in checks) and former.compared_names() == given.comparison.compared_names():
+        return checks
+    passed_then = {check.output: check.passed for check in former.checks(got, sample)}
+    return [replace(check, since=_since(check, passed_then.get(check.output))) for check in checks]
+
+
+def _since(check: OutputCheck, passed_then: bool | None) -> int:
+    is_new = passed_then is None or (passed_then and not check.passed)
+    return 2 if is_new else 1
 
 
 def _not_compared(given: InputSet, fault: CheckFault, why: str, inputs: str = "") -> list[OutputCheck]:
     problem = f"was not compared ({why})"
     check = OutputCheck(given.name, "", "", (), False, problem=problem, fault=fault, inputs=inputs)
     check = replace(check, origin=given.origin, since=given.since)
-    return [replace(check, output=label_of(name)) for name in given.comparison.compared_names()]
-
-
-def _nothing_left() -> Fault:
-    return bad_data("No output is left to compare. Don't ignore them all; to leave the model out, use skip.")
-
-
-def _others_failed(count: int) -> str:
-    return f" {counted(count, 'other comparison')} failed too." if count else ""
-
-
-def _vacuous(checks: Sequence[OutputCheck]) -> list[str]:
-    telling = {check.output for check in checks if not check.vacuous}
-    vacuous = dict.fromkeys(check.output for check in checks if check.output not in telling)
-    names = ", ".join(f'"{name}"' for name in vacuous)
-    return [f"Vacuous test: all zeros would pass as {names}. Use other inputs, or a tighter atol."] if names else []
+    # A set that only had to run fails too. So does a model with no outputs.
+    names = given.comparison.compared_names() or given.comparison.names or [""]
+    return [replace(check, output=label_of(name)) for name in names]

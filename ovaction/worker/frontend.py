@@ -5,12 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import onnx
 from msgspec.structs import replace
+from onnx import TensorProto
 from openvino.frontend import FrontEndManager
 
 from ovaction.config.schema import Frontend
 from ovaction.records.results import Operator
-from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.faults import Fault, fault_from, native_text, raise_machine_trouble
+from ovaction.worker.graph import tensors_in, with_nested
+from ovaction.worker.ov_tensors import RAW_TYPES
 
 # A NullNode stands for an optional input that is left out.
 _DECODED_NODES = {"Parameter", "Constant", "Result", "NullNode"}
@@ -35,33 +39,50 @@ def has_onnx_frontend() -> bool:
     return "onnx" in _manager().get_available_front_ends()
 
 
-def import_model(path: str, mode: Frontend, operators: Sequence[Operator]) -> Any:
+def import_model(path: str, mode: Frontend, operators: Sequence[Operator], graph: onnx.GraphProto) -> Any:
     # One for each model: a frontend keeps state from the last conversion.
     frontend = _manager().load_by_framework("onnx")
     try:
         loaded = frontend.load(path)
-        return frontend.convert(loaded) if mode == "convert" else _decode_and_convert(frontend, loaded)
+        return _decode_and_convert(frontend, loaded) if mode == "decode" else frontend.convert(loaded)
     except Exception as error:
         fault = fault_from(error, "import-error")
-        said = str(error)
+        said, blames_type = str(error), "type" in native_text(error)
     if fault.reason == "out-of-memory":
         raise fault
     if mode == "decode":
         # Where the one-step path fails too, it says more about why.
-        import_model(path, "convert", operators)
+        import_model(path, "convert", operators, graph)
         raise fault
     names = _named_unsupported(said) or _left_unconverted(path)
-    raise Unsupported(operators, names) if names & set(map(_short_name, operators)) else fault
+    if names & set(map(_short_name, operators)):
+        raise Unsupported(operators, names)
+    # OpenVINO says "Unsupported type", but not which.
+    lacking = _lacking_types(graph) if blames_type else ""
+    if lacking:
+        message = f"{fault.message.rstrip('.')}. The model uses {lacking}, which the frontend lacks."
+        raise Fault(fault.reason, message, f"unsupported type {lacking}")
+    raise fault
 
 
 def _decode_and_convert(frontend: Any, loaded: Any) -> Any:
     model = frontend.decode(loaded)
-    if early := {node.get_type_name() for node in model.get_ops() if not _is_framework_node(node)} - _DECODED_NODES:
+    early = {node.get_type_name() for node in model.get_ops() if not _is_framework_node(node)} - _DECODED_NODES
+    if early:
         raise Fault("import-error", f"After decode, the graph already holds {', '.join(sorted(early))}.")
     frontend.convert(model)
-    if left := {node.get_type_name() for node in _all_nodes(model) if _is_framework_node(node)}:
+    left = {node.get_type_name() for node in _all_nodes(model) if _is_framework_node(node)}
+    if left:
         raise Fault("import-error", f"After convert, the graph still holds {', '.join(sorted(left))}.")
     return model
+
+
+def _lacking_types(graph: onnx.GraphProto) -> str:
+    kinds = {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output, *graph.value_info)}
+    kinds.update(tensor.data_type for tensor in tensors_in(graph))
+    kinds.update(a.i for node in with_nested(graph.node) for a in node.attribute if a.name in ("to", "output_dtype"))
+    known = {*range(TensorProto.COMPLEX64), *RAW_TYPES.values()} - {TensorProto.UINT2}  # the frontend refuses it
+    return ", ".join(name.lower() for name, kind in TensorProto.DataType.items() if kind in kinds - known)
 
 
 def _is_framework_node(node: Any) -> bool:
@@ -90,13 +111,16 @@ def _left_unconverted(path: str) -> set[str]:
         nodes = list(_all_nodes(frontend.convert_partially(loaded)))
         left = [node.get_attributes() for node in nodes if node.get_type_name() == "ONNXFrameworkNode"]
         return {f"{found['ONNX_META_domain']}.{found['ONNX_META_type']}".lstrip(".") for found in left}
-    except Exception:
+    except Exception as error:
+        raise_machine_trouble(error)
         return set()
 
 
 def _all_nodes(model: Any) -> Iterator[Any]:
     for node in model.get_ops():
         yield node
-        for getter in ("get_function", "get_then_body", "get_else_body"):
-            if hasattr(node, getter) and (getter != "get_function" or not hasattr(node, "get_then_body")):
-                yield from _all_nodes(getattr(node, getter)())
+        if hasattr(node, "get_then_body"):
+            yield from _all_nodes(node.get_then_body())
+            yield from _all_nodes(node.get_else_body())
+        elif hasattr(node, "get_function"):
+            yield from _all_nodes(node.get_function())

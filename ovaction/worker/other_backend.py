@@ -1,17 +1,17 @@
 """Any `onnx.backend` in OpenVINO's place."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx
 
 from ovaction.records.results import Operator
-from ovaction.records.terms import Reason
 from ovaction.text import counted
 from ovaction.worker.datasets import Value
 from ovaction.worker.external_data import load_externals
-from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.faults import Fault
+from ovaction.worker.foreign_code import fault_of_foreign_code
 from ovaction.worker.graph import text_of
 
 
@@ -25,6 +25,7 @@ def load_whole(path: str) -> onnx.ModelProto:
 class OtherBackend:
     """Its `prepare` counts as the import, and there is nothing to compile."""
 
+    has_requests = False
     computed_in = None
     precision = "f32"
 
@@ -33,25 +34,29 @@ class OtherBackend:
 
     def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
         self._outputs = [text_of(port.name) for port in graph.output]
+        model = load_whole(path)
         try:
-            self._prepared = self._backend.prepare(load_whole(path), self._device)
-        except Exception as error:
-            raise _fault(error, "import-error") from None
+            self._prepared = self._backend.prepare(model, self._device)
+        except BaseException as error:
+            raise fault_of_foreign_code(error, "import-error", "The backend") from None
         if self._prepared is None:
             raise Fault("import-error", "The backend's prepare returned None, not a model to run.")
 
     def compile(self) -> None:
         pass
 
-    def reports_errors(self) -> bool:
-        return True
+    def without_8_bit_kernels(self) -> None:
+        return None
+
+    def new_request(self) -> Callable[[list[Value]], list[Value]]:
+        return self.run
 
     def run(self, inputs: list[Value]) -> list[Value]:
         try:
             # Arrays read from test data are read-only, and a backend may write to its inputs.
             outputs = self._prepared.run(copy.deepcopy(inputs))
-        except Exception as error:
-            raise _fault(error, "execute-error") from None
+        except BaseException as error:
+            raise fault_of_foreign_code(error, "execute-error", "The backend") from None
         if isinstance(outputs, Mapping):
             outputs = [outputs[name] for name in self._outputs if name in outputs]
         elif not isinstance(outputs, list | tuple):
@@ -60,9 +65,3 @@ class OtherBackend:
             message = f"The backend gave {counted(len(outputs), 'output')} for the model's {len(self._outputs)}."
             raise Fault("execute-error", message)
         return [list(value) if isinstance(value, tuple) else value for value in outputs]
-
-
-def _fault(error: Exception, reason: Reason) -> Fault:
-    fault = fault_from(error, reason)
-    # The text of a Python error, such as a KeyError's, often means nothing without its type.
-    return Fault(reason, f"{type(error).__name__}: {fault.message}") if fault.reason == reason else fault

@@ -71,7 +71,7 @@ def test_bad_test_data_is_that_models_result_and_names_the_cause(tmp_path):
     steps = {"step": '{ output = "yy", add-axis = 0 }', "ignored": "{ output = 0, ignore = true }"}
     write(tmp_path / "ovaction.toml", "".join(f'[[model]]\nmatch="{k}"\npostprocess=[{v}]\n' for k, v in steps.items()))
     np.savez(case("pickle", "pickle") / "test_data_0.npz", inputs=np.array([{}], object), outputs=-X)
-    np.savez(case("keys", "inputs") / "test_data_0.npz", x=X, y=-X)
+    np.savez(case("keys", "inputs") / "test_data_0.npz", a=X, b=-X)
     with zipfile.ZipFile(case("bomb", "over the limit") / "test_data_0.npz", "w") as archive:
         archive.writestr("inputs.npy", b"")
         archive.filelist[0].file_size = 2**40

@@ -1,0 +1,71 @@
+"""What a further try can tell about a mismatch: that it is only noise, or that the CPU's products saturate."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ovaction.records.checks import OutputCheck
+from ovaction.records.results import Operator, Result
+from ovaction.worker.engines import Engine
+from ovaction.worker.execution import Execution
+from ovaction.worker.faults import Fault
+from ovaction.worker.input_sets import InputSet, SetFinder
+
+# An error beyond this share of the output's largest value is not worth asking the reference about.
+_NEAR_MISS = 0.1
+_EIGHT_BIT = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"}
+_VNNI = {"avx512_vnni", "avx_vnni"}
+
+
+def with_advice(
+    result: Result, sets: Sequence[InputSet], engine: Engine, finder: SetFinder, operators: Sequence[Operator]
+) -> Result:
+    failed = [check for check in result.checks if not check.passed]
+    if result.reason != "mismatch" or any(check.only_reused for check in failed):
+        return result
+    names = {check.data_set for check in failed}
+    failing = [given for given in sets if given.name in names]
+    if _is_noise(failed, failing, engine, finder):
+        advice = 'That is within the reference\'s own noise on these inputs: tolerance = "measured" would pass.'
+    elif _saturates(failing, engine, finder.comparison.settings.device, operators):
+        advice = (
+            f"Without OpenVINO's 8-bit kernels it passes. This CPU ({_cpu_fact('model name')}) has no VNNI, so their "
+            "u8 by s8 products can saturate. Quantize with reduce_range (7-bit weights), or run on a CPU with VNNI."
+        )
+    else:
+        return result
+    return replace(result, message=f"{result.message} {advice}")
+
+
+def _is_noise(failed: list[OutputCheck], failing: list[InputSet], engine: Engine, finder: SetFinder) -> bool:
+    if finder.comparison.settings.tolerance == "measured" or not finder.takes_measured_bounds:
+        return False
+    if not all(map(_is_near_miss, failed)):
+        return False
+    return not Execution(engine).run(finder.measured(failing)).failed
+
+
+def _is_near_miss(check: OutputCheck) -> bool:
+    is_of_floats = check.origin == "shipped" and check.fault == "values" and check.passing_atol is not None
+    return is_of_floats and check.largest_error <= _NEAR_MISS * check.magnitude
+
+
+def _saturates(failing: list[InputSet], engine: Engine, device: str, operators: Sequence[Operator]) -> bool:
+    if device != "CPU" or _EIGHT_BIT.isdisjoint(operator.op_type for operator in operators):
+        return False
+    flags = set(_cpu_fact("flags").split())  # only x86 has this line
+    if not flags or flags & _VNNI:
+        return False
+    try:
+        in_floats = engine.without_8_bit_kernels()
+        return in_floats is not None and not Execution(in_floats).run(failing).failed
+    except Fault:
+        return False
+
+
+@functools.cache
+def _cpu_fact(key: str) -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return next((value.strip() for name, _, value in lines if name.strip() == key), "")
