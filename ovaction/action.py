@@ -5,7 +5,7 @@ import time
 import traceback
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from ovaction.cli import parse_run
 from ovaction.config.options import Options
@@ -29,11 +29,11 @@ from ovaction.github.relay import comment_on, read_artifact
 from ovaction.github.review import PullRequestReview
 from ovaction.records.runs import Run
 from ovaction.reports.console import show_progress
-from ovaction.reports.folder import JUNIT, REPORT, RESULTS, SUMMARY
+from ovaction.reports.folder import JUNIT, REPORT, RESULTS
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.outline import Counts, headline
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
-from ovaction.run.publishing import publish
+from ovaction.run.publishing import publish, remove_reports
 from ovaction.run.signals import cancellable
 from ovaction.text import log_safe
 
@@ -95,8 +95,7 @@ class ActionRun:
                 "your secrets and a write token. Run them on pull_request. To comment for forks, add a workflow on "
                 'workflow_run with "command: comment".'
             )
-        self._choose_output_folder()
-        self._remove_old_reports()
+        remove_reports(self._choose_output_folder())
         if self.inputs["hf-token"]:
             os.environ["HF_TOKEN"] = self.inputs["hf-token"]
         options = parse_run(run_arguments(self.inputs))
@@ -119,9 +118,17 @@ class ActionRun:
             inputs["fail-on"] = review.fail_on
         if review and review.baseline_path:
             inputs["baseline"] = review.baseline_path
+        against = review.against if review else asked.config.against
+        if against == "base":
+            against = f"git:{review.base.sha}" if review else None
+        if against != asked.config.against:
+            inputs["against"] = against or ""
         options = parse_run(run_arguments(inputs))
-        config = msgspec.structs.replace(options.config, cache_dir=str((review or asked).cache_dir))
-        return msgspec.structs.replace(options, config=config, out=self.out)
+        config = replace(options.config, cache_dir=str((review or asked).cache_dir), against=against)
+        # An empty input leaves the config in force, and an empty flag sets it aside.
+        aside = ("--against=",) if options.config.against and not against else ()
+        command = (*options.command[:2], *aside, *options.command[2:])
+        return replace(options, config=config, out=self.out, command=command)
 
     def _merge(self) -> tuple[Run, int]:
         self._choose_output_folder()
@@ -140,20 +147,14 @@ class ActionRun:
             raise ConfigError('A comment takes one output folder. Join several with "command: merge" first.')
         return read_artifact(folder, self.event), GATE_PASSED
 
-    def _choose_output_folder(self) -> None:
+    def _choose_output_folder(self) -> Path:
         self.out = output_folder(self.inputs)
         self.written.append(self.out)
-
-    def _remove_old_reports(self) -> None:
-        """If this run ends with no verdict, a later step must not upload another run's reports as its own."""
-        assert self.out
-        for name in (*REPORTS.values(), SUMMARY):
-            if os.path.isfile(self.out / name):
-                os.unlink(self.out / name)
+        return self.out
 
     def _tell(self, run: Run) -> None:
         counts = Counts.of(run)
-        numbers = {name: getattr(counts, name) for name in ("passed", "failed", "regressed", "fixed")}
+        numbers = {name: getattr(counts, name) for name in ("passed", "failed", "regressed", "changed", "fixed")}
         paths = {output: self.out / name for output, name in REPORTS.items()} if self.out else {}
         runner.set_outputs({"conclusion": run.conclusion, **numbers, **paths})
         runner.add_summary(render_markdown(run, runner.MAX_SUMMARY_BYTES, run_url()))

@@ -3,6 +3,7 @@
 import os
 import shlex
 import tempfile
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Protocol, get_args
 
@@ -12,8 +13,13 @@ from ovaction.config.options import Options, overlay
 from ovaction.config.schema import DEFAULT_CONFIG, Config, parse_config
 from ovaction.errors import ConfigError
 from ovaction.gate.baseline import Baseline, load_baseline, parse_baseline
-from ovaction.records.runs import Weakening
+from ovaction.gate.sides.sameness import is_text
+from ovaction.models import Model
+from ovaction.records.runs import Run, Weakening
 from ovaction.records.terms import FailOn
+from ovaction.text import printable
+from ovaction.zoo.address import redact
+from ovaction.zoo.layout import may_be_model
 
 _STRICTEST_FIRST = get_args(FailOn)
 
@@ -30,7 +36,7 @@ class BaseFiles(Protocol):
 
 
 class Review:
-    """`options` is what the change asks for. `fail_on`, `cache_dir` and `baseline` are what it gets."""
+    """`options` is what the change asks for. `fail_on`, `cache_dir`, `against` and `baseline` are what it gets."""
 
     def __init__(self, base: BaseFiles, options: Options) -> None:
         self._base, self.options = base, options
@@ -44,7 +50,13 @@ class Review:
         self.before = self._base_options()
         self.fail_on = self._fail_on()
         self.cache_dir = self._cache_dir()
-        self.baseline, self.baseline_label = self._baseline()
+        self.against = self._against()
+        self.baseline, self.baseline_label = (None, None) if self.against else self._baseline()
+
+    @property
+    def has_base_as_other_side(self) -> bool:
+        """Then the run itself lists what the change weakens in the config and in the models' files."""
+        return self.against == "base" or str(self.against).startswith("git:")
 
     def _base_options(self) -> Options:
         path = self.options.config_path or DEFAULT_CONFIG
@@ -78,12 +90,31 @@ class Review:
         )
         return Path(tempfile.mkdtemp(prefix="ovaction-cache-"))
 
+    def _against(self) -> str | None:
+        """Whoever chooses the other side can choose one that no model differs from."""
+        before, after = self.before.config.against or None, self.options.config.against or None
+        if before == after or (before is None and after == "base"):
+            return after
+        old, new = (redact(against or "none") for against in (before, after))
+        self.weakened.append(Weakening("changed setting", "against", f"{old} becomes {new} once this is merged."))
+        kept = f'kept against = "{old}" from' if before else 'had no "against", like'
+        self.notes.append(f"This run {kept} {self.commit}.")
+        path = self.before.path_of("against")
+        return os.path.relpath(path) if path and before != "base" and path.exists() else before
+
     def _baseline(self) -> tuple[Baseline | None, str | None]:
         before, own = (_relative(options.path_of("baseline")) for options in (self.before, self.options))
+        paths = [path for path in dict.fromkeys((before, own)) if path]
+        if self.options.no_baseline:
+            detail = "no-baseline is set, so this change was not judged by the base's baseline."
+            ignored = (path for path in paths if self._base.read(Path(path)) is not None)
+            self.weakened += [Weakening("ignored baseline", path, detail) for path in ignored]
+            return None, None
         if own and os.path.lexists(own):
             self.proposed = load_baseline(Path(own))
-        for path in filter(None, dict.fromkeys((before, own))):
-            if (content := self._base.read(Path(path))) is None:
+        for path in paths:
+            content = self._base.read(Path(path))
+            if content is None:
                 continue
             label = f"{path} at {self.commit}"
             baseline = parse_baseline(content, label)
@@ -103,6 +134,27 @@ class Review:
         self.proposed = self.proposed or load_baseline(Path(own))
         self.notes.append(f"There is no baseline yet at {self.commit}, so this change's own {own} was used.")
         return self.proposed, f"{own} of this change"
+
+
+def uncompared_models(run: Run, found: Sequence[Model], modified: Set[str]) -> list[str]:
+    """A warning for the changed models that have no test data, and so nothing that remembers what they did."""
+    tested = {model.id for model in run.models if model.status != "skipped"}
+    weights = [path for path in modified if not (may_be_model(path) or is_text(path))]
+    ids = []
+    for model in found if modified else ():
+        if model.id in tested and not model.data.present:
+            path = os.path.realpath(model.path)
+            start = os.path.splitext(path)[0] if model.shares_folder else f"{os.path.dirname(path)}/"
+            if path in modified or any(file.startswith(start) and "/" not in file[len(start) :] for file in weights):
+                ids.append(model.id)
+    if not ids:
+        return []
+    names = ", ".join(ids[:5]) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
+    subject = "has no test data, so it was" if len(ids) == 1 else "have no test data, so each was"
+    return [
+        f"{printable(names)} changed and {subject} not compared with its earlier self: other outputs would pass. "
+        'To compare them, add "against: base" to the step.'
+    ]
 
 
 def _relative(path: Path | None) -> str | None:

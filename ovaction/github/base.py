@@ -1,5 +1,6 @@
 """The commit that a change would be merged into, read through the API because a shallow checkout lacks it."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -70,6 +71,7 @@ class Base:
         in_submodule = any((self.checkout / part / ".git").exists() for part in Path(below).parents[:-1])
         return in_submodule or (real.exists() and self._contents(below, self.tested) is not None)
 
+    @functools.cached_property
     def changed_files(self) -> list[ChangedFile]:
         """Empty in a merge queue, whose pull requests have each been through this."""
         pull = self.event.pull_request

@@ -29,8 +29,9 @@ def annotate(level: Literal["error", "warning", "notice"], message: str, **prope
 
 
 def annotate_models(run: Run, checkout: Path) -> None:
-    """Marks the files of the models that close the gate, regressions first."""
-    closing = sorted((model for model in run.models if model.closes_gate), key=lambda m: m.verdict != "regressed")
+    """Marks the files of the models that close the gate: regressions first, then changes."""
+    closing = [model for model in run.models if model.closes_gate]
+    closing.sort(key=lambda model: (model.verdict != "regressed", model.verdict != "changed"))
     shown = closing if len(closing) <= MAX_ANNOTATIONS else closing[: MAX_ANNOTATIONS - 1]
     for model in shown:
         file = path_below(checkout, model.file) if model.file else None

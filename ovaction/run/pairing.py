@@ -1,7 +1,8 @@
 """Gathers both sides of `against`, and pairs the models that differ."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,6 +90,16 @@ def _with_wheel(side: Side) -> Options:
     return replace(side.options, config=replace(side.options.config, openvino=wheel))
 
 
+@contextmanager
+def _on_the_other_side(label: str) -> Iterator[None]:
+    try:
+        yield
+    except SideError:
+        raise
+    except SourceError as error:
+        raise SideError(f"The other side, {label}, can't be had. {error}") from None
+
+
 class _Pairing:
     def __init__(self, sides: Sides, contents: Contents, resources: RunResources) -> None:
         self._sides, self._contents = sides, contents
@@ -99,14 +110,17 @@ class _Pairing:
 
     def gather(self) -> tuple[Zoo, OtherSide]:
         ours, theirs, other = self._ours, self._theirs, self._other
-        our_local, their_local = ours.fetch_local(list(ours.local)), theirs.fetch_local(self._sides.their_local)
+        our_local = ours.fetch_local(list(ours.local))
+        with _on_the_other_side(other.label):
+            their_local = theirs.fetch_local(self._sides.their_local)
         shared = ours.fetch(self._sides.shared_remote, lambda id: ours.options.wants(id) and not self._same_rules(id))
         own = ours.fetch((spec for spec in ours.remote if spec not in self._sides.shared_remote), ours.options.wants)
         sources = [*our_local, *shared, *own]
-        zoo = plan_zoo(sources, discover(sources, list(map(Path, ours.ignored))), ours.placed)
+        zoo = plan_zoo(sources, ours.find_models(sources), ours.placed)
         zoo.working_folder = ours.path_for(os.getcwd())
 
-        found = self._find_theirs(zoo, [*their_local, *shared])
+        with _on_the_other_side(other.label):
+            found = self._find_theirs(zoo, [*their_local, *shared])
         self._pair(zoo, found)
         changed = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
         self._sameness.fill([(ours, plan) for plan in changed] + [(self._side_of(p), p) for p in other.plans.values()])
@@ -128,7 +142,7 @@ class _Pairing:
     def _discover_theirs(self, zoo: Zoo, sources: list[Source], needs: Callable[[str], bool]) -> dict[str, Model]:
         theirs = self._theirs
         remote = theirs.fetch(self._sides.their_remote, lambda id: needs(id) and theirs.options.selects(id))
-        models = discover([*sources, *remote], list(map(Path, theirs.ignored)))
+        models = theirs.find_models([*sources, *remote]).models
         models += [model for model in zoo.found if self._is_in_same_folder(os.path.dirname(model.path))]
         unfetched = [model_id for source in (*sources, *remote) for model_id in source.unfetched]
         self._other.ids = sorted({*(model.id for model in models), *unfetched})
@@ -145,11 +159,6 @@ class _Pairing:
         partners = {model.id: found[model.id] for model in zoo.found if model.id in found} | self._moves(zoo, found)
         kept = {*zoo.ids, *(model.id for model in partners.values())}
         other.removed = [id for id in other.ids if id not in kept and theirs.options.wants(id)]
-        if not (theirs.mirror or kept.intersection(other.ids)):
-            other.notes.append(
-                f'No model has a partner in {other.label}, so all count as new. Ids there are like "{other.ids[0]}", '
-                f'and here like "{zoo.ids[0]}".'
-            )
         pairs = []
         for new in zoo.plans:
             model_id, old = new.model.id, partners.get(new.model.id)

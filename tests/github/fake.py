@@ -1,5 +1,6 @@
 """A GitHub on loopback with one repository and one pull request. test_fake.py holds it to the API's description."""
 
+import base64
 import difflib
 import hashlib
 import json
@@ -7,6 +8,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 TOKEN = "ghs_onlyTheFakeTakesThis"
@@ -46,10 +48,18 @@ def files_of(folder):
     return {name: content for name, content in files.items() if not name.startswith((".git/", "ovaction-report/"))}
 
 
+def blob_hash(content):
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
+
+
 class FakeGitHub:
     def __init__(self, prefix=""):
         self.prefix = prefix
         self.commits = {OLD_BASE: {}, BASE: {}, HEAD: {}, MERGE: {}}
+        self.trees = {}  # the files of each subfolder that was listed, by its hash
+        self.most_listed = 100_000
+        self.lfs = {}  # by SHA-256
+        self.downloads = []
         self.comments = []
         self.faults = []
         self.log = []
@@ -72,6 +82,12 @@ class FakeGitHub:
     def fail(self, *arguments, **more):
         self.faults.append(Fault(*arguments, **more))
 
+    def store(self, content):
+        """Uploads it to Git LFS, and gives its pointer."""
+        oid = hashlib.sha256(content).hexdigest()
+        self.lfs[oid] = content
+        return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n".encode()
+
     def add_comment(self, body, login):
         url = f"{self.url}/comment"
         urls = {f"{name}_url": url for name in (*_USER_URLS, "repos", "starred", "subscriptions")}
@@ -88,14 +104,18 @@ class FakeGitHub:
 
     @property
     def writes(self):
-        return [call.method for call in self.log if call.method != "GET" and call.route != "/graphql"]
+        return [call.method for call in self.log if call.method != "GET" and call.route not in ("/graphql", "/lfs")]
 
     def answer(self, method, target, headers, sent):
         path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
         route, handler, arguments = self._route(method, path)
         fault = next((f for f in self.faults if f.times and f.method == method and re.search(f.pattern, path)), None)
         status, reply, more = 404, "Not Found", {}
-        if headers.get("Authorization") != f"Bearer {TOKEN}" or not headers.get("User-Agent"):
+        if path.startswith("/storage/"):
+            status, reply = self._download(path.rpartition("/")[2], headers)
+        elif path == f"/{REPOSITORY}.git/info/lfs/objects/batch":
+            route, (status, reply) = "/lfs", self._batch(sent, headers)
+        elif headers.get("Authorization") != f"Bearer {TOKEN}" or not headers.get("User-Agent"):
             status, reply = 401, "Bad credentials"
         elif self.read_only and method != "GET" and route != "/graphql":
             status, reply = FORBIDDEN
@@ -117,6 +137,8 @@ class FakeGitHub:
         for (wanted, route), handler in {
             ("GET", "contents/{path}"): self._contents,
             ("GET", "git/commits/{commit_sha}"): self._commit,
+            ("GET", "git/trees/{tree_sha}"): self._tree,
+            ("GET", "git/blobs/{file_sha}"): self._blob,
             ("GET", "pulls"): self._pulls,
             ("GET", "pulls/{pull_number}/files"): self._files,
             ("GET", "issues/{issue_number}/comments"): self._list,
@@ -155,6 +177,43 @@ class FakeGitHub:
         parents = [{"sha": parent, **urls} for parent in ((BASE, HEAD) if sha == MERGE else (OLD_BASE,))]
         commit = {"sha": sha, "node_id": "C", "message": "Change", "tree": {"sha": sha, "url": self.url}, **urls}
         return 200, commit | {"author": person, "committer": person, "parents": parents, "verification": unsigned}
+
+    def _tree(self, sha, query, **_):
+        files = (self.commits | self.trees)[sha]
+        entries = {}
+        for name, content in files.items():
+            entries[name] = {"mode": "100644", "type": "blob", "sha": blob_hash(content), "size": len(content)}
+            for folder in map(str, PurePosixPath(name).parents[:-1]):
+                below = {path[len(folder) + 1 :]: files[path] for path in files if path.startswith(f"{folder}/")}
+                entries[folder] = {"mode": "040000", "type": "tree", "sha": blob_hash(repr(below).encode())}
+                self.trees[entries[folder]["sha"]] = below
+        listed = [{"path": name, **entries[name]} for name in sorted(entries) if "recursive" in query or "/" not in name]
+        return 200, {"sha": sha, "tree": listed[: self.most_listed], "truncated": len(listed) > self.most_listed}
+
+    def _blob(self, sha, accept, **_):
+        assert accept == "application/vnd.github.raw+json"
+        return 200, next(content for content in self.commits[BASE].values() if blob_hash(content) == sha)
+
+    def _batch(self, sent, headers):
+        login = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
+        if headers["Authorization"] != f"Basic {login}":
+            return 401, "Bad credentials"
+        if not headers["Accept"] == headers["Content-Type"] == "application/vnd.git-lfs+json":
+            return 406, "Not Acceptable"
+        if sent["operation"] != "download" or len(sent["objects"]) > 100:
+            return 422, "Validation error"
+        objects = []
+        for asked in sent["objects"]:
+            link = {"href": f"{self.origin}/storage/{asked['oid']}?signature=secret", "header": {"X-Ticket": "1"}}
+            missing = {"error": {"code": 404, "message": "Object does not exist on the server"}}
+            objects.append(asked | ({"actions": {"download": link}} if asked["oid"] in self.lfs else missing))
+        return 200, {"objects": objects}
+
+    def _download(self, oid, headers):
+        if headers["Authorization"] or not headers["X-Ticket"]:
+            return 400, "The storage takes the headers of the batch's answer, and no token"
+        self.downloads.append(self.lfs[oid])
+        return 200, self.lfs[oid]
 
     def _pulls(self, query, **_):
         label = f"{self.head['repo']['full_name'].partition('/')[0]}:{self.head['ref']}"

@@ -29,6 +29,7 @@ def red_then_edited_then_self_approved_then_fixed(job):
         "passed": "0",
         "failed": "2",
         "regressed": "1",
+        "changed": "0",
         "fixed": "0",
         "junit": "ovaction-report/junit.xml",
         "results": "ovaction-report/results.json",

@@ -14,6 +14,8 @@ from zoos import write
 from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
+from ovaction.gate.sides.revision import Destination
+from ovaction.github.revision import GitHubRevision
 from ovaction.github.relay import comment_on
 
 DESCRIPTIONS = os.environ.get("OVACTION_TEST_OPENAPI")
@@ -57,7 +59,12 @@ def use_every_route(job, monkeypatch):
     base = Base(client, read_event())
     assert (base.sha, base.read(Path("kept.yml")), base.read(Path("absent"))) == (BASE, b"a: 1", None)
     assert base.is_committed(job.workspace / "folder")
-    assert len(base.changed_files()) == 3
+    assert len(base.changed_files) == 3
+    github.most_listed = 4
+    revision = GitHubRevision(base)
+    assert "folder" in revision.entries("")
+    blob = revision.entries("folder")["file"].id
+    revision.save_blobs({blob: Destination(str(job.root / "copy"), "file")})
     for number in range(101):
         github.add_comment("Hello", None if number else "reviewer")
     github.fail("POST", "comments", *FORBIDDEN)
@@ -73,7 +80,7 @@ def test_requests_and_replies_agree_with_the_published_description(tmp_path, mon
     with FakeGitHub(prefix) as github:
         use_every_route(Job(tmp_path, github), monkeypatch)
     calls = [call for call in github.log if call.route != "/graphql"]
-    assert len({(call.method, call.route) for call in calls}) == 7
+    assert len({(call.method, call.route) for call in calls}) == 9
     for call in calls:
         operation = api["paths"][call.route][call.method.lower()]
         assert call.query.keys() <= {resolved(parameter, api)["name"] for parameter in operation["parameters"]}

@@ -17,8 +17,7 @@ from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.review import PullRequestReview
-from ovaction.records.runs import Removed
-from ovaction.zoo.discover import discover
+from ovaction.zoo.discover import find_models
 from ovaction.zoo.sources import fetch_sources
 
 CONFIG, A, B, BARE = "ovaction.toml", "a/model.onnx", "b/model.onnx", "bare/model.onnx"
@@ -39,19 +38,20 @@ def lay_out(folder, files):
 
 @pytest.fixture
 def review(job, monkeypatch, waits):
-    def review(base, change, event="pull_request", config=None, shard=None, **flags):
+    def review(base, change, event="pull_request", config=None, shard=None, no_baseline=False, **flags):
         lay_out(job.checkout, ZOO | base)
         job.commit_base()
         lay_out(job.checkout, change)
         job.enter(monkeypatch, event)
-        options = load_options(config, {"sources": ["models"]} | flags, shard=shard and parse_shard(shard))
+        flags = {"sources": ["models"]} | flags
+        options = load_options(config, flags, shard=shard and parse_shard(shard), no_baseline=no_baseline)
         return PullRequestReview(Base(Client(TOKEN), read_event()), options)
 
     return review
 
 
 def reviewed(review, run=None):
-    found = discover(fetch_sources(review.options, lambda path: [], lambda *progress: None))
+    found = find_models(fetch_sources(review.options, lambda path: [], lambda *progress: None), review.options).models
     return review.reviewed(SimpleNamespace(run=run or run_of(), found=found, unfetched=[]))
 
 
@@ -161,12 +161,6 @@ def test_a_dropped_source_is_called_out_without_its_credentials(review):
     base = {CONFIG: 'sources = ["models/", "https://me:secret@example.com/zoo.zip"]'}
     found = weakened(review(base, {CONFIG: 'sources = ["./models"]'}, sources=None))
     assert found == {("removed source", "https://example.com/zoo.zip")}
-
-
-def test_the_baseline_shows_data_and_models_that_are_not_in_git_changing(review):
-    base = USES_BASELINE | {"baseline.json": baseline_of(passed(A, data_digest="1"), passed(B, data_digest="2"))}
-    run = run_of(passed(A, data_digest="1"), passed(B, data_digest="3"), removed=(Removed("gone.onnx", "CPU", "f32"),))
-    assert weakened(review(base, {}), run) == {("changed test data", B), ("removed model", "gone.onnx")}
 
 
 def test_shards_together_list_what_the_whole_run_lists(review):
@@ -294,3 +288,48 @@ def test_a_cache_in_the_workspace_that_git_doesnt_hold_is_used(job, monkeypatch)
     write(job.workspace / "cache/entry", "restored")
     review = PullRequestReview(Base(Client(TOKEN), read_event()), load_options(None, {"cache_dir": "cache"}))
     assert review.cache_dir == job.workspace / "cache"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept"),
+    [
+        ("base", None, "base"),
+        ("base", "models", "base"),
+        ("base", "git:HEAD", "base"),
+        (None, "models", None),
+        ("openvino:2025.4.1", "base", "openvino:2025.4.1"),
+    ],
+)
+def test_a_change_cant_choose_what_it_is_compared_with(review, before, after, kept):
+    old, new = (f'against = "{against}"' if against else "" for against in (before, after))
+    held = review({CONFIG: old}, {CONFIG: new})
+    assert (held.against, held.gate.base is not None) == (kept, kept == "base")
+    assert weakened(held) == {("changed setting", "against")}
+
+
+def test_a_change_may_start_to_compare_with_its_base_which_still_sets_the_gate(review):
+    held = review(USES_BASELINE, {CONFIG: 'against = "base"\nfail-on = "never"', "baseline.json": "{"})
+    assert (held.against, held.gate.baseline, held.fail_on) == ("base", None, "regression")
+
+
+@pytest.mark.parametrize(("base", "listed"), [(USES_BASELINE, True), ({CONFIG: USES_BASELINE[CONFIG]}, False)])
+def test_no_baseline_allows_the_first_run_and_is_called_out_where_the_base_has_one(review, base, listed):
+    held = review(base, {}, no_baseline=True)
+    assert held.gate.baseline is None
+    assert weakened(held) == ({("ignored baseline", "baseline.json")} if listed else set())
+
+
+@pytest.mark.parametrize(
+    ("changed", "flags", "warned"),
+    [
+        (BARE, {}, True),
+        ("bare/weights.bin", {}, True),
+        ("bare/README.md", {}, False),
+        (A, {}, False),
+        (BARE, {"against": "base"}, False),
+    ],
+)
+def test_a_changed_model_with_no_test_data_gets_a_warning_unless_it_is_compared(review, changed, flags, warned):
+    held = review({f"models/{changed}": "old"}, {f"models/{changed}": "new"}, **flags)
+    alerts = reviewed(held, run_of(passed(A), passed(BARE))).alerts
+    assert [BARE in alert and "against: base" in alert for alert in alerts] == [True] * warned

@@ -7,7 +7,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ovaction.gate.sides.revision import MAX_POINTER_BYTES, Destination, Pointer, Revision, SideError
+from ovaction.files import stamp_of
+from ovaction.gate.sides.revision import Destination, Revision, SideError, text_of
+from ovaction.zoo.content import HEAD_SIZE, LfsPointer, head_of, parse_lfs_pointer
 from ovaction.zoo.source import DownloadProgress
 
 _CHUNK = 2**20
@@ -32,8 +34,9 @@ class Contents:
         self.stand_ins: dict[str, StandIn] = {}  # by real path
         self._filled: set[str] = set()
         self._hashes: dict[tuple[str, bool], str] = {}
-        self._holders: dict[str | Pointer, str] = {}  # a file on disk with this content
-        self._pointers: dict[str, Pointer] = {}  # the files that were seen to be pointers
+        self._holders: dict[str | LfsPointer, str] = {}  # a file on disk with this content
+        self._pointers: set[str] = set()  # among the files that were hashed
+        self._sizes: dict[str, int] = {}
 
     def same(self, old: str, new: str) -> bool:
         """A file in Git LFS is the same as its pointer."""
@@ -47,7 +50,7 @@ class Contents:
         return self.hashes_on_disk(stand_in.working_file if stand_in else path)
 
     def hashes_on_disk(self, path: str) -> Iterator[str]:
-        large = _size_of(path) > _CHUNK
+        large = self._size_of(path) > _CHUNK
         for as_pointer in (large, not large):
             if (path, as_pointer) not in self._hashes:
                 self._hashes[path, as_pointer] = self._hash(path, as_pointer)
@@ -57,7 +60,7 @@ class Contents:
         return hashlib.new(self.algorithm, b"blob %d\0%s" % (len(content), content)).hexdigest()
 
     def is_pointer(self, working_file: str) -> bool:
-        if _size_of(working_file) < MAX_POINTER_BYTES:
+        if self._size_of(working_file) < HEAD_SIZE:
             next(self.hashes_on_disk(working_file))
         return working_file in self._pointers
 
@@ -85,6 +88,11 @@ class Contents:
             if blob and not holders[path]:
                 holders[path] = wanted.setdefault(blob, Destination(path, name)).path
         revision.save_blobs(wanted)
+        for blob, (path, name) in wanted.items():
+            if self._hash(path, as_pointer=False) != blob:
+                raise SideError(
+                    f"{name} of {revision.label} came with other content than its hash says. Run this again."
+                )
         for path, holder in holders.items():
             if holder and holder != path:
                 shutil.copyfile(holder, path)
@@ -95,8 +103,9 @@ class Contents:
         return self._holders.get(stand_in.blob)
 
     def _fill_from_lfs(self, revision: Revision, paths: list[str]) -> None:
-        pointers = {path: pointer for path in paths if (pointer := _pointer_in(path))}
-        wanted: dict[Pointer, Destination] = {}
+        heads = {path: parse_lfs_pointer(head_of(path)) for path in paths}
+        pointers = {path: pointer for path, pointer in heads.items() if pointer}
+        wanted: dict[LfsPointer, Destination] = {}
         for path, pointer in pointers.items():
             if pointer not in self._holders:
                 wanted.setdefault(pointer, Destination(path, self.stand_ins[path].name))
@@ -105,10 +114,10 @@ class Contents:
         for pointer, (path, name) in wanted.items():
             with open(path, "rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            if sha256 != pointer.sha256:
+            if sha256 != pointer.oid:
                 raise SideError(
                     f"Git LFS gave other content for {name} of {revision.label}: its SHA-256 is {sha256}, not "
-                    f"{pointer.sha256}. Run this again; if that doesn't help, upload it with `git lfs push --all`."
+                    f"{pointer.oid}. Run this again; if that doesn't help, upload it with `git lfs push --all`."
                 )
             self._holders[pointer] = path
         for path, pointer in pointers.items():
@@ -130,26 +139,21 @@ class Contents:
             if not stat.S_ISREG(status.st_mode):
                 return "not a file"
             digest = hashlib.sha256() if as_pointer else hashlib.new(self.algorithm, b"blob %d\0" % status.st_size)
-            while chunk := os.read(descriptor, min(_CHUNK, status.st_size + 1)):
+            head = chunk = os.read(descriptor, min(_CHUNK, status.st_size + 1))
+            while chunk:
                 digest.update(chunk)
-                if len(chunk) == status.st_size < MAX_POINTER_BYTES and (pointer := Pointer.parse(chunk)):
-                    self._pointers[path] = pointer
+                chunk = os.read(descriptor, min(_CHUNK, status.st_size))
         finally:
             os.close(descriptor)
-        found = (
-            self.hash_of_blob(Pointer(digest.hexdigest(), status.st_size).text) if as_pointer else digest.hexdigest()
-        )
+        if status.st_size < HEAD_SIZE and parse_lfs_pointer(head):
+            self._pointers.add(path)
+        found = digest.hexdigest()
+        if as_pointer:
+            found = self.hash_of_blob(text_of(LfsPointer(found, status.st_size)))
         self._holders[found] = path
         return found
 
-
-def _size_of(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
-
-
-def _pointer_in(path: str) -> Pointer | None:
-    with open(path, "rb") as file:
-        return Pointer.parse(file.read(MAX_POINTER_BYTES))
+    def _size_of(self, path: str) -> int:
+        if path not in self._sizes:
+            self._sizes[path] = stamp_of(path).size
+        return self._sizes[path]

@@ -7,9 +7,10 @@ import subprocess
 from collections.abc import Mapping
 from typing import IO
 
-from ovaction.gate.sides.revision import Destination, Entry, Pointer, SideError, by_folder, kind_of
+from ovaction.gate.sides.revision import Destination, Entry, SideError, by_folder, kind_of, text_of
 from ovaction.text import one_line
 from ovaction.zoo.address import redact
+from ovaction.zoo.content import LfsPointer
 from ovaction.zoo.parallel import in_parallel
 from ovaction.zoo.source import DownloadProgress
 
@@ -34,14 +35,14 @@ class GitRevision:
     def save_blobs(self, wanted: Mapping[str, Destination]) -> None:
         in_parallel(lambda blob: self._save_blob(blob, wanted[blob]), list(wanted))
 
-    def save_lfs_objects(self, wanted: Mapping[Pointer, Destination], progress: DownloadProgress) -> None:
+    def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
         settings = [word for setting in _SMUDGE_SETTINGS for word in ("-c", setting)]
 
-        def smudge(pointer: Pointer) -> None:
+        def smudge(pointer: LfsPointer) -> None:
             path, name = wanted[pointer]
             progress(name, 0, pointer.size)
             with open(path, "wb") as file:
-                done = _git(self.checkout, *settings, "lfs", "smudge", "--", name, given=pointer.text, into=file)
+                done = _git(self.checkout, *settings, "lfs", "smudge", "--", name, given=text_of(pointer), into=file)
             if done.returncode:
                 raise SideError(
                     f"Can't get {name} from Git LFS. Install git-lfs, and check that `git lfs fetch origin "

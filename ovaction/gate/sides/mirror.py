@@ -44,8 +44,11 @@ class Mirror:
         self.reach(mirrored)
         if os.path.isfile(mirrored) and self._contents.same(mirrored, path) and not self._contents.is_pointer(path):
             return path
-        self._contents.fill([mirrored])
+        self.fill(mirrored)
         return mirrored
+
+    def fill(self, path: str) -> None:
+        self._contents.fill([path])
 
     def reach(self, path: str) -> str:
         """Lays out the folders on the way to a path, through any links, and gives its real path."""
@@ -64,9 +67,9 @@ class Mirror:
         return here
 
     def spread(self, path: str) -> None:
-        """Lays out all that discovery sees at or below a path, and fills the files that it and planning read."""
+        """Lays out all that discovery sees at or below a path, and fills the tolerance files, which planning reads."""
         pending = [self.reach(path)]
-        read = [path] if is_read_early(os.path.basename(path)) else []
+        read = [path] if layout.is_tolerance_file(os.path.basename(path)) else []
         while pending:
             folder = pending.pop()
             if folder in self._spread or folder in self.left_out:
@@ -82,7 +85,7 @@ class Mirror:
                     pending.append(self.reach(entry.path))
                 elif entry.is_dir():
                     pending.append(entry.path)
-                if is_read_early(entry.name):
+                if layout.is_tolerance_file(entry.name):
                     read.append(entry.path)
         self._contents.fill(read)
 
@@ -135,7 +138,3 @@ class Mirror:
         # From here, a link that is absolute or climbs out would lead elsewhere than from the working folder.
         destination = os.path.normpath(os.path.join(os.path.dirname(working), target))
         return self.path_for(destination) or destination
-
-
-def is_read_early(name: str) -> bool:
-    return name in layout.TOLERANCE_FILES or name.lower().endswith(layout.SHARED_TEXT_SUFFIXES)

@@ -16,6 +16,7 @@ from ovaction.gate.sides.revision import Revision
 from ovaction.gate.sides.rules import SharedRules
 from ovaction.gate.sides.side import Side
 from ovaction.gate.sides.working_folder import WorkingFolder
+from ovaction.zoo.layout import may_be_ir
 from ovaction.zoo.sources import redact
 
 MakeSide = Callable[[Options, Sequence[str]], Side]
@@ -78,10 +79,14 @@ def _sort_local_sources(sides: Sides, mirror: Mirror) -> None:
             sides.notes.append(
                 f"{spec} lies outside the repository, so git can't tell what it held. Its models count as new."
             )
-        elif os.path.exists(real):
+        elif os.path.exists(real) and not _is_unknown_ir(real, sides.theirs):
             sides.their_local.append(spec)
         else:
             sides.notes.append(f"{spec} is not in {sides.label}, so its models count as new.")
+
+
+def _is_unknown_ir(path: str, side: Side) -> bool:
+    return may_be_ir(path) and not any(rule.derived_from for rule in side.options.config.model)
 
 
 def _sort_remote_sources(sides: Sides, revision: Revision) -> None:

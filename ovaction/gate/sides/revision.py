@@ -1,18 +1,14 @@
 """A version of a repository's files, wherever it is read from."""
 
-import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from ovaction.errors import SourceError
+from ovaction.zoo.content import LfsPointer
 from ovaction.zoo.source import DownloadProgress
 
 Kind = Literal["file", "link", "folder", "submodule"]
 
-MAX_POINTER_BYTES = 1024
-_POINTER = re.compile(
-    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:.+\n)*?oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,18})\s*"
-)
 _KINDS: dict[str, Kind] = {"040000": "folder", "120000": "link", "160000": "submodule"}
 
 
@@ -25,29 +21,13 @@ class Entry(NamedTuple):
     id: str | None  # git's hash; None in the working folder
 
 
-class Pointer(NamedTuple):
-    """What Git LFS commits in a file's place."""
-
-    sha256: str
-    size: int
-
-    @classmethod
-    def parse(cls, content: bytes) -> "Pointer | None":
-        found = _POINTER.fullmatch(content)
-        return cls(found[1].decode(), int(found[2])) if found else None
-
-    @property
-    def text(self) -> bytes:
-        return f"version https://git-lfs.github.com/spec/v1\noid sha256:{self.sha256}\nsize {self.size}\n".encode()
-
-
 class Destination(NamedTuple):
     path: str
     name: str  # for messages
 
 
 class Revision(Protocol):
-    """Every method raises SideError, with the fix."""
+    """Its errors name the fix. The caller checks the hashes of what is saved."""
 
     label: str  # in words
     commit: str
@@ -58,11 +38,15 @@ class Revision(Protocol):
 
     def save_blobs(self, wanted: Mapping[str, Destination]) -> None: ...
 
-    def save_lfs_objects(self, wanted: Mapping[Pointer, Destination], progress: DownloadProgress) -> None:
-        """The caller checks the hashes."""
+    def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None: ...
 
     def knows_the_flags(self) -> bool:
         """Whether this run's flags are known to be the ones that the commit was tested with."""
+
+
+def text_of(pointer: LfsPointer) -> bytes:
+    """As Git LFS commits it."""
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{pointer.oid}\nsize {pointer.size}\n".encode()
 
 
 def kind_of(mode: str) -> Kind:

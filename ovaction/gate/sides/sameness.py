@@ -86,7 +86,7 @@ class Sameness:
         for name in old_files | new_files:
             before, after = old_files.get(name), new_files.get(name)
             if not (before and after and self._same_file(before, after)):
-                yield "text" if name.endswith(_TEXT) else "data"
+                yield "text" if is_text(name) else "data"
         for name in old_folders | new_folders:
             yield self._loose_between(old_folders.get(name), new_folders.get(name))
 
@@ -108,6 +108,10 @@ class Sameness:
         for path in filter(os.path.islink, files.values()):
             side.reach(path)
         return files, folders
+
+
+def is_text(name: str) -> bool:
+    return name.endswith(_TEXT)
 
 
 def _outline(plan: Plan) -> object:

@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.schema import Rule
-from ovaction.gate.sides.mirror import Mirror, is_read_early
+from ovaction.gate.sides.mirror import Mirror
 from ovaction.zoo import layout
+from ovaction.zoo.discover import Found, find_models
 from ovaction.zoo.source import DownloadProgress, ListExternalData, Source
 from ovaction.zoo.sources import fetch_sources, is_local, redact, split_name
 
@@ -92,6 +93,11 @@ class Side:
     def fetch_local(self, specs: Sequence[str]) -> list[Source]:
         return [source for spec in specs for source in self._fetch_local(spec)]
 
+    def find_models(self, sources: Sequence[Source]) -> Found:
+        if self.mirror is None:
+            return find_models(sources, self.placed)
+        return find_models(sources, self.placed, self.ignored, self.mirror.fill)
+
     def _fetch_local(self, spec: str) -> list[Source]:
         prefix, path = self.local[spec]
         mirrored = self.mirror.path_for(path) if self.mirror else None
@@ -118,13 +124,13 @@ class Side:
     def _spread_around(self, model: str) -> None:
         """The folder of a model that is named alone may be the whole repository."""
         assert self.mirror
-        folder, own = os.path.dirname(model), layout.own_data_folder(os.path.basename(model))
+        folder = os.path.dirname(model)
         if self.climb is not None:
             self._spread(folder)
             return
-        names = [name for name in os.listdir(folder) if name == own or layout.is_data_name(name) or is_read_early(name)]
-        for name in names:
-            self.mirror.spread(f"{folder}/{name}")
+        for name in os.listdir(folder):
+            if layout.is_own_data_folder(name) or layout.may_be_data(name) or layout.is_tolerance_file(name):
+                self.mirror.spread(f"{folder}/{name}")
 
     def _setting_files(self) -> Iterator[tuple[str, str]]:
         config = self.options.config

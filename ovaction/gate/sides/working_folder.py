@@ -3,7 +3,8 @@
 import os
 from collections.abc import Collection, Mapping
 
-from ovaction.gate.sides.revision import Destination, Entry, Kind, Pointer, Revision, SideError
+from ovaction.gate.sides.revision import Destination, Entry, Kind, Revision, SideError
+from ovaction.zoo.content import LfsPointer
 from ovaction.zoo.source import DownloadProgress
 
 
@@ -25,7 +26,7 @@ class WorkingFolder:
     def save_blobs(self, wanted: Mapping[str, Destination]) -> None:
         self._history.save_blobs(wanted)
 
-    def save_lfs_objects(self, wanted: Mapping[Pointer, Destination], progress: DownloadProgress) -> None:
+    def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
         self._history.save_lfs_objects(wanted, progress)
 
     def knows_the_flags(self) -> bool:

@@ -1,0 +1,80 @@
+"""The base commit's files as the other side: one request lists them, and one more gets each that differs."""
+
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+
+from ovaction.gate.sides.revision import Destination, Entry, SideError, by_folder, kind_of
+from ovaction.github import lfs
+from ovaction.github.base import Base, UnreadableBaseError
+from ovaction.github.client import RAW, GitHubError
+from ovaction.github.workflow import workflow_change
+from ovaction.records.terms import Record
+from ovaction.zoo.content import LfsPointer
+from ovaction.zoo.source import DownloadProgress
+
+
+class _Item(Record, frozen=True):
+    path: str
+    mode: str
+    sha: str
+
+
+class _Tree(Record, frozen=True):
+    tree: list[_Item]
+    truncated: bool
+
+
+class GitHubRevision:
+    def __init__(self, base: Base) -> None:
+        self._base, self._client = base, base.client
+        self.commit, self.label = base.sha, f"the base commit {base.sha[:7]}"
+        self.checkout = os.path.realpath(base.checkout)
+        self._folders: dict[str, dict[str, Entry]] = {}
+
+    def entries(self, folder: str) -> Mapping[str, Entry]:
+        if folder not in self._folders:
+            above, name = posixpath.split(folder)
+            self._folders |= self._list(folder, str(self._folders[above][name].id) if folder else self.commit)
+        return self._folders[folder]
+
+    def save_blobs(self, wanted: Mapping[str, Destination]) -> None:
+        for blob, destination in wanted.items():
+            try:
+                response = self._client.send("GET", f"{self._client.repository}/git/blobs/{blob}", RAW)
+            except GitHubError as error:
+                raise UnreadableBaseError(error) from None
+            Path(destination.path).write_bytes(response.content)
+
+    def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
+        lfs.save_objects(self._client, wanted, progress)
+
+    def knows_the_flags(self) -> bool:
+        try:
+            return workflow_change(self._base.changed_files) is None
+        except GitHubError:
+            return False
+
+    def _list(self, folder: str, tree: str) -> dict[str, dict[str, Entry]]:
+        """All below the folder, or just its own entries where that is too much for one answer."""
+        whole = self._tree(tree, recursive="1")
+        if not whole.truncated:
+            return by_folder(_entries_in(whole), folder)
+        own = self._tree(tree)
+        if own.truncated:
+            raise SideError(
+                f'The folder "{folder or "."}" of {self.label} has more entries than GitHub lists. '
+                'Check out with "fetch-depth: 0", and set "against" to git:origin/BRANCH.'
+            )
+        return {folder: _entries_in(own)}
+
+    def _tree(self, tree: str, **query: str) -> _Tree:
+        try:
+            return self._client.get(f"git/trees/{tree}", _Tree, **query)
+        except GitHubError as error:
+            raise UnreadableBaseError(error) from None
+
+
+def _entries_in(tree: _Tree) -> dict[str, Entry]:
+    return {item.path: Entry(kind_of(item.mode), item.sha) for item in tree.tree}

@@ -1,0 +1,152 @@
+"""`against: base`: the base's files through the API, and a checkout of Git LFS pointers."""
+
+import hashlib
+import re
+import shlex
+
+import pytest
+from gate.sides.pairs import ABS, COS, NEG, change, commit, git, pair
+from github.fake import BASE, FORBIDDEN, TOKEN
+from github.job import WORKFLOW
+from zoos import one_op, ovaction
+
+from ovaction.errors import NoVerdictError
+from ovaction.github.base import Base
+from ovaction.github.client import Client
+from ovaction.github.event import read_event
+from ovaction.github.revision import GitHubRevision
+from ovaction.github.runner import workspace_path
+
+SIN = one_op("Sin").SerializeToString()
+THREE = {"models/a.onnx": NEG, "models/b.onnx": ABS, "models/c.onnx": COS}
+
+
+def change_one_of_three(job, more=None):
+    """As actions/checkout leaves it by default: pointers, and no base commit."""
+    change({name: job.github.store(content) for name, content in THREE.items()} | (more or {}), job.workspace)
+    job.commit_base()
+    change({"models/b.onnx": job.github.store(SIN), "models/README.md": "Retrained"}, job.workspace)
+
+
+@pytest.fixture
+def against_base(job, monkeypatch, waits):
+    def against_base(*sources, event="pull_request"):
+        job.enter(monkeypatch, event)
+        return pair(*sources, against="base", base=GitHubRevision(Base(Client(TOKEN), read_event())))
+
+    return against_base
+
+
+def test_a_change_to_one_of_three_models_downloads_two_objects_and_the_command_repeats_the_run(job, github):
+    change_one_of_three(job, {".lfsconfig": f"[lfs]\nurl = {github.origin}/elsewhere"})
+    ended = job.step(models="models", against="base", baseline="absent.json")
+    assert (ended.code, ended.verdicts) == (1, {"a.onnx": "ok", "b.onnx": "changed", "c.onnx": "ok"}), ended.log
+    assert (sorted(github.downloads), ended.outputs["changed"]) == (sorted([ABS, SIN]), "1")
+    assert ended.commands[0].startswith("::error file=models/b.onnx,title=changed%3A b.onnx::")
+    assert (job.workspace / "models/b.onnx").read_bytes() == github.store(SIN)
+    assert not any("elsewhere" in call.route for call in github.log)
+
+    clone = job.root / "clone"
+    git("init", "-q", clone)
+    commit(THREE, clone)
+    base = git("-C", clone, "rev-parse", "HEAD")
+    commit({"models/b.onnx": SIN}, clone)
+    command = shlex.split(re.findall(r"ovaction run .*", github.bodies[0])[-1].replace(BASE, base))
+    assert ovaction(clone, *command[1:]).verdicts == ended.verdicts
+
+
+@pytest.mark.parametrize("event", ["pull_request", "merge_group"])
+def test_requests_follow_the_change_and_not_the_zoo(against_base, job, github, event):
+    data = {f"models/{n}/{name}": github.store(b"%d" % n) for n in range(20) for name in ("model.onnx", "input_0.pb")}
+    change_one_of_three(job, data | {f"models/{n}/data.json": f'{{"atol": {n}}}' for n in range(20)})
+    paired = against_base("models", event=event)
+    assert (paired.old["b.onnx"]["b.onnx"], paired.new["b.onnx"]["b.onnx"], len(paired.unchanged)) == (ABS, SIN, 22)
+    assert len(github.downloads) == 2
+    assert len([call for call in github.log if call.route.startswith("/repos")]) <= 3
+
+
+def test_a_checkout_with_content_downloads_only_the_old_version(against_base, job, github):
+    change_one_of_three(job)
+    change(THREE | {"models/b.onnx": SIN}, job.workspace)
+    assert (against_base("models").differ, github.downloads) == ({"b.onnx"}, [ABS])
+
+
+def test_more_objects_than_one_batch_takes_all_arrive(against_base, job, github):
+    job.commit_base()
+    change({f"models/{n}/model.onnx": github.store(b"%d" % n) for n in range(101)}, job.workspace)
+    assert against_base("models").new == {str(n): {"model.onnx": b"%d" % n} for n in range(101)}
+
+
+def test_a_truncated_tree_is_listed_by_folders_or_gives_no_verdict(against_base, job, github):
+    change_one_of_three(job, {"docs/a": "", "docs/b": ""})
+    github.most_listed = 3
+    paired = against_base("models")
+    assert (paired.differ, paired.unchanged) == ({"b.onnx"}, {"a.onnx", "c.onnx"})
+    github.most_listed = 2
+    with pytest.raises(NoVerdictError, match="more entries than GitHub lists"):
+        against_base("models")
+
+
+@pytest.mark.parametrize(
+    ("fault", "fix"),
+    [
+        (("POST", "batch", *FORBIDDEN), "contents: read"),
+        (("POST", "batch", 503), "Run the job again"),
+        (("POST", "batch", 307, "Moved", {"Location": "/elsewhere"}), "refused the download with 307"),
+        (("POST", "batch", 200, "Hello"), "can't be understood"),
+        (("GET", "storage", 403), "models/b.onnx"),
+        (("GET", "git/trees", 404), "contents: read"),
+        (("GET", "git/blobs", 200, b"other"), "other content than its hash"),
+        (NEG, "Git LFS gave other content for models/b.onnx"),
+        (ABS * 2, "Can't get models/b.onnx"),
+        (None, "git lfs push"),
+    ],
+    ids=range(10),
+)
+def test_a_base_that_cant_be_had_gives_no_verdict(against_base, job, github, fault, fix):
+    change_one_of_three(job)
+    oid = hashlib.sha256(ABS).hexdigest()
+    if isinstance(fault, tuple):
+        github.fail(*fault, times=99)
+    elif fault:
+        github.lfs[oid] = fault
+    else:
+        del github.lfs[oid]
+    with pytest.raises(NoVerdictError, match=fix) as raised:
+        against_base("models")
+    assert not re.search(f"{TOKEN}|secret|max-unpacked", str(raised.value))
+
+
+def test_a_download_in_the_inputs_is_unchanged_only_while_the_workflow_is(against_base, job, github):
+    url = f"{github.origin}/public/c.onnx"
+    github.fail("GET", "public", 200, COS)
+    change({WORKFLOW: "models: old"}, job.workspace)
+    job.commit_base()
+    assert against_base(url).unchanged == {"c.onnx"}
+    change({WORKFLOW: "models: new"}, job.workspace)
+    assert against_base(url).added == {"c.onnx"}
+
+
+def test_other_events_have_no_other_side(job, github):
+    change({"models/a.onnx": NEG, "ovaction.toml": 'against = "base"'}, job.workspace)
+    ended = job.step("push", models="models")
+    assert (ended.code, ended.outputs["passed"], ended.results["against"], github.log) == (0, "1", None, [])
+    assert ovaction(job.workspace, *ended.results["command"][1:]).code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "translated"),
+    [
+        ("/host/work/zoo/zoo/models", "models"),
+        ("/host/work/zoo/zoo", "."),
+        ("old=/host/work/zoo/zoo/old", "old=old"),
+        ("/host/work/_temp/built", "/github/runner_temp/built"),
+        ("/host/work/zoo/zoo2", "/host/work/zoo/zoo2"),
+        ("https://example.com/a.onnx?to=/host/work/zoo/zoo/", "https://example.com/a.onnx?to=/host/work/zoo/zoo/"),
+    ],
+)
+def test_a_hosts_path_is_translated_on_any_line(job, monkeypatch, line, translated):
+    job.enter(monkeypatch)
+    monkeypatch.setenv("RUNNER_WORKSPACE", "/host/work/zoo")
+    monkeypatch.setenv("RUNNER_TEMP", "/github/runner_temp")
+    assert workspace_path(line) == translated
