@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,7 +21,6 @@ from ovaction.models import Model
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import Zoo, gather, plan_zoo
 from ovaction.run.resources import RunResources
-from ovaction.zoo.discover import discover
 from ovaction.zoo.source import Source
 
 

@@ -187,7 +187,9 @@ class FakeGitHub:
                 below = {path[len(folder) + 1 :]: files[path] for path in files if path.startswith(f"{folder}/")}
                 entries[folder] = {"mode": "040000", "type": "tree", "sha": blob_hash(repr(below).encode())}
                 self.trees[entries[folder]["sha"]] = below
-        listed = [{"path": name, **entries[name]} for name in sorted(entries) if "recursive" in query or "/" not in name]
+        listed = [
+            {"path": name, **entries[name]} for name in sorted(entries) if "recursive" in query or "/" not in name
+        ]
         return 200, {"sha": sha, "tree": listed[: self.most_listed], "truncated": len(listed) > self.most_listed}
 
     def _blob(self, sha, accept, **_):

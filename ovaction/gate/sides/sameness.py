@@ -124,7 +124,7 @@ def _outline_of_model(model: Model) -> object:
     sets = [(data_set.name, [os.path.basename(file) for file in data_set.files]) for data_set in model.data.sets]
     samples = [os.path.basename(file) for file in model.samples]
     source = model.source and _outline_of_model(model.source)
-    return _suffix(model.path), sets, model.data.problem, samples, model.refusal, source
+    return _suffix(model.path), sets, model.data.problem, samples, model.refusal and model.refusal.reason, source
 
 
 def _files(plan: Plan) -> list[str]:

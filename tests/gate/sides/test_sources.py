@@ -2,16 +2,21 @@
 
 import pytest
 from gate.sides.pairs import ABS, COS, NEG, ZOO, change, commit, pair, rule
-from zoo.conftest import hub, own_surroundings, server  # noqa: F401
+from zoo import conftest as shared
 from zoo.servers import sha256
 
 CONFIG = "ovaction.toml"
 REPO = {"a.onnx": NEG, "b.onnx": ABS}
 
 
+hub, server = shared.hub, shared.server
+
+
 @pytest.fixture(autouse=True)
-def in_the_repository(own_surroundings, repository, monkeypatch):
-    monkeypatch.chdir(repository)
+def own_surroundings(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / ".huggingface"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
 
 
 def pinned(commit):
