@@ -131,7 +131,7 @@ class AgainstExaminer(Examiner):
         if isinstance(ending.answer, ComparedModels):
             difference = ending.answer.difference
         else:
-            difference = ModelDifference(problem=one_line(f"the process that compared them gave out: {ending.how}"))
+            difference = ModelDifference(problem=one_line(f"The process that compared them gave out: {ending.how}."))
         self._measured[model_id] = replace(self._measured[model_id], difference=difference)
         self._conclude(new, self._measured[model_id])
 

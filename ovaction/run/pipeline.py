@@ -120,7 +120,7 @@ class _Flow:
         unfinished = tuple(plan.model.id for plan in zoo.plans if plan.model.id not in judged)
         removed = self._removed(models) if complete else ()
         alerts = tuple(self._alerts(models)) if complete else ()
-        warnings = [*alerts, *probed.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
+        warnings = [*alerts, *probed.warnings, *zoo.warnings, *(unmatched_rules(options, zoo.ids) if zoo.ids else ())]
         # An operator of a model that wasn't run is not unused.
         knows_all_operators = complete and not any(model.unchanged for model in models)
         return Run(
@@ -152,7 +152,7 @@ class _Flow:
 
     def _notes(self) -> list[str]:
         notes = [*self._gate.notes, *(note for source in self.zoo.sources for note in source.notes)]
-        notes += self._resources.notes
+        notes += [*self.zoo.notes, *self._resources.notes]
         if self._other:
             notes += self._other.notes
         environment = self._resources.environment
