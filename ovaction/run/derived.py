@@ -13,6 +13,8 @@ from ovaction.errors import ConfigError, did_you_mean
 from ovaction.models import Model
 from ovaction.text import printable
 from ovaction.zoo import layout
+from ovaction.zoo.discover import find_models
+from ovaction.zoo.source import Source
 
 
 def with_sources(plans: Sequence[Plan], found: Sequence[Model], options: Options) -> list[Plan]:
@@ -26,7 +28,7 @@ def with_sources(plans: Sequence[Plan], found: Sequence[Model], options: Options
 def _with_source(plan: Plan, by_path: dict[str, Model], options: Options) -> Plan:
     chain = [plan]
     while chain[-1].derived_from:
-        source = plan_for(_source_of(chain[-1], by_path), options)
+        source = plan_for(_source_of(chain[-1], by_path, options), options)
         is_circle = any(os.path.normpath(link.model.path) == os.path.normpath(source.model.path) for link in chain)
         chain.append(source)
         if is_circle:
@@ -34,14 +36,14 @@ def _with_source(plan: Plan, by_path: dict[str, Model], options: Options) -> Pla
             fix = "Narrow their `match`, so that none of them covers the original model."
             raise ConfigError(printable(f"The derived-from rules go in a circle: {circle}. {fix}"))
     source, settings = chain[1], plan.settings
-    if not layout.may_be_model(plan.model.path):
+    if plan.model.is_ir:
         # An IR runs on its source's inputs, and gives its source's outputs.
         inputs = source.settings.inputs | settings.inputs
         settings = replace(settings, inputs=inputs, postprocess=settings.postprocess or source.settings.postprocess)
     return replace(plan, model=replace(plan.model, source=source.model), settings=settings)
 
 
-def _source_of(plan: Plan, by_path: dict[str, Model]) -> Model:
+def _source_of(plan: Plan, by_path: dict[str, Model], options: Options) -> Model:
     model, named = plan.model, plan.derived_from or ""
     folder = os.path.dirname(model.path)
     path = os.path.normpath(os.path.join(folder, named))
@@ -61,4 +63,5 @@ def _source_of(plan: Plan, by_path: dict[str, Model]) -> Model:
         raise refusal(f"isn't there. The path starts from the model's folder.{nearest}")
     # The derived model was named as a file, so nothing looked beside it.
     source_id = posixpath.normpath(posixpath.join(posixpath.dirname(model.id), named))
-    return Model(source_id, path, roots=model.roots)
+    place = Source(named, os.path.dirname(path), only=(os.path.basename(path),), fixed_id=source_id)
+    return replace(find_models([place], options).models[0], roots=model.roots)

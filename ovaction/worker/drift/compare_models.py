@@ -1,0 +1,217 @@
+"""A model as it was and as it is: what differs in the graph, and in the outputs for the same inputs."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ovaction.config.plan import Plan
+from ovaction.protocol.drift import ComparedModels, CompareModels
+from ovaction.records.drift import ModelDifference, OutputDrift
+from ovaction.text import counted, one_line
+from ovaction.worker.comparison import label_of
+from ovaction.worker.context import Context
+from ovaction.worker.drift.graphs import graph_difference, outline_of
+from ovaction.worker.drift.input_sets import SharedSets
+from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs, top1_agreement
+from ovaction.worker.drift.version import MEMORY_FACTOR, Version, version_of
+from ovaction.worker.engines import hooks_from
+from ovaction.worker.faults import Fault, fault_from
+
+# The bound of a quantized model can be wider than retraining moves it. Past this, it excuses no change of weights.
+_WIDEST_FOR_OTHER_WEIGHTS = 0.01
+_LISTED_SETS = 12
+
+
+def compare_models(job: CompareModels, context: Context) -> ComparedModels:
+    comparison = _Comparison(job, context)
+    try:
+        comparison.run()
+    except Exception as error:
+        fault = fault_from(error, "execute-error")
+        if fault.reason == "out-of-memory" or not isinstance(error, Fault):
+            context.spent, context.repeatable = True, False
+        comparison.record(problem=f"{comparison.if_it_fails}: {fault.message}")
+    difference = comparison.difference
+    if difference.problem:
+        difference = replace(difference, problem=_without_folders(difference.problem, job))
+    return ComparedModels(difference, context.repeatable)
+
+
+class _Comparison:
+    def __init__(self, job: CompareModels, context: Context) -> None:
+        self._job, self._context = job, context
+        self._hooks = hooks_from(job.hooks)
+        self._same_weights = False
+        self.difference = ModelDifference()
+        self.if_it_fails = ""  # opens the sentence about a fault in the present step
+
+    def record(self, **facts: object) -> None:
+        self.difference = replace(self.difference, **facts)
+
+    def run(self) -> None:
+        old = self._version(self._job.old, "The old model can't be read")
+        new = self._version(self._job.new, "The new model can't be read")
+        self.record(sizes=(old.size, new.size))
+        self.if_it_fails = "The two models can't be compared"
+        pairs = compared_outputs(old, new)
+        if not (old.ir or new.ir) and self._compare_graphs(old, new):
+            names = (label_of(new.output_names[position]) for position in pairs.values())
+            self.record(identical=True, outputs=tuple(OutputDrift(name, 0.0, same=True) for name in names))
+        elif not pairs:
+            self.record(problem="The two models have no output in common that isn't ignored.")
+        else:
+            self._compare_outputs(old, new)
+
+    def _version(self, plan: Plan, if_it_fails: str) -> Version:
+        self.if_it_fails = if_it_fails
+        return version_of(plan.model, plan.settings, self._hooks, self._context)
+
+    def _compare_graphs(self, old: Version, new: Version) -> bool:
+        """Whether the two must give the same outputs."""
+        before, after = outline_of(old.path), outline_of(new.path)
+        self.record(graph=graph_difference(before, after))
+        self._same_weights = set(before.weights.values()) <= set(after.weights.values())
+        compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
+        return before.digest == after.digest and compiled_as[0] == compiled_as[1]
+
+    def _compare_outputs(self, old: Version, new: Version) -> None:
+        self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
+        sets = SharedSets(old, new, self._context)
+        before, precision = self._run_old(old, sets)
+        ran = [shared for shared in sets.sets if shared.name in before.values]
+        if not ran:
+            self.record(problem=_why_no_inputs(sets, before))
+            return
+        self.if_it_fails = "The new model doesn't run"
+        after, engine = Outputs(), new.compiled()
+        for shared in ran:
+            after.gather(engine, shared.name, shared.new)
+        del engine
+        self.if_it_fails = "The outputs can't be compared"
+        measurer = Movements(old, new, sets, precision)
+        ran = [shared for shared in ran if shared.name in after.values]
+        movements = [m for s in ran for m in measurer.between(s, after.values[s.name], before.values[s.name])]
+        self._judge(measurer, movements)
+        by_output = [[m for m in movements if m.position == index] for index in measurer.pairs] if ran else []
+        self.record(
+            outputs=tuple(map(_summary, by_output)),
+            set_count=len(ran),
+            problem=_lost_sets(after),
+            notes=_notes(sets, before, by_output, measurer.unmeasured),
+        )
+        self._trace(old, new, measurer, movements)
+
+    def _run_old(self, old: Version, sets: SharedSets) -> tuple[Outputs, str]:
+        """Its engine is released on return, before the new model is loaded."""
+        self.if_it_fails = "The old model doesn't run"
+        outputs, engine = Outputs(), old.compiled()
+        sets.add_samples()
+        sets.add_test_data()
+        sets.add_generated(engine, engine.precision)
+        for shared in sets.sets:
+            outputs.gather(engine, shared.name, shared.old)
+        return outputs, engine.precision
+
+    def _judge(self, measurer: Movements, movements: list[Movement]) -> None:
+        """Measures no further bound for an output that has already moved beyond one."""
+        differing = [movement for movement in movements if not movement.same]
+        measured = [movement for movement in differing if movement.shared.bounds is not None]
+        unmeasured = [movement for movement in differing if movement.shared.bounds is None]
+        measurer.hold_to_bounds(measured)
+        moved = {movement.position for movement in measured if not movement.same and not movement.unstable}
+        measurer.hold_to_bounds([movement for movement in unmeasured if movement.position not in moved])
+        if self._same_weights:
+            return
+        for movement in differing:
+            allowed = movement.bound.relative_rms if movement.bound else None
+            if min(allowed or 0.0, movement.distance.drift or 0.0) > _WIDEST_FOR_OTHER_WEIGHTS:
+                movement.same = False
+
+    def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
+        """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
+        moved = [movement for movement in movements if not movement.same and not movement.unstable]
+        if not moved or not self.difference.graph or self._hooks.backend:
+            return
+        worst = max(moved, key=_severity)
+        drift = worst.distance.drift
+        if drift is not None and drift <= (new.settings.max_drift or 0.0):
+            return
+        from ovaction.worker.drift.trace import with_trace
+
+        # The outputs are compared, so a traced copy that fails costs only this detail.
+        with contextlib.suppress(Exception):
+            output = measurer.pairs[worst.position]
+            self.record(graph=with_trace(self.difference.graph, old, new, worst.shared, output, drift))
+
+
+def _severity(movement: Movement) -> tuple[bool, bool, float]:
+    drift = movement.distance.drift
+    return not movement.same, drift is None and not movement.same, drift or 0.0
+
+
+def _summary(movements: Sequence[Movement]) -> OutputDrift:
+    """Of one output. A set on which it is unstable counts only if all are."""
+    name, telling = movements[0].output, [movement for movement in movements if not movement.unstable]
+    if not telling:
+        return OutputDrift(name, problem=f"{movements[0].unstable}, so it can't be compared by value")
+    worst = max(telling, key=_severity)
+    drifts = {m.shared.name: m.distance.drift for m in telling if m.distance.drift is not None}
+    listed = sorted(drifts, key=drifts.__getitem__, reverse=True)[:_LISTED_SETS]
+    return OutputDrift(
+        name,
+        worst.distance.drift or 0.0 if worst.same else worst.distance.drift,
+        worst.shared.name,
+        worst.same,
+        top1_agreement(telling),
+        None if worst.same else worst.distance.problem,
+        {key: drift for key, drift in drifts.items() if key in listed},
+    )
+
+
+def _why_no_inputs(sets: SharedSets, before: Outputs) -> str:
+    if before.faults:
+        name, fault = next(iter(before.faults.items()))
+        return f"The old model runs on none of the inputs. {name}: {fault.message}"
+    if sets.untaken:
+        return "No set of inputs fits both models, since they take different inputs."
+    return f"The two models can't be compared: {sets.why_none}. Give the model samples, or a rule for its inputs."
+
+
+def _lost_sets(after: Outputs) -> str | None:
+    if not after.faults:
+        return None
+    name, fault = next(iter(after.faults.items()))
+    count = counted(len(after.faults), "set")
+    return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
+
+
+def _notes(
+    sets: SharedSets, before: Outputs, by_output: Sequence[Sequence[Movement]], unmeasured: bool
+) -> tuple[str, ...]:
+    notes = []
+    if sets.untaken:
+        notes.append(f"Left out, since only one of the models takes them: {_some(sets.untaken)}.")
+    if before.faults:
+        notes.append(f"Left out, since the old model fails on them: {_some(list(before.faults))}.")
+    for movements in by_output:
+        unstable = [movement for movement in movements if movement.unstable]
+        if 0 < len(unstable) < len(movements):
+            where = _some([movement.shared.name for movement in unstable])
+            notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
+    if unmeasured:
+        notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
+    return tuple(one_line(note, 500) for note in notes[:_LISTED_SETS])
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more" if distinct[3:] else "")
+
+
+def _without_folders(text: str, job: CompareModels) -> str:
+    """Results travel to comments and to other checkouts, where these paths mean nothing."""
+    for plan in (job.old, job.new):
+        text = text.replace(os.path.realpath(os.path.dirname(plan.model.path)) + "/", "")
+    return one_line(text, 2000)

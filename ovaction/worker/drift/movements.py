@@ -1,0 +1,145 @@
+"""Runs two models on the same inputs, one after the other, and finds how far each output moves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ovaction.config.schema import PostprocessStep
+from ovaction.records.checks import Bound
+from ovaction.worker.compare import compare, is_float
+from ovaction.worker.comparison import label_of
+from ovaction.worker.dataflow import known_types, random_tensors
+from ovaction.worker.datasets import Value, bad_data
+from ovaction.worker.drift.class_scores import top1_matches
+from ovaction.worker.drift.distance import Distance, distance
+from ovaction.worker.drift.input_sets import SharedSet, SharedSets
+from ovaction.worker.drift.ports import converted, counterparts
+from ovaction.worker.drift.version import Version
+from ovaction.worker.engines import Engine
+from ovaction.worker.faults import Fault, native_text
+from ovaction.worker.generate.noise import grade_of
+from ovaction.worker.postprocess import steps_by_output, transformed
+
+
+@dataclass
+class Outputs:
+    """What one model gave for each set, by its name."""
+
+    values: dict[str, list[Value]] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
+
+    def gather(self, engine: Engine, name: str, inputs: list[Value]) -> None:
+        try:
+            self.values[name] = engine.run(inputs)
+        except Fault as fault:
+            if fault.reason == "out-of-memory":
+                raise
+            self.faults[name] = fault
+
+
+@dataclass
+class Movement:
+    """One output on one set."""
+
+    shared: SharedSet
+    position: int  # among the old model's outputs
+    output: str  # what the new model calls it
+    new: Value
+    old: Value
+    distance: Distance
+    top1: tuple[int, int] = (0, 0)  # rows that agree, and all rows
+    same: bool = False
+    bound: Bound | None = None
+    unstable: str | None = None  # why a difference means nothing here
+
+
+class Movements:
+    """The old model's settings decide how outputs are compared, so that a change can't hide itself."""
+
+    def __init__(self, old: Version, new: Version, sets: SharedSets, precision: str) -> None:
+        self._old, self._new, self._sets, self._precision = old, new, sets, precision
+        self._steps = steps_by_output(old.settings.postprocess, old.output_names)
+        self.pairs = compared_outputs(old, new)
+        self.unmeasured = False  # some bound had to do without the reference
+
+    def between(self, shared: SharedSet, new: list[Value], old: list[Value]) -> list[Movement]:
+        functions = self._new.hooks.postprocess
+        new, old = _through(functions, new), _through(functions, old)
+        return [self._movement(shared, index, new[position], old[index]) for index, position in self.pairs.items()]
+
+    def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
+        """Sets `same` or `unstable` where they apply. Asks the reference for the bounds that are missing."""
+        if not movements:
+            return
+        self._sets.measure([movement.shared for movement in movements], self._precision)
+        random = random_tensors(self._old.file.proto)
+        for movement in movements:
+            bounds, name = movement.shared.bounds, self._old.output_names[movement.position]
+            is_random = self._old.graph.output[movement.position].name in random
+            if is_random if bounds is None else bounds.get(name, True) is None:
+                why = "depends on a random operator" if is_random else "changes with the least rounding"
+                movement.unstable = why
+            elif movement.distance.fault in ("norm", "values"):
+                self.unmeasured |= bounds is None
+                movement.bound = self._least_bound(movement) if bounds is None else bounds.get(name)
+                movement.same = _within(movement)
+
+    def _movement(self, shared: SharedSet, index: int, new: Value, old: Value) -> Movement:
+        output = label_of(self._new.output_names[self.pairs[index]])
+        try:
+            new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
+        except (ValueError, TypeError) as error:
+            problem = f"has a shape that doesn't fit its postprocess steps ({native_text(error)})"
+            found = Distance(None, problem=problem, fault="shape")
+        else:
+            found = distance(new, old)
+        top1 = top1_matches(self._old.graph, index, new, old) if shared.origin == "sample" else (0, 0)
+        return Movement(shared, index, output, new, old, found, top1, same=found.equal)
+
+    def _least_bound(self, movement: Movement) -> Bound | None:
+        """What a measured bound comes to where the reference shows no noise."""
+        if not is_float(movement.old):
+            return None
+        grade = grade_of(self._precision, known_types(self._old.file.proto))
+        return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
+
+
+def _after_steps(value: Value, steps: Sequence[PostprocessStep]) -> Value:
+    return transformed(np.asarray(value), steps) if isinstance(value, np.ndarray | np.generic | int | float) else value
+
+
+def compared_outputs(old: Version, new: Version) -> dict[int, int]:
+    """The new position of each old output, but for those that both sides ignore."""
+    old_ignored, new_ignored = _ignored(old), _ignored(new)
+    pairs = counterparts(old.interface.outputs, new.interface.outputs)
+    return {index: position for index, position in pairs.items() if not (old_ignored[index] and new_ignored[position])}
+
+
+def _ignored(version: Version) -> list[bool]:
+    ignored = [step.output for step in version.settings.postprocess if step.ignore]
+    return [name in ignored or position in ignored for position, name in enumerate(version.output_names)]
+
+
+def _within(movement: Movement) -> bool:
+    if movement.bound is None:
+        return False
+    new = converted(movement.new, movement.old.dtype)
+    return new is not None and compare(new, movement.old, movement.bound, "", "").passed
+
+
+def _through(functions: Sequence[Callable[[list[Value]], Sequence[Value]]], outputs: list[Value]) -> list[Value]:
+    count = len(outputs)
+    for function in functions:
+        try:
+            outputs = list(function(outputs))
+        except Exception as error:
+            raise bad_data(f"The postprocess function raised {type(error).__name__}: {error}") from None
+        if len(outputs) != count:
+            raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {count}.")
+    return outputs
+
+
+def top1_agreement(movements: Sequence[Movement]) -> float | None:
+    rows = sum(movement.top1[1] for movement in movements)
+    return sum(movement.top1[0] for movement in movements) / rows if rows else None

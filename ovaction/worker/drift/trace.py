@@ -1,0 +1,110 @@
+"""Where in the graph two models part."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import onnx
+import openvino as ov
+from msgspec.structs import replace
+
+from ovaction.records.drift import GraphDifference, TensorDrift
+from ovaction.text import one_line
+from ovaction.worker.dataflow import in_order, varying
+from ovaction.worker.datasets import Value
+from ovaction.worker.drift.distance import distance
+from ovaction.worker.drift.input_sets import SharedSet
+from ovaction.worker.drift.version import Version
+from ovaction.worker.graph import fed_inputs, reads, text_of
+from ovaction.worker.runtime import OpenVino
+
+MAX_TENSORS = 2000
+_VALUES_KEPT = 8192  # of each tensor, so that tracing needs little more memory than an inference
+_POINTS = 48
+_LEAST_MOVEMENT = 1e-5  # above the rounding of float32
+_SHARE_OF_OUTPUT = 1e-3  # a movement that much smaller than the output's is not its cause
+_UNRELATED = 1.0  # stands for the drift of a tensor that has none, such as one of another size
+
+
+def with_trace(
+    graph: GraphDifference, old: Version, new: Version, shared: SharedSet, output: int, drift: float | None
+) -> GraphDifference:
+    """`output` is the position of the new model's output that moved, and `drift` how far."""
+    operators = _matched(old.file.proto, new.file.proto)
+    before = _values_inside(old, operators, shared.old)
+    after = _values_inside(new, before, shared.new)
+    names = [name for name in operators if name in after]
+    drifts = {name: distance(after[name], before[name]).drift for name in names}
+    tensors = [
+        TensorDrift(one_line(text_of(name), 200), operators[name], position, _UNRELATED if found is None else found)
+        for position, (name, found) in enumerate(drifts.items(), start=1)
+    ]
+    least = max(_LEAST_MOVEMENT, _SHARE_OF_OUTPUT * min(drift or 0.0, 1.0))
+    still = {name for name, tensor in zip(names, tensors, strict=True) if tensor.drift < least}
+    causes = _upstream(new.graph, new.graph.output[output].name, still)
+    first = next((tensor for name, tensor in zip(names, tensors, strict=True) if name in causes), None)
+    if first is None:
+        return graph
+    return replace(graph, first_moved=first.name, tensors=_thinned(tensors, first), traced_set=shared.name)
+
+
+def _matched(old: onnx.ModelProto, new: onnx.ModelProto) -> dict[str, str]:
+    """The operator of each tensor that depends on the inputs and has one name in both graphs, in the new order."""
+    shared = varying(old) & varying(new)
+    before = {name: node.op_type for node in old.graph.node for name in node.output}
+    outputs = {port.name for port in new.graph.output}
+    # Exporters number their tensors, so one name with two operators is seldom one tensor.
+    matched = [
+        (name, one_line(text_of(node.op_type), 200))
+        for node in in_order(new.graph.node)
+        for name in node.output
+        if name in shared and name in before and (before[name] == node.op_type or name in outputs)
+    ]
+    return dict(matched[:: 1 + len(matched) // MAX_TENSORS])
+
+
+def _values_inside(version: Version, names: Collection[str], inputs: list[Value]) -> dict[str, Value]:
+    imported = version.imported()
+    if not isinstance(imported, OpenVino):
+        return {}
+    model = imported.model
+    outputs = (output for node in model.get_ordered_ops() for output in node.outputs())
+    floats = (output for output in outputs if output.get_element_type().is_real())
+    found = {name: output for output in floats for name in output.get_names() if name in names}
+    if not found:
+        return {}
+    model.add_results([ov.opset13.result(_some_values(output)) for output in found.values()])
+    ports = [onnx.ValueInfoProto()] * len(model.outputs)
+    graph = onnx.GraphProto(node=version.graph.node, input=fed_inputs(version.graph), output=ports)
+    engine = version.engine_with(model, graph)
+    engine.compile()
+    return dict(zip(found, engine.run(inputs)[-len(found) :], strict=True))
+
+
+def _some_values(output: Value) -> Value:
+    """Evenly spaced ones, picked inside the graph so that OpenVINO can free the rest."""
+    ops = ov.opset13
+    zero, one, kept = (ops.constant(np.array([number], np.int64)) for number in (0, 1, _VALUES_KEPT))
+    flat = ops.reshape(output, np.array([-1], np.int64), special_zero=False)
+    size = ops.shape_of(flat)
+    step = ops.add(ops.divide(size, kept), one)
+    return ops.convert(ops.slice(flat, zero, size, step), "f32").output(0)
+
+
+def _upstream(graph: onnx.GraphProto, output: str, still: set[str]) -> set[str]:
+    """The tensors whose movement can reach the output. One that a later step undoes is not among them."""
+    producers = {name: node for node in graph.node for name in node.output}
+    reached: set[str] = set()
+    pending = [output]
+    while pending:
+        name = pending.pop()
+        # The values kept of an output may miss those that moved, so the walk never ends there.
+        if name in producers and name not in reached and (name not in still or name == output):
+            reached.add(name)
+            pending += reads(producers[name])
+    return reached - still
+
+
+def _thinned(tensors: Sequence[TensorDrift], first: TensorDrift) -> tuple[TensorDrift, ...]:
+    step = 1 + len(tensors) // _POINTS
+    wanted = {*range(1, len(tensors), step), first.position - 1, first.position, len(tensors)}
+    return tuple(tensor for tensor in tensors if tensor.position in wanted)

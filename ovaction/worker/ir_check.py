@@ -1,0 +1,42 @@
+"""An IR's way through the stages. Its only test is the comparison with its source."""
+
+from msgspec.structs import replace
+
+from ovaction.protocol.checking import Check
+from ovaction.records.results import Result
+from ovaction.worker.context import Context
+from ovaction.worker.drift.likeness import failed
+from ovaction.worker.drift.source import compared_with_source, source_of
+from ovaction.worker.drift.version import MEMORY_FACTOR, Version
+from ovaction.worker.engines import hooks_from
+from ovaction.worker.faults import Fault
+from ovaction.worker.ir_file import read_ir
+
+
+def ir_result(job: Check, context: Context) -> Result:
+    """Raises a Fault where the IR can't be read or compiled."""
+    ir = read_ir(job.model.path)
+    context.watch([ir.path, *job.model.weights])
+    if job.until == "validate":
+        return Result("passed", "validate")
+    # Validation must work where OpenVINO is not installed.
+    from ovaction.worker.ir_model import in_order_of, interface_of_ir, load_ir
+
+    context.wait_for_memory(ir.size * MEMORY_FACTOR)
+    context.enter("import")
+    model = load_ir(ir)
+    result = Result("passed", "import", interface=interface_of_ir(model))
+    if job.until == "import":
+        return result
+    try:
+        source = source_of(job, hooks_from(job.hooks), context)
+        model, interface = in_order_of(source.graph, model)
+    except Fault as fault:
+        return failed(result, fault)
+    copy = Version(job.model, source.settings, source.hooks, source.file, source.path, interface, ir)
+    context.enter("compile", so_far=result)
+    engine = copy.engine_with(model, source.graph)
+    context.hold(engine)
+    engine.compile()
+    result = replace(result, stage="compile", computed_in=engine.computed_in)
+    return compared_with_source(result, source, copy, engine, context)
