@@ -138,13 +138,18 @@ class AgainstExaminer(Examiner):
     def _time(self, model_ids: Sequence[str]) -> None:
         from ovaction.run.timing import time_pairs
 
-        sides = [(self._old[model_id], self._new[model_id]) for model_id in model_ids]
+        sides = [(self._old[model_id], self._new[model_id]) for model_id in filter(self._may_cost_more, model_ids)]
         pairs = [((old.plan, old.result), (new.plan, new.result)) for old, new in sides]
         for model_id, timing in time_pairs(pairs, self._old_resources, self._resources, self._progress):
             measured = self._measured[model_id]
             has_figures = timing.state not in ("too-quick", "off") or timing.memory_ratio is not None
             if has_figures or measured.difference:
                 self.judged[model_id] = self._judged(self._new[model_id], replace(measured, timing=timing))
+
+    def _may_cost_more(self, model_id: str) -> bool:
+        measured = self._measured[model_id]
+        is_identical = measured.difference is not None and measured.difference.identical
+        return bool(measured.circumstances) or not is_identical
 
 
 def _workers_of(options: Options) -> tuple[object, ...]:
