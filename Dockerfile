@@ -1,6 +1,14 @@
 ARG BASE=python:3.13-slim-bookworm
 FROM ${BASE}
 
+# For `--against git:REVISION`. A mounted checkout belongs to another user, which git refuses unless told otherwise.
+RUN if command -v apt-get; then \
+        apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends git git-lfs \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi \
+    && printf '[safe]\n\tdirectory = *\n' >> /etc/gitconfig
+
 # Wheels only, each checked by its hash, so nothing is built and no build tool is fetched.
 COPY requirements.lock /opt/ovaction/
 RUN python3 -m venv --without-pip /opt/ovaction/venv \

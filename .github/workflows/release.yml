@@ -13,9 +13,45 @@ jobs:
     permissions:
       contents: read
 
-  release:
+  # Each is built on its own kind of machine, and pushed under a tag that names it.
+  image:
     needs: ci
     if: github.ref_name == github.event.repository.default_branch
+    strategy:
+      matrix:
+        include:
+          - { architecture: amd64, runner: ubuntu-24.04 }
+          - { architecture: arm64, runner: ubuntu-24.04-arm }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    permissions:
+      contents: read
+      packages: write # the image
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Build, try and push the image
+        env:
+          ARCHITECTURE: ${{ matrix.architecture }}
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' ovaction/__init__.py)
+          if git rev-parse --quiet --verify "refs/tags/v$version"; then
+            echo "::error::v$version is already released. Raise __version__ first."
+            exit 1
+          fi
+          tag="ghcr.io/${GITHUB_REPOSITORY,,}:$version-$ARCHITECTURE"
+          docker build --tag "$tag" \
+            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+            --label "org.opencontainers.image.revision=$GITHUB_SHA" .
+          docker run --rm --volume "$PWD/examples/zoo:/models:ro" "$tag" run /models
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker push "$tag"
+
+  release:
+    needs: image
     runs-on: ubuntu-latest
     timeout-minutes: 30
     permissions:
@@ -26,24 +62,18 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
-      - name: Publish the image
+      - name: Publish one image for both architectures
         id: image
         env:
           GH_TOKEN: ${{ github.token }}
-          REPOSITORY: ${{ github.repository }}
         run: |
           version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' ovaction/__init__.py)
-          if git rev-parse --quiet --verify "refs/tags/v$version"; then
-            echo "::error::v$version is already released. Raise __version__ first."
-            exit 1
-          fi
-          image="ghcr.io/${REPOSITORY,,}"
+          image="ghcr.io/${GITHUB_REPOSITORY,,}"
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker build --tag "$image:$version" --tag "$image:${version%%.*}" \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$REPOSITORY" \
-            --label "org.opencontainers.image.revision=$GITHUB_SHA" .
-          docker push --all-tags "$image"
-          pinned=$(docker inspect --format '{{index .RepoDigests 0}}' "$image:$version")
+          docker buildx imagetools create --tag "$image:$version" --tag "$image:${version%%.*}" \
+            "$image:$version-amd64" "$image:$version-arm64"
+          digest=$(docker buildx imagetools inspect --format '{{json .Manifest}}' "$image:$version" | jq -r .digest)
+          pinned="$image@$digest"
           docker logout ghcr.io
           if ! docker pull "$pinned"; then
             echo "::error::Users can't pull the image. Make its package public, then run this workflow again."

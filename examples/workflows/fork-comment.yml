@@ -1,5 +1,5 @@
-# Comments on pull requests from forks, whose own runs have a read-only token. It pairs with gate.yml or shards.yml,
-# and works once it is on the default branch.
+# Comments on pull requests from forks, whose own runs have a read-only token. It pairs with any workflow that
+# uploads ovaction-report, such as gate.yml, and works once it is on the default branch.
 name: Models comment
 
 on: # zizmor: ignore[dangerous-triggers] Nothing of the fork's is checked out or run; its results are only read.

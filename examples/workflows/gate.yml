@@ -1,12 +1,10 @@
-# Gates pull requests and the merge queue on regressions. Make the job "models" a required check.
+# Compares each model that a pull request changes with its earlier self. Make the job "models" a required check.
 # Add no `paths` filter: a required workflow that doesn't start blocks the merge.
 name: Models
 
 on:
   pull_request:
   merge_group:
-  push:
-    branches: [main] # fills the cache that pull requests start from
 
 permissions: {}
 
@@ -23,25 +21,11 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          lfs: true
-          persist-credentials: false
-      - uses: actions/cache/restore@v6
-        id: cache
-        with:
-          path: ${{ runner.temp }}/ovaction-cache
-          key: ovaction-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ovaction-
+          persist-credentials: false # and no `lfs: true`: the Action downloads only the models that changed
       - uses: org/ov-onnx-zoo@v1
         with:
           models: models
-          baseline: baseline.json
-          cache-dir: ${{ runner.temp }}/ovaction-cache
-      # A step of its own, because actions/cache alone saves nothing after a red gate.
-      - uses: actions/cache/save@v6
-        if: ${{ !cancelled() }}
-        with:
-          path: ${{ runner.temp }}/ovaction-cache
-          key: ${{ steps.cache.outputs.cache-primary-key }}
+          against: base
       # For people, and for fork-comment.yml.
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}

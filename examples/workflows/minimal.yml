@@ -9,8 +9,8 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          lfs: true
           persist-credentials: false
       - uses: org/ov-onnx-zoo@v1
         with:
           models: models
+          against: base

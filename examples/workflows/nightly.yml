@@ -20,7 +20,7 @@ jobs:
       - uses: org/ov-onnx-zoo@v1
         with:
           models: models
-          baseline: baseline.json
+          against: openvino:2025.4.1 # the release that you deploy
           openvino: latest
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}

@@ -1,11 +1,9 @@
-# Spreads a large zoo over four machines, with one gate and one comment. Make the job "models" the required check.
+# Spreads the changed models over four machines, with one gate and one comment. Make the job "models" the required check.
 name: Models
 
 on:
   pull_request:
   merge_group:
-  push:
-    branches: [main] # fills the caches that pull requests start from
 
 permissions: {}
 
@@ -26,25 +24,12 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          lfs: true
           persist-credentials: false
-      - uses: actions/cache/restore@v6
-        id: cache
-        with:
-          path: ${{ runner.temp }}/ovaction-cache
-          key: ovaction-shard-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ovaction-shard-${{ matrix.shard }}-
       - uses: org/ov-onnx-zoo@v1
         with:
           models: models
-          baseline: baseline.json
+          against: base
           shard: ${{ matrix.shard }}/${{ strategy.job-total }}
-          cache-dir: ${{ runner.temp }}/ovaction-cache
-      - uses: actions/cache/save@v6
-        if: ${{ !cancelled() }}
-        with:
-          path: ${{ runner.temp }}/ovaction-cache
-          key: ${{ steps.cache.outputs.cache-primary-key }}
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:

@@ -1,9 +1,19 @@
 """The life of a pull request, told once for the Action in a plain process and in its image."""
 
+from gate.sides.pairs import ABS, COS, NEG, change
 from github.runs import baseline_of, passed, regressed
 from zoos import X, add_good, add_wrong, one_op, ovaction, write
 
 INPUTS = {"models": "models", "baseline": "baseline.json"}
+SIN = one_op("Sin").SerializeToString()
+THREE = {"models/a.onnx": NEG, "models/b.onnx": ABS, "models/c.onnx": COS}
+
+
+def change_one_of_three(job, more=None):
+    """As actions/checkout leaves it by default: pointers, and no base commit."""
+    change({name: job.github.store(content) for name, content in THREE.items()} | (more or {}), job.workspace)
+    job.commit_base()
+    change({"models/b.onnx": job.github.store(SIN), "models/README.md": "Retrained"}, job.workspace)
 
 
 def start_zoo(job):

@@ -8,7 +8,8 @@ import pytest
 from gate.sides.pairs import ABS, COS, NEG, change, commit, git, pair
 from github.fake import BASE, FORBIDDEN, TOKEN
 from github.job import WORKFLOW
-from zoos import one_op, ovaction
+from github.stories import SIN, THREE, change_one_of_three
+from zoos import ovaction
 
 from ovaction.errors import NoVerdictError
 from ovaction.github.base import Base
@@ -16,16 +17,6 @@ from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.revision import GitHubRevision
 from ovaction.github.runner import workspace_path
-
-SIN = one_op("Sin").SerializeToString()
-THREE = {"models/a.onnx": NEG, "models/b.onnx": ABS, "models/c.onnx": COS}
-
-
-def change_one_of_three(job, more=None):
-    """As actions/checkout leaves it by default: pointers, and no base commit."""
-    change({name: job.github.store(content) for name, content in THREE.items()} | (more or {}), job.workspace)
-    job.commit_base()
-    change({"models/b.onnx": job.github.store(SIN), "models/README.md": "Retrained"}, job.workspace)
 
 
 @pytest.fixture

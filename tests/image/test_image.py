@@ -11,9 +11,10 @@ import uuid
 
 import psutil
 import pytest
+from gate.sides.pairs import ABS, COS, NEG, commit, git
 from github.fake import TOKEN, FakeGitHub
 from github.job import MOUNTS, Job
-from github.stories import INPUTS, red_then_edited_then_self_approved_then_fixed, start_zoo
+from github.stories import INPUTS, change_one_of_three, red_then_edited_then_self_approved_then_fixed, start_zoo
 from zoos import X, add, add_good, add_wrong, endless_loop, one_op, write
 
 IMAGE = os.environ.get("OVACTION_TEST_IMAGE")
@@ -69,6 +70,13 @@ def models(tmp_path):
 
 def test_one_comment_follows_a_pull_request_from_red_to_green_and_its_own_baseline_is_no_way_out(job):
     red_then_edited_then_self_approved_then_fixed(job)
+
+
+def test_a_checkout_of_pointers_is_compared_with_its_base(job):
+    change_one_of_three(job)
+    ended = job.step(models="models", against="base")
+    assert (ended.code, ended.verdicts["b.onnx"], len(job.github.downloads)) == (1, "changed", 2), ended.log
+    assert job.not_the_owners() == []
 
 
 def test_all_that_the_action_leaves_belongs_to_the_workspaces_owner(job):
@@ -138,6 +146,22 @@ def test_it_runs_as_any_user_and_with_nothing_writable(models, options):
 def test_the_command_is_on_the_path_for_ci_systems_that_start_a_shell(models):
     code, log = container(["--network=none", models, "--entrypoint=sh"], "-c", "ovaction validate /models")
     assert code == 0, log
+
+
+@pytest.mark.parametrize(
+    ("options", "mount"), [([], "rw"), (["--user=4321:4321"], "ro"), (["--user={}:{}".format(*OWNER)], "rw")], ids=str
+)
+def test_it_compares_with_a_commit_in_git_lfs_whoever_owns_the_checkout(tmp_path, monkeypatch, options, mount):
+    git("init", "-q", tmp_path / "checkout")
+    monkeypatch.chdir(tmp_path / "checkout")
+    git("lfs", "install", "--local")
+    commit({".gitattributes": "*.onnx filter=lfs -text", "models/a.onnx": NEG, "models/b.onnx": ABS})
+    commit({"models/b.onnx": COS})
+    for path in tmp_path.rglob("*"):
+        os.lchown(path, *OWNER)
+    options = ["--network=none", f"--volume={tmp_path}/checkout:/work:{mount}", *options]
+    code, log = container(options, "run", "models", "--against", "git:HEAD~", "--out", "/tmp/report")
+    assert (code, "1 changed" in log) == (1, True), log
 
 
 def test_with_no_arguments_outside_github_it_points_to_its_help():
