@@ -67,7 +67,8 @@ def _values_inside(version: Version, names: Collection[str], inputs: list[Value]
     if not isinstance(imported, OpenVino):
         return {}
     model = imported.model
-    outputs = (output for node in model.get_ordered_ops() for output in node.outputs())
+    nodes = (node for node in model.get_ordered_ops() if node.get_type_name() != "Result")
+    outputs = (output for node in nodes for output in node.outputs())
     floats = (output for output in outputs if output.get_element_type().is_real())
     found = {name: output for output in floats for name in output.get_names() if name in names}
     if not found:
