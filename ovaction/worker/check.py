@@ -16,6 +16,7 @@ from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context, memory
 from ovaction.worker.dataflow import random_tensors
 from ovaction.worker.datasets import bad_data
+from ovaction.worker.drift.source import externals_of_source, with_source_checks
 from ovaction.worker.engines import Engine, engine_for, hooks_from
 from ovaction.worker.execution import Execution
 from ovaction.worker.external_data import External, check_externals
@@ -23,6 +24,7 @@ from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.graph import operators_of, text_of
 from ovaction.worker.input_sets import ModelSets, SetFinder
 from ovaction.worker.interface import interface_of
+from ovaction.worker.ir_check import ir_result
 from ovaction.worker.staging import loadable_path
 from ovaction.worker.validate import ModelFile, externals_of_data, read_model
 
@@ -68,6 +70,9 @@ class ModelTest:
 
     def run(self) -> Result:
         job, context = self._job, self._context
+        if job.model.is_ir:
+            self._externals = externals_of_source(job.model)
+            return ir_result(job, context)
         model = self._validated()
         if job.until == "validate":
             return self._known
@@ -83,7 +88,7 @@ class ModelTest:
         context.enter("compile")
         engine.compile()
         self._learn(computed_in=engine.computed_in)
-        return self._completed(self._executed(model, path, engine))
+        return with_source_checks(self._completed(self._executed(model, path, engine)), job, engine, context)
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -104,6 +109,7 @@ class ModelTest:
         self._learn(operators=operators_of(model.proto), interface=interface_of(model.proto.graph))
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
+        self._externals += externals_of_source(self._job.model)
         self.size = model.size
         return model
 

@@ -18,6 +18,7 @@ from ovaction.worker.fingerprint import fingerprint
 from ovaction.worker.foreign_code import fault_of_foreign_code
 from ovaction.worker.postprocess import steps_by_output, transformed
 
+Functions = Sequence[Callable[[list[Value]], Sequence[Value]]]
 # Two steps of a type with 8 significant bits; the default rtol is finer than it can hold.
 _BFLOAT16_RTOL = 2**-6
 
@@ -28,14 +29,17 @@ class Comparison:
 
     names: Sequence[str]
     settings: Settings
-    functions: Sequence[Callable[[list[Value]], Sequence[Value]]] = ()
+    functions: Functions = ()
 
     def checks(self, got: list[Value], sample: Sample, shipped: bool = False) -> list[OutputCheck]:
         """With `shipped`, each check also has the digest of what it expected."""
-        expected = self._through_functions(sample.expected) if self.settings.from_reference else sample.expected
+        expected = sample.expected
+        if self.settings.from_reference:
+            expected = through_functions(self.functions, expected)
         steps = steps_by_output(self.settings.postprocess, self.names)
+        got = through_functions(self.functions, got)
         checks: list[OutputCheck] = []
-        for name, ours, theirs, own in zip(self.names, self._through_functions(got), expected, steps, strict=True):
+        for name, ours, theirs, own in zip(self.names, got, expected, steps, strict=True):
             if self._is_compared(name):
                 found = self._value_checks(ours, theirs, own, sample.name, name, label_of(name))
                 digest = fingerprint(theirs) if shipped else ""
@@ -64,16 +68,6 @@ class Comparison:
             return False
         return self.settings.recorded.get(name, True) is not None
 
-    def _through_functions(self, outputs: list[Value]) -> list[Value]:
-        for function in self.functions:
-            try:
-                outputs = list(function(outputs))
-            except BaseException as error:
-                raise fault_of_foreign_code(error, "bad-test-data", "The postprocess function") from None
-            if len(outputs) != len(self.names):
-                raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {len(self.names)}.")
-        return outputs
-
     def _value_checks(
         self, got: Value, expected: Value, steps: list[PostprocessStep], data_set: str, name: str, label: str
     ) -> Iterator[OutputCheck]:
@@ -100,6 +94,18 @@ class Comparison:
             dtype = dtype_name(expected)
             return OutputCheck(data_set, label, dtype, expected.shape, False, problem=problem, fault="shape")
         return compare(got, expected, self.bound_for(name, expected), data_set, label)
+
+
+def through_functions(functions: Functions, outputs: list[Value]) -> list[Value]:
+    count = len(outputs)
+    for function in functions:
+        try:
+            outputs = list(function(outputs))
+        except BaseException as error:
+            raise fault_of_foreign_code(error, "bad-test-data", "The postprocess function") from None
+        if len(outputs) != count:
+            raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {count}.")
+    return outputs
 
 
 def label_of(name: str) -> str:
