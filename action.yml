@@ -5,6 +5,7 @@ branding:
   color: blue
 
 # An input that ovaction.toml can also set has no default here, so that leaving it out leaves the config in force.
+# A test keeps the descriptions of the settings equal to their declarations in ovaction/config/settings.py.
 inputs:
   command:
     description: >-
@@ -18,56 +19,114 @@ inputs:
   config:
     description: The config file. Without it, ovaction.toml if there is one.
   device:
-    description: Any OpenVINO device string. Without it, the config's, else CPU.
-  precision:
-    description: f32, bf16, f16 or native. Without it, the config's, else f32.
-  rtol:
-    description: The relative tolerance. Without it, the config's, else 1e-3 for shipped test data, else measured.
-  atol:
-    description: The absolute tolerance. Without it, the config's, else 1e-7 for shipped test data, else measured.
-  include:
-    description: Regular expressions, one a line. Only models whose id matches one are tested.
-  exclude:
-    description: Regular expressions, one a line. Models whose id matches one are left out.
-  baseline:
     description: >-
-      The file that `ovaction baseline` wrote. On a pull request or in a merge queue it is read from the base commit.
-  no-baseline:
-    description: true ignores the baseline, for the run from which the first one is written.
-  against:
-    description: The other side to compare with, as base, git:REVISION, openvino:RELEASE or any source.
-  max-drift:
-    description: The drift that passes without being accepted.
-  max-slowdown:
-    description: The ratio of time to the other side that passes.
-  max-memory-growth:
-    description: The ratio of memory to the other side that passes.
-  corners:
-    description: true also tries unusual values.
-  tolerance:
-    description: default or measured.
-  fail-on:
-    description: What fails the step, one of regression, failure and never. Without it, the config's, else regression.
-  jobs:
-    description: How many models run at a time. Without it, the config's, else as many as there are cores.
+      Any OpenVINO device. Default: CPU.
+  precision:
+    description: >-
+      What the device computes in; native leaves that to the device. One of: f32, bf16, f16, native. Default: f32.
+  frontend:
+    description: >-
+      How OpenVINO reads a model: in one step, in the frontend's two steps, or by way of an IR with fp16 weights. One
+      of: convert, decode, ir. Default: convert.
   timeout:
-    description: The seconds that one model may take. Without it, the config's, else 600.
-  memory-limit:
-    description: The memory that one worker may use, such as 4G.
-  shard:
-    description: I/N, to test only the I-th of N parts of the zoo, from 1. Join the parts with the merge command.
-  openvino:
-    description: The OpenVINO to test in place of the image's, as a release, latest, or the path of a wheel.
+    description: >-
+      The seconds that one model may take. The reference gets as many again. Default: 600.
+  rtol:
+    description: >-
+      The relative tolerance of each value. Default: 1e-3 for shipped test data, else measured.
+  atol:
+    description: >-
+      The absolute tolerance of each value. Default: 1e-7 for shipped test data, else measured.
+  tolerance:
+    description: >-
+      With measured, shipped test data gets measured bounds too, where no rtol or atol is set. One of: default,
+      measured. Default: default.
+  max-drift:
+    description: >-
+      How far a model's outputs may move from the other side's, or from its source's, as a share of their norm. Default:
+      none; 0.01 for a derived model and for the frontend ir.
   reference:
     description: >-
-      What a model without test data is compared with, one of onnxruntime, onnx and none.
-      Without it, the config's, else onnxruntime.
-  frontend:
-    description: How the import test reads a model, convert or decode. Without it, the config's, else convert.
+      The runtime that gives the expected outputs for generated inputs and samples. One of: onnxruntime, onnx, none.
+      Default: onnxruntime.
+  seed:
+    description: >-
+      The seed of generated inputs. Default: 0.
+  corners:
+    description: >-
+      Also generate unusual values, such as wide integers, ties, NaN and infinity. Default: false.
+  max-slowdown:
+    description: >-
+      The ratio of a model's time to the other side's that passes. 0 turns the measurement off. Default: 1.25.
+  max-memory-growth:
+    description: >-
+      The ratio of a model's memory to the other side's that passes. 0 turns the measurement off. Default: 1.5.
+  include:
+    description: >-
+      Test only the models whose id holds one of these regular expressions. One a line. Default: all.
+  exclude:
+    description: >-
+      Leave out the models whose id holds one of these regular expressions. One a line. Default: none.
+  presets:
+    description: >-
+      Rules for a well-known zoo. One of: onnx-model-zoo. One a line. Default: none.
+  zoo-url:
+    description: >-
+      Where zoo:// models are downloaded from. Default: the ONNX Model Zoo's own places.
+  zoo-index:
+    description: >-
+      The URL or path of the ONNX Model Zoo's index. Default: the zoo's own.
+  against:
+    description: >-
+      The other side to compare with: git:REVISION, openvino:RELEASE, any source, or base in the Action. It takes the
+      place of a baseline. An empty flag sets the config's aside. Default: none.
+  baseline:
+    description: >-
+      The file of accepted results, which the baseline command writes. Default: none.
+  fail-on:
+    description: >-
+      What closes the gate: any failure that no xfail expects, only what got worse or changed, or nothing. One of:
+      failure, regression, never. Default: regression.
+  openvino:
+    description: >-
+      The OpenVINO to test: a release, latest, or the path of a wheel. Default: the installed one.
+  jobs:
+    description: >-
+      How many models run at a time. Default: the usable cores.
+  memory-limit:
+    description: >-
+      The memory that one worker may use, such as 4G. Mapped files don't count. Default: none.
+  explain-budget:
+    description: >-
+      The seconds that a run may spend on finding faulty nodes. 0 turns that off. Default: 60.
+  max-unpacked-size:
+    description: >-
+      The most that one archive may unpack to. Default: 100G.
+  max-archive-members:
+    description: >-
+      The most members that one archive may have. Default: 500000.
   cache-dir:
     description: >-
-      The folder for downloads and results, for actions/cache to keep. Choose one under runner.temp, not in the
-      checkout.
+      The folder for downloads and results. In CI, choose one outside the checkout. Default: ~/.cache/ovaction.
+  result-cache-size:
+    description: >-
+      The most that cached results may take. Default: 256M.
+  xfail:
+    description: >-
+      Expect the models whose id holds one of these regular expressions to fail, at any stage. One a line. Default:
+      none.
+  no-xfail:
+    description: >-
+      Ignore every xfail. Default: false.
+  no-baseline:
+    description: >-
+      Ignore the baseline, as for the run from which the first one is written. Default: false.
+  no-cache:
+    description: >-
+      Run every model again. Downloads stay cached. Default: false.
+  shard:
+    description: >-
+      Test only the I-th of N parts of the zoo, counted from 1. The merge command joins the parts. Default: none.
   output-dir:
     description: The folder in the workspace for results.json, junit.xml, summary.md and report.html.
     default: ovaction-report
@@ -93,7 +152,7 @@ outputs:
   failed:
     description: The number of models that failed, crashed or timed out, known failures included.
   regressed:
-    description: The number of models that do worse than in the baseline.
+    description: The number of models that do worse than in the baseline, or than on the other side.
   changed:
     description: The number of models with a change that no rule accepts.
   fixed:

@@ -7,6 +7,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("model-zoo", "testing ONNX models on OpenVINO").addoption
     add("--model-zoo", action="append", metavar="SOURCE", help="test the models in this folder or source; repeatable")
     add("--model-zoo-device", metavar="NAME", help="any OpenVINO device (CPU)")
+    add("--model-zoo-against", metavar="SIDE", help="compare with git:REVISION, openvino:RELEASE or any source")
     add("--model-zoo-config", metavar="FILE", help="the config (ovaction.toml, if it is there)")
     add("--model-zoo-no-xfail", action="store_true", help="ignore the config's xfails")
     add("--model-zoo-no-cache", action="store_true", help="run every model again")

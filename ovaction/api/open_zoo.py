@@ -1,7 +1,7 @@
 """For test frameworks: keeps the workers between tests, and examines a model when its first test asks."""
 
 import contextlib
-import time
+import os
 import warnings
 from typing import Literal
 
@@ -13,8 +13,9 @@ from ovaction.records.runs import Judged
 from ovaction.records.terms import Stage
 from ovaction.reports.junit import CaseOutcome, case_outcomes
 from ovaction.reports.progress import Progress
-from ovaction.run.examiner import MOST_EXPLAINED, Examiner
-from ovaction.run.pipeline import gate_from, gather
+from ovaction.run.examiner import Examiner
+from ovaction.run.gathering import gather
+from ovaction.run.pipeline import examiner_for, gate_from, gather_sides
 from ovaction.run.resources import RunResources
 from ovaction.text import log_safe
 
@@ -22,63 +23,59 @@ Test = Literal["import", "execution"]
 TESTS: tuple[Test, Test] = ("import", "execution")
 
 
-class OpenZoo(Progress):
-    """Making one finds the models. It holds processes only between `start` and `close`."""
+class OpenZoo:
+    """Making one finds the models. It holds processes, and the other side's files, only between `start` and `close`."""
 
     def __init__(self, options: Options) -> None:
         self._gate = gate_from(options)
         with RunResources(options) as resources:
-            zoo = gather(resources, Progress())
-        self.plans = zoo.plans
-        _warn(unmatched_rules(options, zoo.ids))
+            self._zoo = gather(resources, Progress())
+        self.plans = self._zoo.plans
+        _warn(unmatched_rules(options, self._zoo.ids))
         # Other tests may change the working folder before ours run.
+        self._working_folder = os.getcwd()
         self._options = replace(
             options,
             config=replace(options.config, cache_dir=str(options.cache_dir)),
             config_path=options.config_path and options.config_path.absolute(),
         )
-        self._baseline = self._gate.baseline.by_key() if self._gate.baseline else {}
         self._open = contextlib.ExitStack()
-        self._resources_until: dict[Stage, RunResources] = {}
-        self._judged: dict[tuple[str, Stage], Judged] = {}
-        self._explained, self._explaining_seconds = 0, 0.0
+        self._examiners: dict[Stage, tuple[Examiner, dict[str, Plan]]] = {}
 
     def start(self) -> None:
-        """Raises if OpenVINO or the device can't be used, before a model is blamed for it."""
-        _warn(list(self._resources("compare").probed.warnings))
+        """Raises if OpenVINO, the device or the other side can't be had, before a model is blamed for it."""
+        self._examiner("compare")
 
     def close(self) -> None:
-        self._resources_until.clear()
-        self._judged.clear()
+        self._examiners.clear()
         self._open.close()
 
     def outcome(self, plan: Plan, test: Test, until: Stage = "compare") -> tuple[Judged, CaseOutcome]:
         """Both tests of a model read one result. `until="import"` is for a model whose execution test won't run."""
-        if (key := (plan.model.id, until)) not in self._judged:
-            self._judged[key] = self._examine(plan, until)
-        return self._judged[key], case_outcomes(self._judged[key])[TESTS.index(test)]
-
-    def explaining(self, model_id: str) -> None:
-        self._explained += 1
-
-    def _examine(self, plan: Plan, until: Stage) -> Judged:
-        examiner = Examiner(self._resources(until), self._baseline, self)
-        examiner.examine([plan])
-        if self._explained < MOST_EXPLAINED and self._explaining_seconds < self._options.config.explain_budget:
-            started = time.monotonic()
+        model_id = plan.model.id
+        # Only whole results can be compared with the other side's.
+        examiner, plans = self._examiner("compare" if self._options.config.against else until)
+        if model_id not in examiner.judged:
+            examiner.examine([plans[model_id]])
             examiner.explain()
-            self._explaining_seconds += time.monotonic() - started
-        return examiner.judged[plan.model.id]
+        judged = examiner.judged[model_id]
+        return judged, case_outcomes(judged)[TESTS.index(test)]
 
-    def _resources(self, until: Stage) -> RunResources:
-        if until not in self._resources_until:
-            with contextlib.ExitStack() as opening:
+    def _examiner(self, until: Stage) -> tuple[Examiner, dict[str, Plan]]:
+        if until not in self._examiners:
+            with contextlib.chdir(self._working_folder), contextlib.ExitStack() as opening:
                 resources = opening.enter_context(RunResources(replace(self._options, until=until)))
-                resources.prepare(self.plans)
-                opening.callback(resources.finish)
+                zoo, other = self._zoo, None
+                if self._options.config.against:
+                    zoo, other = gather_sides(resources, self._gate, Progress())
+                examiner = examiner_for(resources, zoo, other, self._gate, Progress())
+                examiner.prepare(zoo.plans)
+                opening.callback(examiner.finish)
+                if until == "compare":
+                    _warn(list(resources.probed.warnings))
                 self._open.push(opening.pop_all())
-            self._resources_until[until] = resources
-        return self._resources_until[until]
+            self._examiners[until] = examiner, {plan.model.id: plan for plan in zoo.plans}
+        return self._examiners[until]
 
 
 def failure_text(outcome: CaseOutcome) -> str:

@@ -60,6 +60,7 @@ class Zoo(pytest.Collector):
         option = self.config.option
         settings = {
             "device": option.model_zoo_device,
+            "against": option.model_zoo_against,
             "no_xfail": option.model_zoo_no_xfail or option.runxfail,
             "no_cache": option.model_zoo_no_cache,
         }

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import story
+from ovaction.reports import outline
 from ovaction.reports.evidence import blamed, details, reason_code
 from ovaction.reports.folder import write_reports
 from ovaction.text import log_safe, one_line
@@ -41,7 +41,7 @@ class Results:
         return self.ok
 
     def __repr__(self) -> str:
-        return f"<Results: {story.headline(self._run)}>"
+        return f"<Results: {outline.headline(self._run)}>"
 
 
 class ModelFailedError(AssertionError):

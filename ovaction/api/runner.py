@@ -21,14 +21,14 @@ from ovaction.api.keywords import (
 )
 from ovaction.api.results import ModelFailedError, Results
 from ovaction.config.options import Options
-from ovaction.config.schema import check_regex
+from ovaction.config.values import check_regex
 from ovaction.errors import Cancelled, ConfigError
 from ovaction.records.runs import Judged
 from ovaction.reports.console import print_summary, show_progress
 from ovaction.reports.evidence import blamed
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import gate_from, run_zoo
-from ovaction.run.publishing import require_writable
+from ovaction.run.publishing import remove_reports, require_writable
 
 if TYPE_CHECKING:
     import unittest
@@ -42,7 +42,7 @@ class Runner:
 
     `path` is one source or several: a folder, model, archive, URL, `hf://` or `zoo://`. `kind` picks top-level folders.
     `backend` is an `onnx.backend` to test in OpenVINO's place. `settings` are the config's keys, with `_` for `-`, and
-    `xfail`, `no_xfail`, `no_cache` and `shard`; they outrank `config` as flags do.
+    `xfail`, `no_xfail`, `no_baseline`, `no_cache` and `shard`; they outrank `config` as flags do.
 
     Raises FileNotFoundError for a path that isn't there, and NoVerdictError for any argument that can't be used.
     """
@@ -98,6 +98,7 @@ class Runner:
         """
         folder = None if out is None else Path(out)
         if folder:
+            remove_reports(folder)
             require_writable(folder)
         options = replace(self._options(), out=folder)
         gate = gate_from(options)

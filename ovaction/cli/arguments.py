@@ -1,13 +1,67 @@
-"""The command line's grammar."""
+"""The command line's grammar. A setting's flag comes from its declaration; the rest belong to one command."""
 
 import argparse
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import Any, NoReturn
 
 from ovaction import __version__
-from ovaction.config.schema import Frontend, ReferenceName
+from ovaction.config.declaration import Declared
+from ovaction.config.options import DEFAULT_OUT
+from ovaction.config.schema import DEFAULT_CONFIG
+from ovaction.config.settings import Config, flags_of
 from ovaction.errors import ConfigError
-from ovaction.records.terms import FailOn, Precision
+from ovaction.zoo.sources import redact
+
+COMMANDS = {
+    "run": "validate, import, execute and judge every model, and write the reports",
+    "validate": "check only the files and their external data, without OpenVINO",
+    "accept": "write the rules that accept a run's changed models into the config",
+    "record": "write test data for the models that have none",
+    "explain": "find the first node that diverges in one model, and write a small reproducer",
+    "bisect": "find the OpenVINO release that made each model worse",
+    "baseline": "write the baseline from a run's results",
+    "merge": "join the output folders of shards or devices into one gate",
+    "comment": "post the pull request comment for an output folder",
+    "tune": "print rules with the tightest limits that pass, and for copies of a model",
+    "cache": "show or prune the cache",
+    "schema": "print the JSON Schema of ovaction.toml",
+}
+ON_MODELS = ("run", "validate", "record", "explain", "bisect")
+
+
+def _argument(name: str, commands: str, help: str, **how: Any) -> tuple[str, list[str], dict[str, Any]]:
+    return name, commands.split(), {"help": help, **how}
+
+
+# fmt: off
+ARGUMENTS = (
+    _argument("sources", " ".join(ON_MODELS), "A folder, model, archive, URL, hf:// or zoo://. Default: the config's.",
+              nargs="*", metavar="SOURCE"),
+    _argument("results", "accept baseline tune", "A results.json, or its folder.", type=Path, metavar="RESULTS"),
+    _argument("folders", "merge", "An output folder, or a folder of them.", type=Path, nargs="+", metavar="DIR"),
+    _argument("folder", "comment", "An output folder.", type=Path, metavar="DIR"),
+    _argument("--config", f"{' '.join(ON_MODELS)} accept tune cache", f"The config. Default: {DEFAULT_CONFIG}.",
+              type=Path, metavar="FILE"),
+    _argument("--out", "run validate explain bisect merge", f"The output folder. Default: {DEFAULT_OUT}.",
+              type=Path, metavar="DIR"),
+    _argument("--reason", "accept", "Why the models changed, for the reviewer.", required=True, metavar="TEXT"),
+    _argument("--include", "accept", "Only the models whose id holds this regular expression. Repeatable.",
+              action="append", default=[], metavar="RE"),
+    _argument("--overwrite", "record", "Also renew the test data that is already there.", action="store_true"),
+    _argument("--good", "bisect", "A release, or a wheel, on which the models are right.",
+              required=True, metavar="RELEASE"),
+    _argument("--bad", "bisect", "A later release, latest, or a wheel. Default: the one that run would use.",
+              metavar="RELEASE"),
+    _argument("--to", "baseline", "The file to write.", type=Path, required=True, metavar="FILE"),
+    _argument("--comment-key", "comment", "Tells one job's comment from another's.", metavar="KEY"),
+    _argument("--comment", "comment", "When to post. Default: auto.",
+              choices=("auto", "always", "never"), default="auto"),
+    _argument("--all", "tune", "Tighten the models that pass, too.", action="store_true"),
+    _argument("--prune", "cache", "Remove what is past the limits below; without one, all.", action="store_true"),
+    _argument("--max-size", "cache", "Keep the most recently used entries, up to this size.", metavar="SIZE"),
+    _argument("--older-than", "cache", "Remove entries that were unused for this long.", type=float, metavar="DAYS"),
+)
+# fmt: on
 
 
 class _Parser(argparse.ArgumentParser):
@@ -19,112 +73,52 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ovaction", description="Test zoos of ONNX models on OpenVINO.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"ovaction {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-
-    def command(name: str, job: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False)
-
-    run = command("run", "validate, import, execute and judge every model, and write the reports")
-    validate = command("validate", "check only the files and their external data, without OpenVINO")
-    record = command("record", "write test data for the models that have none")
-    explain = command("explain", "find the first node that diverges, and write a small reproducer")
-    bisect = command("bisect", "find the OpenVINO release that made each model worse")
-    for zoo in (run, validate, record, bisect):
-        zoo.add_argument("sources", nargs="*", metavar="SOURCE", help="a folder, model, archive, URL, hf:// or zoo://")
-    explain.add_argument("sources", nargs=1, metavar="MODEL", help="a model, or any source with --include to pick one")
-    for any_ in (run, validate, record, explain, bisect):
-        _add_common(any_)
-    for judging in (run, validate):
-        _add_gate(judging)
-    for executing in (run, record, explain, bisect):
-        _add_execution(executing)
-    for on_openvino in (run, explain, bisect):
-        _add_openvino(on_openvino)
-    run.add_argument("--baseline", metavar="FILE", help="the accepted results; see ovaction baseline")
-    run.add_argument("--no-baseline", action="store_true", help="ignore the config's baseline")
-    run.add_argument("--against", metavar="SIDE", help="git:REVISION, openvino:RELEASE or a source to compare with")
-    for comparing in (run, bisect):
-        comparing.add_argument("--max-slowdown", type=float, metavar="RATIO", help="that passes (1.25; 0 is off)")
-        comparing.add_argument("--max-memory-growth", type=float, metavar="RATIO", help="that passes (1.5; 0 is off)")
-    bisect.add_argument("--good", required=True, metavar="RELEASE", help="a release on which the models were right")
-    bisect.add_argument("--bad", metavar="RELEASE", help="a later release, on which some are not")
-    bisect.add_argument("--out", type=Path, metavar="DIR", help="for bisect.json and the reports (ovaction-report)")
-    bisect.add_argument("--no-cache", action="store_true", help="run every model again; downloads stay cached")
-    run.add_argument("--no-cache", action="store_true", help="run every model again; downloads stay cached")
-    run.add_argument("--explain-budget", type=float, metavar="SECONDS", help="for finding faulty nodes (60; 0 is off)")
-    record.add_argument("--overwrite", action="store_true", help="replace test data that is already there")
-    explain.add_argument("--out", type=Path, metavar="DIR", help="for explain.json and repro/ (ovaction-report)")
-
-    baseline = command("baseline", "write the baseline from a run's results")
-    baseline.add_argument("results", type=Path, metavar="RESULTS", help="a results.json, or its folder")
-    baseline.add_argument("--to", type=Path, required=True, metavar="FILE")
-
-    merge = command("merge", "join the output folders of shards or devices into one gate")
-    merge.add_argument("folders", type=Path, nargs="+", metavar="DIR", help="an output folder, or a folder of them")
-    merge.add_argument("--out", type=Path, metavar="DIR", help="for the reports (ovaction-report)")
-
-    comment = command("comment", "post the pull request comment for an output folder")
-    comment.add_argument("folder", type=Path, metavar="DIR")
-    comment.add_argument("--comment-key", metavar="KEY", help="tells one job's comment from another's")
-    comment.add_argument("--comment", choices=("auto", "always", "never"), default="auto", help="when to post (auto)")
-
-    tune = command("tune", "print the rules with the tightest tolerances that pass")
-    tune.add_argument("results", type=Path, metavar="RESULTS", help="a results.json, or its folder")
-    tune.add_argument("--all", action="store_true", help="tighten the models that pass, too")
-
-    cache = command("cache", "show or prune the cache")
-    _add_places(cache)
-    cache.add_argument("--prune", action="store_true", help="remove what is past the limits below; without one, all")
-    cache.add_argument("--max-size", metavar="SIZE", help="keep the most recently used entries, up to this size")
-    cache.add_argument("--older-than", type=float, metavar="DAYS", help="remove entries unused for this long")
-
-    command("schema", "print the JSON Schema of ovaction.toml")
+    for name, job in COMMANDS.items():
+        command = commands.add_parser(name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False)
+        for argument, takers, how in ARGUMENTS:
+            if name in takers:
+                command.add_argument(argument, **how)
+        groups: dict[str, Any] = {}
+        for declared in flags_of(name):
+            assert declared.group
+            if declared.group.title not in groups:
+                groups[declared.group.title] = command.add_argument_group(declared.group.title)
+            groups[declared.group.title].add_argument(declared.option, dest=declared.name, **_how_to_read(declared))
     return parser
 
 
-def _add_places(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the config (ovaction.toml, if it is there)")
-    parser.add_argument("--cache-dir", metavar="DIR", help="for downloads and results (~/.cache/ovaction)")
+def _how_to_read(declared: Declared) -> dict[str, Any]:
+    if declared.value_type is bool:
+        # A key of the config may have to be turned off again.
+        is_key = declared.name in Config.__struct_fields__
+        return {"action": argparse.BooleanOptionalAction if is_key else "store_true", "help": declared.help}
+    ending = "Repeatable." if declared.is_list else f"Default: {declared.default_in_words}."
+    return {
+        "action": "append" if declared.is_list else "store",
+        "type": declared.value_type,
+        "choices": declared.choices or None,
+        "metavar": declared.metavar,
+        "help": f"{declared.help} {ending}",
+    }
 
 
-def _add_common(parser: argparse.ArgumentParser) -> None:
-    _add_places(parser)
-    add = parser.add_argument_group("models").add_argument
-    add("--include", action="append", metavar="RE", help="only the models whose id holds this; repeatable")
-    add("--exclude", action="append", metavar="RE", help="not the models whose id holds this; repeatable")
-    add("--preset", action="append", dest="presets", metavar="NAME", help="rules for a known zoo: onnx-model-zoo")
-    add("--zoo-url", metavar="URL", help="where zoo:// models are downloaded from")
-    add("--zoo-index", metavar="URL|FILE", help="the index of the ONNX Model Zoo")
-    add = parser.add_argument_group("limits").add_argument
-    add("--jobs", type=int, metavar="N", help="workers (as many as the usable cores)")
-    add("--timeout", type=float, metavar="SECONDS", help="for one model (600)")
-    add("--memory-limit", metavar="SIZE", help="for one worker, such as 4G (none)")
-    add("--max-unpacked-size", metavar="SIZE", help="for one archive (100G)")
-    add("--max-archive-members", type=int, metavar="N", help="for one archive (500000)")
+def parse(argv: list[str]) -> argparse.Namespace:
+    args, rest = build_parser().parse_known_args(argv)
+    # argparse takes positional arguments in one stretch, but people put flags between sources.
+    takes_more = args.command in ON_MODELS
+    unknown = [word for word in rest if not takes_more or (word.startswith("-") and "--" not in argv)]
+    if unknown:
+        raise ConfigError(f'Unknown argument "{redact(unknown[0])}". See: ovaction {args.command} --help')
+    if takes_more:
+        args.sources += [word for word in rest if word != "--"]
+    return args
 
 
-def _add_gate(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("gate").add_argument
-    add("--out", type=Path, metavar="DIR", help="for the reports (ovaction-report)")
-    add("--fail-on", choices=get_args(FailOn), help="what closes the gate (regression)")
-    add("--xfail", action="append", default=[], metavar="RE", help="expect these models to fail; repeatable")
-    add("--no-xfail", action="store_true", help="ignore every xfail")
-    add("--shard", metavar="I/N", help="only this part of the models, counted from 1; see ovaction merge")
-
-
-def _add_execution(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("execution").add_argument
-    add("--precision", choices=get_args(Precision), help="what the device computes in (f32)")
-    add("--reference", choices=get_args(ReferenceName), help="gives the outputs for generated inputs (onnxruntime)")
-    add("--seed", type=int, metavar="N", help="for generated inputs (0)")
-    add("--corners", action="store_true", default=None, help="also try unusual values")
-
-
-def _add_openvino(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("OpenVINO").add_argument
-    add("--device", metavar="NAME", help="any OpenVINO device (CPU)")
-    add("--openvino", metavar="VERSION|WHEEL", help='test this release, "latest" or a wheel (the installed one)')
-    add("--frontend", choices=get_args(Frontend), help="decode checks the frontend's two-step path (convert)")
-    add("--tolerance", choices=("default", "measured"), help="measured gives shipped test data measured bounds")
-    add("--max-drift", type=float, metavar="DRIFT", help="that passes without being accepted")
-    add("--rtol", type=float, help="relative tolerance (1e-3; measured for generated inputs)")
-    add("--atol", type=float, help="absolute tolerance (1e-7; measured for generated inputs)")
+def reports_folder(argv: list[str]) -> Path | None:
+    """Where a `run` or `validate` would write, even if its other arguments are wrong."""
+    if argv[:1] not in (["run"], ["validate"]) or not {"-h", "--help"}.isdisjoint(argv):
+        return None
+    parser = _Parser(prog=f"ovaction {argv[0]}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", type=Path, default=DEFAULT_OUT)
+    out: Path = parser.parse_known_args(argv)[0].out
+    return out

@@ -1,15 +1,19 @@
 """Everything that one run is told: the config, with flags laid over it."""
 
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ovaction.config.schema import DEFAULT_CONFIG, Config, check_regex, load_config, to_config
+from ovaction.config.matching import GlobIndex, found_in
+from ovaction.config.schema import DEFAULT_CONFIG, load_config, to_config
+from ovaction.config.settings import Config, Rule, Switches
+from ovaction.config.values import check_regex
 from ovaction.errors import ConfigError
 from ovaction.records.runs import Shard
 from ovaction.records.terms import Stage
@@ -17,16 +21,11 @@ from ovaction.records.terms import Stage
 DEFAULT_OUT = Path("ovaction-report")
 
 
-class Options(msgspec.Struct, frozen=True, kw_only=True):
+class Options(Switches, frozen=True, kw_only=True, dict=True):
     config: Config = Config()  # flags already laid over it
     flags: dict[str, Any] = {}  # the config keys that came from flags, spelt as Config's attributes
     config_path: Path | None = None
     out: Path | None = None
-    xfail: tuple[str, ...] = ()
-    no_xfail: bool = False
-    no_cache: bool = False
-    no_baseline: bool = False
-    shard: Shard | None = None
     until: Stage = "compare"
     command: tuple[str, ...] = ()
     backend: Any = None  # an onnx.backend to test in OpenVINO's place
@@ -61,11 +60,19 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ovaction")
         return (self.path_of("cache_dir") or default).absolute()
 
+    @functools.cached_property
+    def rule_index(self) -> GlobIndex:
+        return GlobIndex([rule.match for rule in self.config.model])
+
+    def rules_for(self, model_id: str) -> list[Rule]:
+        """Those that apply to this model on the run's device, in order."""
+        matching = (self.config.model[position] for position in self.rule_index.matching(model_id))
+        return [rule for rule in matching if rule.device in (None, self.config.device)]
+
     def selects(self, model_id: str) -> bool:
-        include, exclude = self.config.include, self.config.exclude
-        if include and not any(re.search(pattern, model_id) for pattern in include):
+        if self.config.include and not found_in(self.config.include, model_id):
             return False
-        return not any(re.search(pattern, model_id) for pattern in exclude)
+        return not found_in(self.config.exclude, model_id)
 
     def in_shard(self, model_id: str) -> bool:
         if not self.shard:
@@ -77,13 +84,16 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return self.selects(model_id) and self.in_shard(model_id)
 
 
-def load_options(config_path: Path | None, flags: dict[str, Any], **more: Any) -> Options:
-    """Reads the config (`ovaction.toml` if there is one) and lays the flags that were given over it."""
+def load_options(config_path: Path | None, settings: Mapping[str, Any], **more: Any) -> Options:
+    """Reads the config (`ovaction.toml` if there is one), and lays the settings that were given over it."""
     if config_path is None and os.path.lexists(DEFAULT_CONFIG):
         config_path = DEFAULT_CONFIG
-    given = {key: value for key, value in flags.items() if value not in (None, [], ())}
-    config = overlay(load_config(config_path) if config_path else Config(), given)
-    return Options(config=config, flags=given, config_path=config_path, **more)
+    flags = {name: value for name, value in settings.items() if value not in (None, [], ())}
+    if flags.get("against") == "":
+        flags["against"] = None  # sets the config's aside
+    switches = {name: flags.pop(name) for name in Switches.__struct_fields__ if name in flags}
+    config = overlay(load_config(config_path) if config_path else Config(), flags)
+    return Options(config=config, flags=flags, config_path=config_path, **_checked(switches), **more)
 
 
 def overlay(config: Config, flags: dict[str, Any]) -> Config:
@@ -94,6 +104,15 @@ def overlay(config: Config, flags: dict[str, Any]) -> Config:
     changes["model"] = config.model + checked.model
     changes["properties"] = config.properties | checked.properties
     return msgspec.structs.replace(config, **changes)
+
+
+def _checked(switches: dict[str, Any]) -> dict[str, Any]:
+    if "shard" in switches:
+        switches = switches | {"shard": parse_shard(str(switches["shard"]))}
+    try:
+        return msgspec.structs.asdict(msgspec.convert(switches, Switches, strict=False))
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"Options: {error}.") from None
 
 
 def parse_shard(text: str) -> Shard:

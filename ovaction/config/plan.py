@@ -1,47 +1,39 @@
 """Resolves the settings of one model, from the weakest layer to the strongest."""
 
-import functools
 import os
-import re
-from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Any, Literal
 
-import msgspec
+from msgspec.structs import replace
 
+from ovaction.config.matching import found_in
+from ovaction.config.matching import matcher as matcher
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
 from ovaction.config.samples import find_samples
-from ovaction.config.schema import Frontend, InputRule, PostprocessStep, Properties, ReferenceName, Rule
-from ovaction.config.tolerance_files import FolderTolerances, read_tolerances
+from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings, Rule
+from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
+from ovaction.config.values import InputRule, PostprocessStep
 from ovaction.models import Model
 from ovaction.records.checks import Bound
+from ovaction.records.recording import RecordedSet
 from ovaction.records.terms import Precision, Record
 
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
+DEFAULT_DRIFT_FROM_SOURCE = 0.01
 
 
-class Settings(msgspec.Struct, kw_only=True):
+class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
     """What can change a model's result. It is all part of the cache key."""
 
-    device: str = "CPU"
-    precision: Precision = "f32"
-    properties: Properties = {}
-    frontend: Frontend = "convert"
-    timeout: float = 600.0
-    rtol: float | None = None  # None where no one has set it
-    atol: float | None = None
+    inputs: dict[str, InputRule] = {}
+    postprocess: tuple[PostprocessStep, ...] = ()
     rtol_source: str = "the default"
     atol_source: str = "the default"
     recorded: dict[str, Bound | None] = {}  # by output, from `ovaction record`; None: not comparable
+    recorded_sets: dict[str, RecordedSet] = {}  # each set's own bounds take the place of `recorded`
+    recorded_precision: str | None = None
     from_reference: bool = False  # the expected values are raw outputs too, so post-processing applies to both
-    reference: ReferenceName = "onnxruntime"
-    seed: int = 0
-    corners: bool = False
-    tolerance: Literal["default", "measured"] = "default"
-    max_drift: float | None = None
-    inputs: dict[str, InputRule] = {}
-    postprocess: tuple[PostprocessStep, ...] = ()
     problem: str | None = None  # a tolerance file beside the model can't be understood
     since: int = 1  # as in OutputCheck: 2 where a tolerance comes from a file that format 1's release didn't read
 
@@ -69,7 +61,7 @@ class Acceptance(Record, frozen=True):
     reason: str
 
 
-class Plan(Record, frozen=True):
+class Plan(ComparisonLimits, frozen=True):
     """A model, how to run it, and what is expected of it."""
 
     model: Model
@@ -78,8 +70,7 @@ class Plan(Record, frozen=True):
     skip: str | None = None  # the reason
     accepts: tuple[Acceptance, ...] = ()
     derived_from: str | None = None  # a path from the model's folder
-    max_slowdown: float = 1.25
-    max_memory_growth: float = 1.5
+    samples: str | None = None  # the glob; its files are the model's
     warnings: tuple[str, ...] = ()  # about settings and files that can't be used
 
     @property
@@ -87,101 +78,120 @@ class Plan(Record, frozen=True):
         """What a baseline knows it by."""
         return self.model.id, self.settings.device, self.settings.precision
 
+    def value_of(self, name: str) -> Any:
+        """Of any setting that concerns one model."""
+        return getattr(self.settings if name in Settings.__struct_fields__ else self, name)
+
 
 def plan_for(model: Model, options: Options) -> Plan:
-    config = options.config
-    settings = Settings(
-        device=config.device,
-        precision=config.precision,
-        properties=config.properties,
-        frontend=config.frontend,
-        timeout=config.timeout,
-        reference=config.reference,
-        seed=config.seed,
-        corners=config.corners,
-        tolerance=config.tolerance,
-        max_drift=config.max_drift,
-    )
-    _set_tolerances(settings, config.rtol, None, "--rtol" if "rtol" in options.flags else "the config")
-    _set_tolerances(settings, None, config.atol, "--atol" if "atol" in options.flags else "the config")
-    for source, rule in preset_rules(dict.fromkeys(config.presets + model.presets), model.id):
-        _apply(settings, rule, source, options)
-    if model.data.sets:
-        _apply_folder(settings, model.data.tolerance_files)
-    xfail = Xfail("import", "matched by --xfail") if any(re.search(p, model.id) for p in options.xfail) else None
-    skip = samples = derived_from = None
-    accepts = []
-    max_slowdown, max_memory_growth = config.max_slowdown, config.max_memory_growth
-    for rule in config.model:
-        if rule.device in (None, config.device) and matcher(rule.match)(model.id):
-            _apply(settings, rule, f'the rule "{rule.match}"', options)
-            reason = rule.reason or f'the rule "{rule.match}" gives no reason'
-            if rule.xfail:
-                xfail = Xfail(rule.xfail, reason)
-            if rule.skip is not None:
-                skip = reason if rule.skip else None
-            if rule.accept:
-                accepts.append(Acceptance(rule.accept, reason))
-            samples, derived_from = rule.samples or samples, rule.derived_from or derived_from
-            max_slowdown = max_slowdown if rule.max_slowdown is None else rule.max_slowdown
-            max_memory_growth = max_memory_growth if rule.max_memory_growth is None else rule.max_memory_growth
-    files, warnings = find_samples(model, samples) if samples else ((), [])
-    model = msgspec.structs.replace(model, samples=files)
-    xfail = None if options.no_xfail else xfail
-    return Plan(
-        model, settings, xfail, skip, tuple(accepts), derived_from, max_slowdown, max_memory_growth, tuple(warnings)
-    )
+    layers = _Layers(options)
+    for source, rule in preset_rules(dict.fromkeys(options.config.presets + model.presets), model.id):
+        layers.add_rule(rule, source)
+    for path in model.data.tolerance_files:
+        layers.add_tolerance_file(path, applies=model.data.present)
+    if found_in(options.xfail, model.id):
+        layers.values["xfail"] = Xfail("import", "matched by --xfail")
+    for rule in options.rules_for(model.id):
+        layers.add_rule(rule, f'the rule "{rule.match}"')
+    return layers.plan(model)
 
 
-def is_derived(model_id: str, options: Options) -> bool:
-    """Whether a rule names the model that this one was made from."""
-    rules = (rule for rule in options.config.model if rule.derived_from)
-    return any(rule.device in (None, options.config.device) and matcher(rule.match)(model_id) for rule in rules)
+class _Layers:
+    """Starts from the config and the flags. `values` is named as the fields of Settings and Plan."""
 
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.values: dict[str, Any] = {one.name: getattr(options.config, one.name) for one in PER_MODEL}
+        self.values |= {"inputs": {}, "recorded": {}, "recorded_sets": {}, "accepts": ()}
+        self.warnings: list[str] = []
+        self.recorded_rules: str | None = None
+        self.files_read: list[str] = []
+        for name in ("rtol", "atol"):
+            self._set_tolerance(name, self.values[name], f"--{name}" if name in options.flags else "the config")
 
-def _apply(settings: Settings, rule: Rule, source: str, options: Options) -> None:
-    _set_tolerances(settings, rule.rtol, rule.atol, source)
-    for key in (
-        "timeout",
-        "precision",
-        "reference",
-        "seed",
-        "postprocess",
-        "frontend",
-        "corners",
-        "tolerance",
-        "max_drift",
-    ):
-        if (value := getattr(rule, key)) is not None:
-            setattr(settings, key, value)
-    settings.properties = settings.properties | rule.properties
-    for name, given in rule.inputs.items():
-        file = given.file and os.path.abspath(options.config_folder / given.file)
-        settings.inputs[name] = msgspec.structs.replace(given, file=file)
+    def add_rule(self, rule: Rule, source: str) -> None:
+        values, reason = self.values, rule.reason or f"{source} gives no reason"
+        for name, value in rule.given.items():
+            match name:
+                case "match" | "device" | "reason":
+                    pass
+                case "rtol" | "atol":
+                    self._set_tolerance(name, value, source)
+                case "properties":
+                    values[name] = values[name] | value
+                case "inputs":
+                    values[name] |= {input_name: self._located(one) for input_name, one in value.items()}
+                case "xfail":
+                    values[name] = Xfail(value, reason)
+                case "skip":
+                    values[name] = reason if value else None
+                case "accept":
+                    values["accepts"] += (Acceptance(value, reason),)
+                case _:
+                    values[name] = value
 
+    def add_tolerance_file(self, path: str, applies: bool) -> None:
+        name = os.path.basename(path)
+        found = read_tolerances(path)
+        if not applies:
+            if found.problem or found.tolerances or found.recorded:
+                self.warnings.append(
+                    f"The tolerances in {name} were not used: they are for shipped test data, and this model has "
+                    "none. Add the data, or set rtol and atol in a rule."
+                )
+            return
+        self.warnings += found.warnings
+        self.values["since"] = max(found.since, self.values.get("since", 1))
+        if found.problem:
+            self.values["problem"] = found.problem
+        for key, value in found.tolerances.items():
+            earlier = self.values.get(f"{key}_source")
+            if earlier in self.files_read and self.values[key] != value:
+                self.warnings.append(f"The {key} in {earlier} was not used, because {name} sets another. Remove one.")
+            self._set_tolerance(key, value, name)
+        self.files_read.append(name)
+        if found.recorded:
+            self._add_recording(found.recorded, found.tolerances)
 
-def _apply_folder(settings: Settings, files: Iterable[str]) -> None:
-    for path in files:
-        try:
-            found: FolderTolerances = read_tolerances(path)
-        except ValueError as error:
-            settings.problem = str(error)
-            continue
-        _set_tolerances(settings, found.rtol, found.atol, os.path.basename(path))
-        if found.ovaction:
-            settings.recorded, settings.from_reference = found.ovaction.outputs, True
-            if found.ovaction.loosest != (found.rtol, found.atol):
-                # Someone has edited them, and means them.
-                _set_tolerances(settings, found.rtol, found.atol, os.path.basename(path))
+    def _add_recording(self, recorded: Recorded, tolerances: dict[str, float]) -> None:
+        self.recorded_rules = recorded.rules
+        self.values |= {"recorded": recorded.outputs, "recorded_sets": recorded.sets}
+        self.values |= {"recorded_precision": recorded.precision, "from_reference": True}
+        # Where someone has edited rtol or atol, they mean them.
+        if tolerances and recorded.loosest != (tolerances.get("rtol"), tolerances.get("atol")):
+            self._drop_recorded_tolerances()
 
+    def plan(self, model: Model) -> Plan:
+        values = self.values | ({"xfail": None} if self.options.no_xfail else {})
+        if values["max_drift"] is None and ("derived_from" in values or values["frontend"] == "ir"):
+            values["max_drift"] = DEFAULT_DRIFT_FROM_SOURCE
+        settings = Settings(**{name: values.pop(name) for name in Settings.__struct_fields__ if name in values})
+        if "samples" in values:
+            samples, warnings = find_samples(model, values["samples"])
+            model = replace(model, samples=samples)
+            self.warnings += warnings
+        if settings.inputs and model.data.sets and rules_digest(settings.inputs) != self.recorded_rules:
+            fix = "Run `ovaction record --overwrite`" if settings.from_reference else "Remove the data"
+            self.warnings.append(
+                f"The input rules ({', '.join(settings.inputs)}) were not used for this model's test, which takes its "
+                f"inputs from the test data. {fix} to use them, or remove them."
+            )
+        return Plan(model, settings, warnings=tuple(self.warnings), **values)
 
-def _set_tolerances(settings: Settings, rtol: float | None, atol: float | None, source: str) -> None:
-    if rtol is not None:
-        settings.rtol, settings.rtol_source = rtol, source
-    if atol is not None:
-        settings.atol, settings.atol_source = atol, source
-    if rtol is not None or atol is not None:
-        settings.recorded = beyond_tolerances(settings.recorded)
+    def _set_tolerance(self, name: str, value: float | None, source: str) -> None:
+        if value is not None:
+            self.values |= {name: value, f"{name}_source": source}
+            self._drop_recorded_tolerances()
+
+    def _drop_recorded_tolerances(self) -> None:
+        self.values["recorded"] = beyond_tolerances(self.values["recorded"])
+        self.values["recorded_sets"] = {
+            name: replace(one, outputs=one.outputs and beyond_tolerances(one.outputs))
+            for name, one in self.values["recorded_sets"].items()
+        }
+
+    def _located(self, rule: InputRule) -> InputRule:
+        return replace(rule, file=rule.file and os.path.abspath(self.options.config_folder / rule.file))
 
 
 def beyond_tolerances(measured: dict[str, Bound | None]) -> dict[str, Bound | None]:
@@ -189,23 +199,26 @@ def beyond_tolerances(measured: dict[str, Bound | None]) -> dict[str, Bound | No
     return {name: bound for name, bound in measured.items() if bound is None or bound.integers}
 
 
-@functools.cache
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """Tests a model id against a rule's `match`. A pattern that names a folder covers all below it."""
-    from wcmatch import glob
+def source_of(model_id: str, options: Options) -> str | None:
+    """The path of its source, for those who must know before the model is on disk."""
+    return next((rule.derived_from for rule in reversed(options.rules_for(model_id)) if rule.derived_from), None)
 
-    anywhere = "" if "/" in pattern else "**/"
-    path = anywhere + pattern.removeprefix("./").rstrip("/")
-    compiled = glob.compile([path, f"{path}/**"], flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
-    # A wildcard never matches "..", with which the id of a file outside the working folder starts.
-    return lambda model_id: compiled.match(model_id) or compiled.match(re.sub(r"^(\.\./)+", "", model_id))
+
+def is_derived(model_id: str, options: Options) -> bool:
+    return source_of(model_id, options) is not None
+
+
+def samples_of(model_id: str, options: Options) -> str | None:
+    return next((rule.samples for rule in reversed(options.rules_for(model_id)) if rule.samples), None)
 
 
 def unmatched_rules(options: Options, ids: list[str]) -> list[str]:
-    """A warning for each rule and `--xfail` that names no model."""
-    rules = [rule.match for rule in options.config.model if not any(map(matcher(rule.match), ids))]
-    xfails = [pattern for pattern in options.xfail if not any(re.search(pattern, model_id) for model_id in ids)]
+    """A warning for each rule and `--xfail` that names no model. A spent `accept` is left in peace."""
+    used = {position for model_id in ids for position in options.rule_index.matching(model_id)}
+    unused = [rule for position, rule in enumerate(options.config.model) if position not in used]
+    matches = [rule.match for rule in unused if not rule.only_accepts]
+    xfails = [pattern for pattern in options.xfail if not any(found_in((pattern,), model_id) for model_id in ids)]
     return [
-        *(f'The rule "{match}" matches no model. Correct or remove it.' for match in rules),
+        *(f'The rule "{match}" matches no model. Correct or remove it.' for match in matches),
         *(f'--xfail "{pattern}" matches no model.' for pattern in xfails),
     ]

@@ -6,7 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ovaction.config.schema import PostprocessStep, Rule
+import msgspec
+
+from ovaction.config.settings import Rule
+from ovaction.config.values import PostprocessStep
 
 MODEL_ZOO = "onnx-model-zoo"
 
@@ -30,19 +33,17 @@ def preset_rules(presets: Iterable[str], model_id: str) -> Iterator[tuple[str, R
         folder = preset.partition("/")[2] or os.path.basename(os.path.dirname(model_id))
         rules = _model_zoo_rules()
         # OpenVINO's tests drop the last suffix, so mobilenetv2-1.0 is listed as mobilenetv2-1.
-        if rule := rules.get(folder) or rules.get(os.path.splitext(folder)[0]):
+        rule = rules.get(folder) or rules.get(os.path.splitext(folder)[0])
+        if rule:
             yield f'the rule "{rule.match}" of the preset {MODEL_ZOO}', rule
 
 
 @functools.cache
 def _model_zoo_rules() -> dict[str, Rule]:
     lines = Path(__file__).with_name("model_zoo_tolerances.csv").read_text("utf-8").splitlines()
-    return {
-        row["folder"]: Rule(
-            match=row["folder"],
-            atol=float(row["atol"]),
-            rtol=float(row["rtol"]),
-            postprocess=_POSTPROCESS.get(row["folder"]),
-        )
-        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
-    }
+    rules = {}
+    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+        folder = row.pop("folder")
+        table = {"match": folder, "postprocess": _POSTPROCESS.get(folder), **row}
+        rules[folder] = msgspec.convert(table, Rule, strict=False)
+    return rules

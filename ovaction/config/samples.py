@@ -10,7 +10,7 @@ from ovaction.models import Model
 def find_samples(model: Model, pattern: str) -> tuple[tuple[str, ...], list[str]]:
     """The `.npz` files in order, and a warning for whatever can't be used."""
     folder = os.path.dirname(model.path)
-    roots = [os.path.realpath(folder), *getattr(model, "roots", ())]
+    roots = [os.path.realpath(folder), *model.roots]
     names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))
     paths = [os.path.normpath(os.path.join(folder, name)) for name in names if name.lower().endswith(".npz")]
     if not paths:

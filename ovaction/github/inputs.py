@@ -1,45 +1,27 @@
-"""The Action's inputs, and the command line that they stand for."""
+"""The Action's inputs, and the options that they stand for."""
 
 import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from ovaction.config.options import DEFAULT_OUT
+import msgspec
+
+from ovaction.config.command import repeat_command
+from ovaction.config.declaration import Declared
+from ovaction.config.options import DEFAULT_OUT, Options, load_options
+from ovaction.config.settings import flags_of
 from ovaction.errors import ConfigError
+from ovaction.github.runner import workspace_path
+from ovaction.text import printable
+from ovaction.zoo.sources import redact
 
 COMMANDS = ("run", "merge", "comment")
 COMMENT_MODES = ("auto", "always", "never")
-# Each of these is the option of `ovaction run` with the same name.
-OPTIONS = (
-    "config",
-    "device",
-    "precision",
-    "rtol",
-    "atol",
-    "include",
-    "exclude",
-    "baseline",
-    "fail-on",
-    "jobs",
-    "timeout",
-    "memory-limit",
-    "shard",
-    "openvino",
-    "reference",
-    "frontend",
-    "cache-dir",
-    "against",
-    "no-baseline",
-    "corners",
-    "tolerance",
-    "max-drift",
-    "max-slowdown",
-    "max-memory-growth",
-)
+OPTIONS = ("config", *(declared.key for declared in flags_of("run")))
 INPUTS = (*OPTIONS, "command", "models", "output-dir", "comment", "comment-key", "github-token", "hf-token")
-_REPEATABLE = ("include", "exclude")
-_PATHS = ("models", "config", "baseline", "openvino", "output-dir")
+_PATHS = ("models", "config", "baseline", "against", "openvino", "zoo-index", "output-dir")
 
 Inputs = Mapping[str, str]
 
@@ -47,9 +29,8 @@ Inputs = Mapping[str, str]
 def take_inputs() -> dict[str, str]:
     """Removes them from the environment, so that no child process inherits a token. One left out is empty."""
     inputs = {name: os.environ.pop(f"INPUT_{name.upper()}", "").strip() for name in INPUTS}
-    # The container's path of the workspace means nothing to someone who repeats the run.
     for name in _PATHS:
-        inputs[name] = "\n".join(line.removeprefix(f"{os.getcwd()}/") for line in lines(inputs[name]))
+        inputs[name] = "\n".join(map(workspace_path, lines(inputs[name])))
     return inputs
 
 
@@ -65,21 +46,43 @@ def choice(inputs: Inputs, name: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def options_from_inputs(inputs: Inputs) -> Options:
+    """Their `command` repeats the run on another machine."""
+    settings = {declared.name: _value(inputs, declared) for declared in flags_of("run")}
+    config = _one_line(inputs, "config")
+    config_path = Path(config) if config else None
+    options = load_options(config_path, settings | {"sources": lines(inputs["models"])})
+    return msgspec.structs.replace(options, command=tuple(printable(redact(word)) for word in repeat_command(options)))
+
+
+def _value(inputs: Inputs, declared: Declared) -> Any:
+    name = declared.key
+    if declared.is_list:
+        return lines(inputs[name])
+    text = _one_line(inputs, name)
+    if not text:
+        return None
+    if declared.value_type is bool:
+        return choice({name: text.lower()}, name, ("true", "false")) == "true"
+    if declared.choices:
+        return choice({name: text}, name, declared.choices)
+    try:
+        return declared.value_type(text)
+    except ValueError:
+        wanted = "a whole number" if declared.value_type is int else "a number"
+        raise ConfigError(f'The input "{name}" is "{text}". Make it {wanted}.') from None
+
+
+def _one_line(inputs: Inputs, name: str) -> str:
+    values = lines(inputs[name])
+    if len(values) > 1:
+        raise ConfigError(f'The input "{name}" has {len(values)} lines. Give it one value.')
+    return "".join(values)
+
+
 def run_arguments(inputs: Inputs) -> list[str]:
-    flags = []
-    for name in OPTIONS:
-        values = lines(inputs[name])
-        if len(values) > 1 and name not in _REPEATABLE:
-            raise ConfigError(f'The input "{name}" has {len(values)} lines. Give it one value.')
-        if name in ("no-baseline", "corners"):
-            flags += [f"--{name}"] * (choice(inputs, name, ("false", "true")) == "true")
-            continue
-        for value in values:
-            flags += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
-    sources = lines(inputs["models"])
-    if any(source.startswith("-") for source in sources):
-        return ["run", *flags, "--", *sources]
-    return ["run", *sources, *flags]
+    cache_dir = [f"--cache-dir={inputs['cache-dir']}"] if inputs["cache-dir"] else []
+    return ["run", *cache_dir, *repeat_command(options_from_inputs(inputs))[2:]]
 
 
 def output_folder(inputs: Inputs) -> Path:

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ovaction.config.matching import matcher
 from ovaction.config.options import Options, overlay
-from ovaction.config.plan import matcher, plan_for, unmatched_rules
+from ovaction.config.plan import plan_for, unmatched_rules
 from ovaction.config.rules import toml_match
 from ovaction.config.schema import MAX_CONFIG_BYTES, json_schema, parse_config, parse_size
 from ovaction.errors import ConfigError
@@ -58,7 +59,11 @@ def plan(text, model_id="a/b/model.onnx", flags=None, **more):
         ("jobs = 0", "jobs"),
         ("memory-limit = 'lots'", "like 512M"),
         ("include = ['*.onnx']", "not a regular expression"),
-        ("properties.INFERENCE_NUM_THREADS = 1", "swallows run-time errors"),
+        ("properties.INFERENCE_PRECISION_HINT = 'f16'", 'use the key "precision"'),
+        ("samples = '*.npz'", "belongs in a rule"),
+        ("[[model]]\nmatch='a'\naccept='1f'", 'needs a "reason"'),
+        ("[[model]]\nmatch='a'\nfrontend='x'", "not one of: convert, decode, ir"),
+        ("presets = ['zoo']", "not one of: onnx-model-zoo"),
         ("[[model]]\nmatch='a'\npostprocess=[{output=0}]", "exactly one of"),
         ("rtol = ", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),

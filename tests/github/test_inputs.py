@@ -1,11 +1,17 @@
 import re
 
+import msgspec
+import pytest
 import yaml
 from github.job import ACTION, PROJECT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovaction.cli import parse_run
+from ovaction.cli.arguments import parse
+from ovaction.cli.dispatch import options_of
+from ovaction.config.options import Options
+from ovaction.config.settings import flags_of
+from ovaction.errors import ConfigError
 from ovaction.github import inputs
 from ovaction.github.runner import annotate
 
@@ -14,10 +20,18 @@ EMPTY = dict.fromkeys(inputs.INPUTS, "")
 
 def test_action_yml_the_code_and_the_manual_agree_on_the_inputs_and_outputs():
     assert set(ACTION["inputs"]) == set(inputs.INPUTS)
-    manual = (PROJECT / "docs/action.md").read_text()
+    manual = (PROJECT / "docs/action.md").read_text() + (PROJECT / "docs/settings.md").read_text()
     for name, spec in (ACTION["inputs"] | ACTION["outputs"]).items():
         assert spec["description"]
         assert f"`{name}`" in manual
+
+
+def test_action_yml_describes_each_setting_as_it_is_declared():
+    for declared in flags_of("run"):
+        choices = f" One of: {', '.join(declared.choices)}." if declared.choices else ""
+        lines = " One a line." if declared.is_list else ""
+        description = f"{declared.help}{choices}{lines} Default: {declared.default_in_words}."
+        assert {declared.key: ACTION["inputs"].get(declared.key)} == {declared.key: {"description": description}}
 
 
 def test_the_examples_use_only_inputs_that_exist():
@@ -29,21 +43,51 @@ def test_the_examples_use_only_inputs_that_exist():
 
 def test_inputs_that_are_left_out_override_nothing_in_the_config():
     defaults = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
-    assert inputs.run_arguments(defaults) == ["run"]
+    assert inputs.options_from_inputs(defaults) == Options(command=("ovaction", "run"))
 
 
-def test_every_input_reaches_its_option(tmp_path):
-    (tmp_path / "zoo.toml").write_text("seed = 3")
+def repeated(options):
+    argv = list(options.command[1:])
+    return options_of(parse(argv), argv)
+
+
+def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
+    (tmp_path / "zoo.toml").write_text("corners = true\nproperties.NUM_STREAMS = 1")
     texts = {"device": "AUTO", "precision": "bf16", "baseline": "b.json", "fail-on": "never", "memory-limit": "1G"}
-    texts |= {"openvino": "2025.4.1", "reference": "none", "frontend": "decode", "cache-dir": "c"}
-    numbers = {"rtol": "0.5", "atol": "1e-2", "jobs": "3", "timeout": "9"}
+    texts |= {"openvino": "2025.4.1", "reference": "none", "frontend": "ir", "cache-dir": "c", "against": "git:main"}
+    texts |= {"tolerance": "measured", "zoo-url": "u", "zoo-index": "i", "max-unpacked-size": "1M"}
+    texts |= {"result-cache-size": "2M"}
+    numbers = {"rtol": ".5", "atol": "1e-2", "jobs": "3", "timeout": "9", "seed": "4", "max-drift": "0.123456789"}
+    numbers |= {"max-slowdown": "0", "max-memory-growth": "2", "explain-budget": "0", "max-archive-members": "7"}
     others = {"config": str(tmp_path / "zoo.toml"), "shard": "2/3", "include": "a\r\n\r\n b ", "exclude": "c"}
-    assert set(texts | numbers | others) == set(inputs.OPTIONS)
-    options = parse_run(inputs.run_arguments(EMPTY | texts | numbers | others))
+    others |= {"presets": "onnx-model-zoo", "xfail": "d", "corners": "False"}
+    others |= dict.fromkeys(("no-xfail", "no-baseline", "no-cache"), "true")
+    options = inputs.options_from_inputs(EMPTY | texts | numbers | others)
     config = options.config
     assert {name: getattr(config, name.replace("-", "_")) for name in texts} == texts
-    assert [getattr(config, name) for name in numbers] == list(map(float, numbers.values()))
-    assert (config.seed, options.shard.index, config.include, config.exclude) == (3, 2, ("a", "b"), ("c",))
+    assert [getattr(config, name.replace("-", "_")) for name in numbers] == list(map(float, numbers.values()))
+    assert (options.shard.index, config.include, config.exclude, options.xfail) == (2, ("a", "b"), ("c",), ("d",))
+    assert (config.properties, config.presets, config.corners) == ({"NUM_STREAMS": 1}, ("onnx-model-zoo",), False)
+    assert (options.no_xfail, options.no_baseline, options.no_cache) == (True, True, True)
+    assert set(texts | numbers | others) == set(inputs.OPTIONS)
+    again = repeated(options)
+    assert again.config == msgspec.structs.replace(config, cache_dir=None)
+    assert msgspec.structs.replace(again, config=config, flags=options.flags) == options
+
+
+def test_the_command_holds_no_credentials():
+    options = inputs.options_from_inputs(EMPTY | {"models": "https://me:secret@example.com/m.onnx?token=secret"})
+    assert "secret" in options.sources[0]
+    assert "secret" not in " ".join(options.command)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [("jobs", "2.5", "a whole number"), ("rtol", "1,5", "a number"), ("no-baseline", "yes", "true, false")],
+)
+def test_a_bad_input_is_named_with_what_it_takes(name, value, said):
+    with pytest.raises(ConfigError, match=f'The input "{name}" is "{value}".*{said}'):
+        inputs.options_from_inputs(EMPTY | {name: value})
 
 
 # argparse itself drops a value that is just "--".
@@ -53,7 +97,7 @@ WORDS = st.lists(st.text("-a@=' ", max_size=6).map(str.strip).filter(lambda word
 @given(WORDS, WORDS)
 def test_values_that_look_like_options_stay_values(models, patterns):
     given = {"models": "\n".join(models), "exclude": "\n".join(patterns)}
-    config = parse_run(inputs.run_arguments(EMPTY | given)).config
+    config = repeated(inputs.options_from_inputs(EMPTY | given)).config
     assert (config.sources, config.exclude) == (tuple(models), tuple(patterns))
 
 
