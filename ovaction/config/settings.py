@@ -70,7 +70,8 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         weakens=Weakens("changed", "changed properties"),
     )] = {}
     frontend: Annotated[Frontend, setting(
-        "How OpenVINO reads a model: in one step, in the frontend's two steps, or by way of an IR with fp16 weights.",
+        "How OpenVINO reads a model: in one step, in the frontend's two steps, or by way of an IR with fp16 weights. "
+        "A rule can't choose decode.",
         group=IMPORT, weakens=Weakens("changed", "changed setting", whole_run=True),
     )] = "convert"
     timeout: Annotated[Seconds, setting(
@@ -174,6 +175,8 @@ class Rule(_Overrides, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         check_properties(self.given.get("properties", {}))
+        if self.given.get("frontend") == "decode":
+            raise ValueError('frontend = "decode" holds for a whole run, so set it at the top level, not')
         if self.accept and not (self.reason or "").strip():
             raise ValueError('"accept" needs a "reason" that tells the reviewer why')
 
