@@ -26,8 +26,8 @@ inputs:
       What the device computes in; native leaves that to the device. One of: f32, bf16, f16, native. Default: f32.
   frontend:
     description: >-
-      How OpenVINO reads a model: in one step, in the frontend's two steps, or by way of an IR with fp16 weights. One
-      of: convert, decode, ir. Default: convert.
+      How OpenVINO reads a model: in one step, in the frontend's two steps, or by way of an IR with fp16 weights.
+      A rule can't choose decode. One of: convert, decode, ir. Default: convert.
   timeout:
     description: >-
       The seconds that one model may take. The reference gets as many again. Default: 600.

@@ -3,6 +3,11 @@
 import re
 from collections.abc import Iterable
 
+from ovaction.records.runs import Judged
+
+# By a model's id and a token, the device that its rule names.
+Tokens = dict[str, dict[str, str | None]]
+
 
 def rule_text(model_id: str, lines: Iterable[str], device: str | None = None) -> str:
     """A rule for this model alone, with no line feed at its end."""
@@ -14,6 +19,20 @@ def rule_text(model_id: str, lines: Iterable[str], device: str | None = None) ->
 
 def accept_rule(model_id: str, token: str, reason: str, device: str | None = None) -> str:
     return rule_text(model_id, [f"accept = {toml_string(token)}", f"reason = {toml_string(reason)}"], device)
+
+
+def tokens_to_accept(models: Iterable[Judged]) -> Tokens:
+    """A rule names a device only where the devices of a merge need several."""
+    devices: dict[str, dict[str, set[str]]] = {}
+    for model in models:
+        if model.change and model.verdict == "changed":
+            devices.setdefault(model.id, {}).setdefault(model.change.token, set()).add(model.device)
+    return {model_id: _with_devices(by_token) for model_id, by_token in devices.items()}
+
+
+def _with_devices(by_token: dict[str, set[str]]) -> dict[str, str | None]:
+    several = len(by_token) > 1
+    return {token: min(devices) if several and len(devices) == 1 else None for token, devices in by_token.items()}
 
 
 def exact_match(model_id: str) -> str:

@@ -23,9 +23,13 @@ def json_schema() -> dict[str, Any]:
 
 
 def load_config(path: Path) -> Config:
+    return parse_config(read_config(path), str(path))
+
+
+def read_config(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return parse_config(file.read(MAX_CONFIG_BYTES + 1), str(path))
+            return file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Can't read the config {path}: {error.strerror}. Check the path.") from None
 
