@@ -16,7 +16,7 @@ from ovaction.protocol.explaining import Explain
 from ovaction.records.diagnosis import Diagnosis
 from ovaction.records.runs import Judged, Weakening
 from ovaction.reports.progress import Progress
-from ovaction.run.explaining import MOST_EXPLAINED, Explainer  # noqa: F401
+from ovaction.run.explaining import Explainer
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester
 from ovaction.text import one_line
