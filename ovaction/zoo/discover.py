@@ -15,7 +15,7 @@ from ovaction.zoo.content import kind_of
 from ovaction.zoo.folder import ModelFolder, refused_link
 from ovaction.zoo.links import Links, is_dead, is_folder, was_folder
 from ovaction.zoo.source import Source
-from ovaction.zoo.unused import Unused, how_to_test_ir
+from ovaction.zoo.unused import Unused, ir_without_rule
 
 Entry = os.DirEntry[str]
 
@@ -81,20 +81,16 @@ class _Walk:
         for below in paths:
             path = f"{self._top}/{below}"
             folder, _, name = path.rpartition("/")
-            if layout.may_be_ir(name) and not self._is_derived(path):
-                model_id = self._source.id_of(path)
-                advice = how_to_test_ir(model_id, _likely_source(name, []))
-                raise SourceError(f"{model_id} is not an ONNX model. {advice}")
+            if layout.may_be_ir(name) and not is_derived(self._source.id_of(path), self._options):
+                raise ir_without_rule(self._source.id_of(path))
             if folder not in folders:
                 names = self._links.names(folder)
                 onnx = [other for other in names if layout.may_be_model(other) or other == name]
                 onnx = [other for other in onnx if not layout.may_be_ir(other)]
-                folders[folder] = ModelFolder(self._source, self._links, folder, names, onnx)
+                folders[folder] = ModelFolder(self._source, self._links, self._options, folder, names, onnx)
             # The user chose this file, wherever it leads.
             self._links.trust(path)
             yield folders[folder].model(name)
-        for model_id in self._source.untested_irs:
-            self._unused.irs[model_id] = _likely_source(os.path.basename(model_id), [])
 
     def _all(self) -> Iterator[Model]:
         pending: list[tuple[str, tuple[str, ...]]] = [(self._top, (self._real_top,))]
@@ -116,7 +112,7 @@ class _Walk:
         names = [entry.name for entry in entries]
         onnx = [entry.name for entry in entries if self._is_onnx(entry)]
         irs = self._irs_among(entries, onnx)
-        folder = ModelFolder(self._source, self._links, path, names, onnx)
+        folder = ModelFolder(self._source, self._links, self._options, path, names, onnx)
         models = [folder.model(name) for name in onnx + irs]
         self._accounted_for |= folder.data_folders
         own_folders = [folder.own_data_folder(name) for name in onnx]
@@ -160,14 +156,11 @@ class _Walk:
             if is_derived(model_id, self._options):
                 irs.append(entry.name)
             elif weights_of_ir(entry.name) in names and self._options.selects(model_id) and self._is_ir(entry.path):
-                self._unused.irs[model_id] = _likely_source(entry.name, onnx)
+                self._unused.add_ir(model_id, onnx)
         return irs
 
     def _is_ir(self, path: str) -> bool:
         return self._links.is_safe(path) and os.access(path, os.R_OK) and kind_of(path) in ("ir", "lfs-pointer")
-
-    def _is_derived(self, path: str) -> bool:
-        return is_derived(self._source.id_of(path), self._options)
 
     def _note_unused_data(self, folder: str, names: list[str]) -> None:
         for name in names:
@@ -179,8 +172,3 @@ class _Walk:
         path_id = self._source.id_of(path)
         if self._options.selects(path_id):
             ids.append(path_id)
-
-
-def _likely_source(ir: str, onnx: Sequence[str]) -> str:
-    same_stem = f"{os.path.splitext(ir)[0]}.onnx"
-    return onnx[0] if onnx and same_stem not in onnx else same_stem

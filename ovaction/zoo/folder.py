@@ -1,11 +1,14 @@
 """The models of one folder, each with its test data."""
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ovaction.config.options import Options
+from ovaction.config.plan import samples_glob
 from ovaction.models import Model, ShippedData, weights_of_ir
 from ovaction.records.results import Result
 from ovaction.zoo import layout
@@ -16,8 +19,11 @@ from ovaction.zoo.source import Source
 
 
 class ModelFolder:
-    def __init__(self, source: Source, links: Links, path: str, names: Sequence[str], onnx: Sequence[str]) -> None:
+    def __init__(
+        self, source: Source, links: Links, options: Options, path: str, names: Sequence[str], onnx: Sequence[str]
+    ) -> None:
         self._source, self._links, self._path, self._onnx = source, links, path, onnx
+        self._options = options
         self._own_folders = {name for name in names if layout.is_own_data_folder(name)}
         self._own_by_spelling = {_folded(name): name for name in sorted(self._own_folders)}
         self._keyed = KeyedNpz(path, onnx, links.prepare_to_open)
@@ -30,6 +36,8 @@ class ModelFolder:
         self.data_folders: set[str] = set()  # those that some model has looked in
 
     def own_data_folder(self, model: str) -> str | None:
+        if not self._own_folders:
+            return None
         exact = layout.own_data_folder(model)
         return exact if exact in self._own_folders else self._own_by_spelling.get(_folded(exact))
 
@@ -57,7 +65,7 @@ class ModelFolder:
         )
 
     def _data_of(self, name: str) -> tuple[ShippedData, tuple[str, ...]]:
-        search = DataSearch(name, self._links.names, self._keyed)
+        search = DataSearch(name, self._links.names, self._keyed, functools.partial(self._is_sample, name))
         data = search.find(self._path, self._data_names[None] + self._data_names[name], self.own_data_folder(name))
         self.data_folders |= search.visited
         if not data.sets:
@@ -67,6 +75,10 @@ class ModelFolder:
             if self._links.leaves(file):
                 return ShippedData(problem=outside_in_words(file)), ()
         return data, search.warnings
+
+    def _is_sample(self, model: str, npz: str) -> bool:
+        pattern = samples_glob(self._source.id_of(f"{self._path}/{model}"), self._options)
+        return pattern is not None and layout.matches_glob(os.path.relpath(npz, self._path), pattern)
 
 
 def refused_link(source: Source, path: str, link: str) -> Model:
@@ -78,6 +90,7 @@ def _refused(source: Source, path: str, refusal: Result) -> Model:
     return Model(source.id_of(path), path, downloaded=source.downloaded, refusal=replace(refusal, confirmed=True))
 
 
+@functools.lru_cache(1024)
 def _concerns_data(name: str) -> bool:
     return layout.may_be_data(name) or layout.is_tolerance_file(name) or bool(layout.LOOKS_LIKE_TENSOR.fullmatch(name))
 

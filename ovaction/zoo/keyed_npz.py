@@ -44,6 +44,8 @@ class KeyedNpz:
             return Claim(warning="its name doesn't say so. If it is, name it test_data_0.npz.")
         if keys & (ports.outputs - ports.inputs) or (ports.inputs and ports.inputs < keys):
             return Claim(warning=f'it has no array named "{min((ports.inputs | ports.outputs) - keys)}". Add one.')
+        if keys == ports.inputs:
+            return Claim(warning="it has only inputs. To test the model on them, name it in a rule's `samples`.")
         return Claim()
 
     def named_in(self, npz: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What file names mean: which are models, and which are their test data."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -27,6 +28,12 @@ _ONNX_FIELD = re.compile(rb"^[ \t]*(ir_version\s*:|opset_import[\s:]*[{<\[])", r
 def as_id(path: str) -> str:
     """macOS writes accents apart from their letters, where editors write them as one."""
     return unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def matches_glob(path: str, pattern: str) -> bool:
+    from wcmatch import glob
+
+    return glob.globmatch(path, os.path.normpath(pattern), flags=glob.GLOBSTAR)
 
 
 def may_be_model(name: str) -> bool:
@@ -64,6 +71,7 @@ def is_model(path: str) -> bool:
         return bool(_ONNX_FIELD.search(head) or _ONNX_FIELD.search(file.read()))
 
 
+@functools.lru_cache(1024)
 def is_data_name(name: str) -> bool:
     """Whether a file or folder of this name, beside a model, is test data for all models there."""
     return any(pattern.fullmatch(name) for pattern in (SET_FOLDER, SET_NPZ, TENSOR, STRAY))

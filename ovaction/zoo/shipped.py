@@ -1,7 +1,7 @@
 """Finds a model's test data, and says what looks like test data but is not used."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -25,8 +25,9 @@ class _Unclear(Exception):
 class DataSearch:
     """For one model. What baselines of format 1 didn't know as test data gets `since` 2, and is never a problem."""
 
-    def __init__(self, model: str, list_folder: ListFolder, keyed: KeyedNpz) -> None:
+    def __init__(self, model: str, list_folder: ListFolder, keyed: KeyedNpz, is_sample: Callable[[str], bool]) -> None:
         self._model, self._list_folder, self._keyed = model, list_folder, keyed
+        self._is_sample = is_sample
         self._is_own = False
         self._was_unclear = False  # to the release that wrote format 1, which then used no set at all
         self._unused: list[str] = []
@@ -60,8 +61,8 @@ class DataSearch:
 
     def _in_top(self, folder: str, names: Sequence[str]) -> ShippedData:
         sets = self._sets_below(folder, "", names)
-        for name in _in_natural_order(names):
-            if layout.LOOSE_FOLDER.fullmatch(name) and not layout.SET_FOLDER.fullmatch(name):
+        for name in _in_natural_order(filter(layout.LOOSE_FOLDER.fullmatch, names)):
+            if not layout.SET_FOLDER.fullmatch(name):
                 sets += self._in_loose_folder(f"{folder}/{name}", name)
         strays = [name for name in names if layout.STRAY.fullmatch(name) and not layout.TENSOR.fullmatch(name)]
         if strays and not sets:
@@ -72,8 +73,8 @@ class DataSearch:
 
     def _sets_below(self, folder: str, label: str, names: Sequence[str]) -> list[DataSet]:
         sets = self._sets_in(folder, label, names)
-        for name in _in_natural_order(names):
-            if layout.SET_FOLDER.fullmatch(name) and not layout.SET_NPZ.fullmatch(name):
+        for name in _in_natural_order(filter(layout.SET_FOLDER.fullmatch, names)):
+            if not layout.SET_NPZ.fullmatch(name):
                 sets += self._in_set_folder(f"{folder}/{name}", os.path.join(label, name))
         return sets
 
@@ -97,6 +98,8 @@ class DataSearch:
                 self.visited.discard(folder)  # the data is those models'
                 return []
             sets = self._sets_below(folder, label, names)
+            if not sets and any(self._is_sample(f"{folder}/{name}") for name in filter(layout.is_npz, names)):
+                return []
             if not sets or not all(data_set.npz or data_set.outputs for data_set in sets):
                 raise _Unclear(f"It holds no inputs with their expected outputs. {_TENSOR_FIX}.")
         except _Unclear as unclear:
@@ -108,14 +111,14 @@ class DataSearch:
         return [replace(data_set, since=2) for data_set in sets]
 
     def _sets_in(self, folder: str, label: str, names: Sequence[str]) -> list[DataSet]:
-        archives = [name for name in _in_natural_order(names) if layout.SET_NPZ.fullmatch(name)]
+        archives = _in_natural_order(filter(layout.SET_NPZ.fullmatch, names))
         stacked = [DataSet(os.path.join(label, name), npz=f"{folder}/{name}") for name in archives]
         return _tensor_sets(folder, label, names) + stacked + self._keyed_sets(folder, label, names)
 
     def _keyed_sets(self, folder: str, label: str, names: Sequence[str]) -> list[DataSet]:
         sets = []
-        for name in _in_natural_order(names):
-            if layout.is_npz(name) and not layout.SET_NPZ.fullmatch(name):
+        for name in _in_natural_order(filter(layout.is_npz, names)):
+            if not layout.SET_NPZ.fullmatch(name) and not self._is_sample(f"{folder}/{name}"):
                 shown = layout.as_id(os.path.join(label, name))
                 claim = self._keyed.claim(f"{folder}/{name}", self._model, self._is_own)
                 if claim.is_data:
@@ -174,5 +177,5 @@ def _in_order(folder: str, label: str, files: dict[int, str]) -> tuple[str, ...]
     return tuple(f"{folder}/{files[number]}" for number in numbers)
 
 
-def _in_natural_order(names: Sequence[str]) -> list[str]:
+def _in_natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))

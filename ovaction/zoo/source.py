@@ -31,7 +31,6 @@ class Source(Record, frozen=True):
     downloaded: bool = False
     notes: tuple[str, ...] = ()
     fixed_id: str | None = None  # the id of the only model, where that was settled before its path was known
-    untested_irs: tuple[str, ...] = ()  # the ids of IRs that were not downloaded, since no rule names their source
 
     def id_of(self, path: str) -> str:
         return self.fixed_id or as_id(self.prefix + path[len(self.folder.rstrip("/")) + 1 :])
@@ -55,12 +54,17 @@ class Fetching:
 
     def named_by(self, path: str) -> list[str]:
         """The external data of a file, as plain paths below its folder. The validate stage reports the others."""
-        found = set()
-        for location in self.list_external_data(path):
-            with suppress(EscapeError):
-                check_spelling(location)
-                found.add(posixpath.normpath(location))
-        return sorted(found - {".", os.path.basename(path)})
+        return below_folder(self.list_external_data(path), os.path.basename(path))
+
+
+def below_folder(locations: Sequence[str], own_name: str) -> list[str]:
+    """Those that stay in the folder of the file that names them, as plain paths."""
+    found = set()
+    for location in locations:
+        with suppress(EscapeError):
+            check_spelling(location)
+            found.add(posixpath.normpath(location))
+    return sorted(found - {".", own_name})
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """Words for what a source holds that looks like a model or test data, and that no test uses."""
 
+import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ovaction.config.rules import rule_text, toml_string
+from ovaction.errors import SourceError
 from ovaction.text import counted, one_line
 
 _MOST_NAMED = 5
@@ -15,6 +18,9 @@ class Unused:
     data: list[str] = field(default_factory=list)
     dead_links: list[str] = field(default_factory=list)
     irs: dict[str, str] = field(default_factory=dict)  # with the likely name of each one's source
+
+    def add_ir(self, ir: str, onnx_beside: Sequence[str] = ()) -> None:
+        self.irs[ir] = _likely_source(ir, onnx_beside)
 
     @property
     def warnings(self) -> list[str]:
@@ -33,12 +39,21 @@ class Unused:
             return []
         first = min(self.irs)
         subject = f"Not tested: {counted(len(self.irs), 'OpenVINO IR file')} ({_listed(list(self.irs))})."
-        return [f"{subject} {how_to_test_ir(first, self.irs[first])}"]
+        return [f"{subject} {_how_to_test(first, self.irs[first])}"]
 
 
-def how_to_test_ir(model_id: str, source: str = "model.onnx") -> str:
+def ir_without_rule(ir: str) -> SourceError:
+    return SourceError(f"{one_line(ir)} is not an ONNX model. {_how_to_test(ir, _likely_source(ir, ()))}")
+
+
+def _likely_source(ir: str, onnx_beside: Sequence[str]) -> str:
+    same_stem = f"{posixpath.splitext(posixpath.basename(ir))[0]}.onnx"
+    return min(onnx_beside, key=len) if onnx_beside and same_stem not in onnx_beside else same_stem
+
+
+def _how_to_test(model_id: str, source: str) -> str:
     rule = rule_text(model_id, [f"derived-from = {toml_string(source)}"])
-    return f"An IR is tested against the ONNX model that it was made from. Name that in a rule:\n{rule}"
+    return f"An OpenVINO IR is tested against the ONNX model that it was made from. Name that in a rule:\n{rule}"
 
 
 def _listed(ids: list[str]) -> str:

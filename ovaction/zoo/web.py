@@ -1,10 +1,12 @@
 """A model or an archive behind a URL, by way of the cache."""
 
+import posixpath
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ovaction.config.plan import derived_from
 from ovaction.errors import SourceError
 from ovaction.zoo import layout
 from ovaction.zoo.address import Address, parse_address
@@ -13,8 +15,9 @@ from ovaction.zoo.download import download, is_unchanged
 from ovaction.zoo.network import NotFoundError
 from ovaction.zoo.parallel import in_parallel
 from ovaction.zoo.receipt import Receipt, Version, recall, remember
-from ovaction.zoo.source import Fetching, Source, left_out
+from ovaction.zoo.source import Fetching, Source, below_folder, left_out
 from ovaction.zoo.unpacked import find_unpacked, unpack_once
+from ovaction.zoo.unused import ir_without_rule
 
 # "file" is taken as it is; with "either", the content decides between an archive and a model.
 Expected = Literal["archive", "model", "either", "file"]
@@ -30,22 +33,33 @@ class Fetched:
 def fetch_url(url: str, label: str, prefix: str, fetching: Fetching) -> Source:
     address = parse_address(url)
     expected: Expected = "archive" if layout.is_archive(address.name) else "either"
-    if layout.may_be_model(address.name):
+    model_id = layout.as_id(prefix + address.name)
+    source = derived_from(model_id, fetching.options)
+    if _names_a_model(address):
         expected = "model"
-        if not fetching.options.wants(prefix + address.name):
-            return left_out(label, [prefix + address.name])
-    got = Remote(address, expected, fetching).fetch()
+        if layout.may_be_ir(address.name) and not source:
+            raise ir_without_rule(model_id)
+        if not fetching.options.wants(model_id):
+            return left_out(label, [model_id])
+    got = Remote(address, expected, fetching, source if expected == "model" else None).fetch()
     only = (got.file,) if got.file else None
     return Source(label, str(got.folder), prefix, only, revision=f"sha256:{got.sha256}", downloaded=True)
 
 
+def _names_a_model(address: Address) -> bool:
+    return layout.may_be_model(address.name) or layout.may_be_ir(address.name)
+
+
 class Remote:
-    def __init__(self, address: Address, expected: Expected, fetching: Fetching) -> None:
+    def __init__(self, address: Address, expected: Expected, fetching: Fetching, source: str | None = None) -> None:
+        """`source` is the path from this model to the one that it was made from."""
         self.address, self.expected, self.fetching, self.store = address, expected, fetching, fetching.store
-        named = expected == "file" or layout.may_be_model(address.name)
+        named = expected == "file" or _names_a_model(address)
         self.name = address.name if named else f"{address.name}.onnx"
         # A signed URL changes all the time, but only a hash says that the query doesn't choose the file.
         self.key = f"{expected} {address.public} {address.sha256 or address.query}"
+        self.sources = below_folder([source], self.name) if source else []
+        self.key += "".join(f" from {path}" for path in self.sources)
 
     def fetch(self) -> Fetched:
         pin = self.address.sha256
@@ -89,8 +103,7 @@ class Remote:
             folder = unpack_once(file, version.sha256, self.address.public, self.fetching)
             remember(self.store, "url", self.key, Receipt("archive", version.sha256, version, {}))
             return Fetched(folder, version.sha256, None)
-        paths = [] if self.expected == "file" else self.fetching.named_by(str(file))
-        beside = dict(zip(paths, in_parallel(lambda path: self._save_beside(path, workspace), paths), strict=True))
+        beside = {} if self.expected == "file" else self._save_all_beside(workspace)
         key = repr([self.name, version.sha256, [(path, had and had.sha256) for path, had in beside.items()]])
 
         def move_in(folder: Path) -> None:
@@ -100,6 +113,16 @@ class Remote:
         folder = self.store.entry("file", key, self.address.public, move_in)
         remember(self.store, "url", self.key, Receipt("file", key, version, beside))
         return Fetched(folder, version.sha256, self.name)
+
+    def _save_all_beside(self, workspace: Path) -> dict[str, Version | None]:
+        saved = {path: self._save_beside(path, workspace) for path in self.sources}
+        named = []
+        for owner in (self.name, *filter(saved.get, saved)):
+            locations = self.fetching.named_by(str(workspace / owner))
+            named += [posixpath.join(posixpath.dirname(owner), location) for location in locations]
+        paths = sorted(set(named) - {self.name, *saved})
+        versions = in_parallel(lambda path: self._save_beside(path, workspace), paths)
+        return saved | dict(zip(paths, versions, strict=True))
 
     def _save_beside(self, path: str, workspace: Path) -> Version | None:
         """None leaves it to the validate stage to report the data as missing."""
