@@ -38,7 +38,8 @@ class MachineError(NoVerdictError):
         self.shortage, self.doing = shortage, doing
 
     def __str__(self) -> str:
-        return f"The machine failed while {self.doing}: {os.strerror(self.shortage)}. {_FIXES[self.shortage]}"
+        fix = _FIXES.get(self.shortage, "Give --cache-dir a folder that can be written.")
+        return f"The machine failed while {self.doing}: {os.strerror(self.shortage)}. {fix}"
 
 
 def memory_limits() -> list[int]:

@@ -28,7 +28,7 @@ class Confirmer:
         ending = yield attempt("shared")
         first = _checked(ending)
         if first.result.reason == "out-of-memory" and ending.had_company:
-            # The neighbours may have taken the memory, so this try says nothing about the model.
+            # Other models may have taken the memory, so this try says nothing about the model.
             first = _checked((yield attempt("alone")))
             return _confirmed(first) if first.result.failed else first
         if first.result.reason != "crash" and not closes_gate(first.result):

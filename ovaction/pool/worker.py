@@ -29,7 +29,7 @@ class Ending(msgspec.Struct, frozen=True):
 
     answer: Answer | None
     death: Result | None
-    had_company: bool  # other jobs ran at the same time
+    had_company: bool  # other jobs ran at the same time, or earlier in its process
     how: str = ""  # the kind of death, such as "timed out", without its stage
     named: tuple[tuple[int, bytes], ...] = ()  # as in Checked, from before a death
 
@@ -42,6 +42,7 @@ class Worker:
         lifeline_end, self._lifeline = os.pipe()
         os.set_blocking(self._log, False)
         self._last_words = b""
+        self._has_worked = False
         self.alive = True
         try:
             self.pid = launcher.fork([theirs.fileno(), log_end, lifeline_end])
@@ -61,7 +62,8 @@ class Worker:
         self._answer: Answer | None = None
         self._last_words = b""
         self.wanted_memory: int | None = None
-        self.had_company = False
+        self.had_company = self._has_worked
+        self._has_worked = True
         self._send(pickle.dumps(job))
 
     def grant_memory(self) -> None:

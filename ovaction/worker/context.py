@@ -1,6 +1,7 @@
 """What a job can ask of the worker that runs it."""
 
 import contextlib
+import errno
 import functools
 import re
 import sys
@@ -23,6 +24,7 @@ from ovaction.protocol import WorkerMessage
 from ovaction.protocol.messages import Clock, Entering, Needs
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Stage
+from ovaction.worker.faults import Shortage
 
 T = TypeVar("T")
 
@@ -114,7 +116,10 @@ class Context(contextlib.ExitStack):
             entries.write(key, value, most_bytes=access.size // 8)
 
     def scratch(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.setup.scratch)))
+        try:
+            return Path(self.enter_context(tempfile.TemporaryDirectory(dir=self.setup.scratch)))
+        except OSError as error:
+            raise Shortage(error.errno or errno.EIO) from None
 
     def stage_seconds(self) -> dict[str, float]:
         self._lap(self.stage)

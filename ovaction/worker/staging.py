@@ -33,7 +33,7 @@ def _staged(model: ModelFile, files: dict[str, str], context: Context) -> str:
     except OSError as error:
         raise_machine_trouble(error)
         context.repeatable = False
-        message = f"The model needs a scratch copy, which failed: {error}. Give --cache-dir a writable folder."
+        message = f"The model needs a scratch copy, which failed: {error.strerror}. Check the names of its files."
         raise Fault("import-error", message) from None
     return str(staged)
 

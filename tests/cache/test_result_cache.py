@@ -1,6 +1,8 @@
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from ovaction.cache import builds
 from ovaction.cache.builds import Installed, find_installed
 from ovaction.config.options import load_options
 from ovaction.pool import launcher, machine
+from ovaction.pool.worker import Worker
+from ovaction.protocol.checking import Check
 from ovaction.reports.progress import Progress
 from ovaction.run import resources
 from ovaction.run.pipeline import Gate, run_zoo
@@ -24,7 +28,9 @@ def zoo(tmp_path):
 
 def run(zoo, xfail=(), no_cache=False, **flags):
     flags = {"sources": [str(zoo)], "jobs": 1, "explain_budget": 0} | flags
-    models = run_zoo(load_options(None, flags, xfail=xfail, no_cache=no_cache), Gate(), Progress()).run.models
+    models = run_zoo(
+        load_options(None, flags, xfail=xfail, no_cache=no_cache), Gate(), Progress()
+    ).run.models
     return {model.id.partition("/")[0]: model for model in models}
 
 
@@ -87,6 +93,71 @@ def test_the_machine_and_each_library_are_part_of_the_key(zoo, monkeypatch):
             assert ran(zoo) == {"m", "other"}, change
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     assert ran(zoo) == {"m", "other"}
+
+
+def test_an_edit_to_a_file_of_any_package_changes_the_key(tmp_path):
+    package = shutil.copytree(
+        Path(builds.__file__).parents[1], tmp_path / "ovaction", ignore=shutil.ignore_patterns("*.pyc")
+    )
+    packages = [init.parent for init in package.rglob("__init__.py")]
+    edited = [max(folder.glob("*.py")) for folder in packages] + list(package.rglob("*.csv"))
+    script = """if True:
+        import sys
+        from ovaction.cache.builds import own_fingerprint
+        for path in sys.argv[1:]:
+            print(own_fingerprint())
+            with open(path, "a") as file:
+                file.write("\\n")
+        print(own_fingerprint())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, *edited], cwd=tmp_path, text=True).split()
+    assert len(packages) > 10
+    assert printed[0] == builds.own_fingerprint()
+    assert len(set(printed)) == len(edited) + 1
+
+
+def test_a_copy_of_ovaction_shares_the_results_until_it_is_edited(zoo, tmp_path):
+    run(zoo)
+    shutil.copytree(Path(builds.__file__).parents[1], tmp_path / "ovaction")
+    assert ovaction(tmp_path, "run", "zoo", "--include", "other").models["other"]["cached"]
+    with (tmp_path / "ovaction/config/model_zoo_tolerances.csv").open("a") as file:
+        file.write("\n")
+    assert not ovaction(tmp_path, "run", "zoo", "--include", "other").models["other"]["cached"]
+
+
+def test_a_file_that_cp_p_replaces_during_a_run_does_not_lend_its_pass_to_the_old_one(tmp_path, monkeypatch):
+    broken, mended = {}, {}
+    for name, op, weights in [("model.onnx", "Add", W), ("w", "Mul", -W), ("linked", "Add", W)]:
+        model = times(stored_in("w"))
+        folder = add(tmp_path / "zoo" / name.partition(".")[0], model, [X], [X * W])
+        write(folder / "w", W.tobytes())
+        file = folder / ("w" if name == "w" else "model.onnx")
+        if name == "linked":
+            (folder / "w").rename(folder / "real")
+            (folder / "w").symlink_to("real")
+        mended[file] = shutil.copy2(file, tmp_path / f"{name}.mended")
+        model.graph.node[0].op_type = op
+        broken[file] = write(tmp_path / f"{name}.broken", weights.tobytes() if name == "w" else model)
+        # The same size and the same time, but for the model whose files a worker links.
+        if name != "linked":
+            shutil.copystat(mended[file], broken[file])
+
+    def copy_over(files):
+        for target, source in files.items():
+            subprocess.run(["cp", "-p", source, target], check=True)
+
+    def mend_then_start(worker, job, timeout, start=Worker.start):
+        folder = Path(job.model.path).parent if isinstance(job, Check) else None
+        copy_over({file: copy for file, copy in mended.items() if file.parent == folder})
+        start(worker, job, timeout)
+
+    copy_over(broken)
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "start", mend_then_start)
+        assert {model.status for model in run(tmp_path / "zoo").values()} == {"passed"}
+    copy_over(broken)
+    assert [model.reason for model in run(tmp_path / "zoo", xfail=(".",)).values()] == ["mismatch"] * 3
+    assert ran(tmp_path / "zoo", xfail=(".",)) == set()
 
 
 def test_a_library_copied_over_the_installed_one_is_another_build(tmp_path):

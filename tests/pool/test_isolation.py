@@ -94,6 +94,8 @@ def test_a_crash_is_confirmed_in_another_process_and_names_its_stage(tmp_path):
     crashed, good = json.loads((tmp_path / "ovaction-report/results.json").read_text())["models"]
     assert (crashed["status"], crashed["stage"], crashed["reason"]) == ("crashed", "execute", "crash")
     assert "Segmentation fault" in crashed["message"]
+    assert [(check["output"], check["fault"]) for check in crashed["checks"]] == [("y", "error")]
+    assert crashed["interface"]["inputs"][0]["name"] == "x"
     assert (run.returncode, good["status"]) == (1, "passed")
 
 
@@ -136,17 +138,22 @@ def test_a_death_at_release_keeps_the_result():
     assert "released" in finished.value.value.result.warnings[0]
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
-def test_one_core_draws_a_warning_and_an_unchecked_run_does_not_count(tmp_path):
-    add(tmp_path / "zoo/random", graph_model([node("RandomUniformLike", ["x"], ["y"])]))
+def test_on_one_cpu_an_error_is_reported_and_does_the_next_model_no_harm(tmp_path):
+    shape = np.array([5, 5])
+    nodes, outputs = [node("Reshape", ["x", "s"], ["y"])], [value("y", shape=["a", "b"])]
+    impossible = add(
+        tmp_path / "zoo/reshape", graph_model(nodes, [value("x"), value("s", shape)], outputs), [X, shape], [X]
+    )
+    write(impossible / "padding", bytes(10_000))  # the largest goes first
+    add_good(tmp_path / "zoo/good")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
     try:
         done = ovaction(tmp_path, "run", "zoo")
     finally:
         os.sched_setaffinity(0, cores)
-    assert done.outcomes == {"random": ("passed", "compile", "nondeterministic")}
-    assert "swallows run-time errors" in done.results["warnings"][0]
+    assert done.outcomes == {"reshape": ("failed", "execute", "execute-error"), "good": PASSED}
+    assert (done.verdicts["good"], done.results["warnings"]) == ("ok", [])
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,19 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-import onnx
 from zoos import X, one_op, tensor
 
 from ovaction.config.options import load_options
-from ovaction.zoo.discover import discover
+from ovaction.worker.validate import locations_named_by
+from ovaction.zoo.discover import find_models
 from ovaction.zoo.sources import fetch_sources
 
 MODEL = one_op().SerializeToString()
+IR = b'<?xml version="1.0"?>\n<net name="test" version="11"></net>'
+
+
+def rules(match, source="net.onnx"):
+    return [{"match": match, "derived-from": source}]
 
 
 def sha256(content):
@@ -47,23 +52,13 @@ def tarred(members, mode="w:gz"):
     return packed.getvalue()
 
 
-def _locations(path):
-    with open(path, "rb") as file:
-        content = file.read()
-    if path.endswith(".pb"):
-        tensors = [onnx.load_tensor_from_string(content)]
-    else:
-        tensors = onnx.load_from_string(content).graph.initializer
-    return [pair.value for stored in tensors for pair in stored.external_data if pair.key == "location"]
-
-
 def fetch(*specs, shard=None, progress=lambda *_: None, **flags):
     options = load_options(None, {"sources": list(map(str, specs)), **flags}, shard=shard)
-    return fetch_sources(options, _locations, progress)
+    return fetch_sources(options, locations_named_by, progress)
 
 
 def found(*specs, **flags):
-    return {model.id: model for model in discover(fetch(*specs, **flags))}
+    return {model.id: model for model in find_models(fetch(*specs, **flags), load_options(None, flags)).models}
 
 
 @dataclass
@@ -90,7 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.seen.status = status
         self.send_response(status)
         for name, text in ({"Content-Length": len(body)} | (headers or {})).items():
-            self.send_header(name, str(text))
+            if text is not None:
+                self.send_header(name, str(text))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:cut])

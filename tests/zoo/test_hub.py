@@ -1,8 +1,9 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
-from zoo.servers import MODEL, fetch, found, model_files, tarred
+from zoo.servers import IR, MODEL, fetch, found, model_files, rules, tarred
 from zoos import PASSED, W, X, one_op, ovaction, stored_in, tensor, times, write
 
 from ovaction.errors import SourceError
@@ -130,6 +131,51 @@ def test_busy_hub_is_asked_again_but_not_for_ever(hub):
     with pytest.raises(SourceError, match="answered 503"):
         fetch("hf://acme/zoo")
     assert list(found("hf://acme/zoo")) == IDS
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [({"Retry-After": 7}, 7), ({"RateLimit": '"api";r=0;t=211'}, 211), ({"RateLimit": '"api";r=5;t=211'}, 0)],
+)
+def test_listing_waits_as_long_as_the_hub_asks(hub, waits, headers, seconds):
+    hub.push(REPO)
+    hub.scripts["/api/models/acme/zoo/revision/main"] = [lambda handler: handler.reply(429, headers=headers)]
+    assert (list(found("hf://acme/zoo/small")), waits) == (IDS[2:], [seconds])
+
+
+def test_the_librarys_logging_is_muted_only_during_our_requests(hub, caplog):
+    hub.push(REPO)
+    logger, levels = logging.getLogger("huggingface_hub"), []
+
+    def answer(handler):
+        levels.append(logger.level)
+        hub.answer(handler)
+
+    fetch("hf://acme/zoo/small")
+    assert logger.level == logging.WARNING
+    caplog.set_level(logging.INFO, "huggingface_hub")
+    hub.scripts["/api/models/acme/zoo/revision/main"] = [answer]
+    fetch("hf://acme/zoo/small")
+    assert (levels, logger.level) == ([logging.CRITICAL], logging.INFO)
+
+
+def test_ir_is_fetched_by_its_rule_with_its_weights_source_and_samples(hub):
+    needed = {"ir/m.xml": IR, "ir/m.bin": b"ir", "ir/photos/a.npz": b"a", **model_files("small")}
+    hub.push(needed | {"ir/photos/a.jpg": b"", "small/weights.npz": b"large", "other.onnx": MODEL})
+    (source,) = fetch("hf://acme/zoo", exclude=["onnx"])
+    assert (hub.asked_for, "(acme/zoo/ir/m.xml)" in source.notes[0]) == (set(), True)
+    with pytest.raises(SourceError, match="derived-from"):
+        fetch("hf://acme/zoo/ir")
+    rule = [*rules("*.xml", "../small/model.onnx"), {"match": "ir", "samples": "photos/*"}]
+    assert list(found("hf://acme/zoo/ir", model=rule)) == ["acme/zoo/ir/m.xml"]
+    assert hub.asked_for == set(needed)
+
+
+def test_test_data_in_any_layout_is_fetched(hub):
+    data = ["io.npz", "Config.txt", "test_data/input_0.pb", "test_data/output_0.pb"]
+    hub.push({"m.onnx": MODEL, "testdata/cat.jpg": b"large"} | {name: tensor(X).SerializeToString() for name in data})
+    fetch("hf://acme/zoo")
+    assert hub.asked_for == {"m.onnx", *data}
 
 
 def test_dropped_connection_to_the_hub_is_made_good(hub):

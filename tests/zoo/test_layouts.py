@@ -54,6 +54,7 @@ LAYOUTS |= {
     "beside": named_files("input_0.pb", "input_1.pb", "output_0.pb"),
     "prefixed": named_files("test_data_0_input_0.pb", "test_data_0_input_1.pb", "test_data_0_output.pb"),
     "numbered_folder": named_files(*(f"test_data_0/{name}.pb" for name in ("input_0", "input_1", "output_0"))),
+    "unnumbered_folder": named_files(*(f"test_data/{name}.pb" for name in ("input_0", "input_1", "output_0"))),
     "textproto": text_format("model.textproto"),
     "onnxtxt": text_format("model.onnxtxt"),
     "onnxjson": text_format("model.onnxjson"),
@@ -106,6 +107,22 @@ def npz_stacked(folder, op):
 def npz_without_axis(folder, op):
     write(folder / "model.onnx", weighted(op))
     np.savez(folder / "test_data_0.npz", inputs=X, outputs=Y)
+
+
+@layout
+def npz_keyed_by_name(folder, op):
+    write(folder / "model.onnx", two_inputs(op))
+    np.savez(folder / "io.npz", y=Y, w=W, x=X)
+
+
+@layout
+def stray_copy(folder, op):
+    write(add(folder, weighted(op), [X], [Y]) / "test_data_set_0/output_0_old.pb", tensor(X + W))
+
+
+@layout
+def length_of_zero(folder, op):
+    write(add(folder, weighted(op, stored_in("w.bin", length=0)), [X], [Y]) / "w.bin", W.tobytes())
 
 
 @layout

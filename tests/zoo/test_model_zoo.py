@@ -102,7 +102,9 @@ def test_flags_set_a_template_and_a_local_index(server, tmp_path):
     assert server.downloads == ["/mnist-8/main/mnist-8.tar.gz"]
 
 
-def test_default_locations_are_tried_in_turn(server, monkeypatch):
+@pytest.mark.parametrize("status", [404, 401], ids=["no such file", "no such repo"])
+def test_default_locations_are_tried_in_turn(server, monkeypatch, status):
+    server.scripts["/old/vision/mnist-8.tar.gz"] = [lambda handler: handler.reply(status)]
     monkeypatch.delenv("OVACTION_ZOO_URL")
     server.add("/mnist-8/mnist-8.tar.gz", server.files["/vision/mnist-8.tar.gz"])
     fetch("zoo://mnist-8")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from zoo.servers import MODEL, fetch, found, model_files, sha256, tarred
+from zoo.servers import IR, MODEL, fetch, found, model_files, rules, sha256, tarred
 from zoos import LFS_POINTER, W, command, one_op, stored_in, times
 
 from ovaction.errors import SourceError
@@ -94,6 +94,61 @@ def test_busy_server_is_retried_but_not_for_ever(server):
     with pytest.raises(SourceError, match=r"answered 503 \(5 tries\)"):
         fetch(url)
     assert content_of(url) == MODEL
+
+
+def with_no_length(content, cut=None):
+    return lambda handler: handler.send_file(content, cut, {"Content-Length": None})
+
+
+def test_cut_off_answer_with_no_length_is_downloaded_again(server):
+    model = times(stored_in("w")).SerializeToString()
+    server.scripts["/m.onnx"] = [with_no_length(model, cut) for cut in (2, None, None, None)]
+    server.scripts["/w"] = [with_no_length(W.tobytes(), cut) for cut in (8, None, None, None)]
+    path = Path(found(f"{server.url}/m.onnx")["m.onnx"].path)
+    assert (path.read_bytes(), path.with_name("w").read_bytes()) == (model, W.tobytes())
+
+
+def test_model_that_is_always_cut_off_is_no_verdict_and_its_etag_keeps_nothing(server):
+    server.scripts["/m.onnx"] = [with_no_length(MODEL, 40)] * 10
+    url = server.add("/m.onnx", MODEL)
+    with pytest.raises(SourceError, match="gives no length, and sent only a part"):
+        fetch(url)
+    assert content_of(url) == MODEL
+
+
+def test_weights_that_were_cut_off_twice_alike_are_whole_in_the_next_run(server):
+    url = server.add("/m.onnx", times(stored_in("w")).SerializeToString())
+    server.add("/w", W.tobytes())
+    server.scripts["/w"] = [with_no_length(W.tobytes(), 8)] * 2
+    fetch(url)
+    assert Path(found(url)["m.onnx"].path).with_name("w").read_bytes() == W.tobytes()
+
+
+def test_pin_vouches_for_an_answer_with_no_length(server):
+    server.scripts["/m.onnx"] = [with_no_length(MODEL)]
+    assert content_of(f"{server.url}/m.onnx#sha256={sha256(MODEL)}") == MODEL
+    assert len(server.requests) == 1
+
+
+def test_wait_that_is_too_long_ends_the_download_at_once(server, waits):
+    server.scripts["/m.onnx"] = [lambda handler: handler.reply(429, headers={"Retry-After": 3600})]
+    with pytest.raises(SourceError, match="asked to wait 3600 s"):
+        fetch(server.add("/m.onnx", MODEL))
+    assert waits == []
+
+
+def test_ir_comes_with_its_weights_and_its_source_with_theirs(server):
+    files = {
+        "net.xml": IR,
+        "net.bin": b"ir",
+        "onnx/net.onnx": times(stored_in("w")).SerializeToString(),
+        "onnx/w": b"w",
+    }
+    url, *_ = (server.add(f"/v1/{name}", content) for name, content in list(files.items()))
+    with pytest.raises(SourceError, match="derived-from"):
+        fetch(url)
+    folder = Path(found(url, model=rules("*.xml", "onnx/net.onnx"))["net.xml"].path).parent
+    assert {name: (folder / name).read_bytes() for name in files} == files
 
 
 def test_silent_server_times_out(server, monkeypatch):

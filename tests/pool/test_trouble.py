@@ -1,0 +1,104 @@
+"""Real limits on real workers. Whatever a run makes of them, the next one must find the models sound."""
+
+import errno
+import re
+import resource
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from zoos import PASSED, X, add, command, one_op, write, write_set
+
+from ovaction.config.options import load_options
+from ovaction.pool.worker import Worker
+from ovaction.protocol.checking import Check
+from ovaction.reports.progress import Progress
+from ovaction.run.pipeline import Gate, run_zoo
+from ovaction.trouble import MachineError, shortage_named_in
+
+
+@pytest.fixture(autouse=True)
+def zoo(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    large = np.ones(2**22, np.float32)
+    add(tmp_path / "zoo/large", one_op(like=large), [large], [-large])
+    write_set(tmp_path / "zoo/text/test_data_set_0", [X], [-X])
+    onnx.save(one_op(), tmp_path / "zoo/text/model.onnxtxt")
+
+
+def run(**flags):
+    models = run_zoo(load_options(None, {"sources": ["zoo"], "jobs": 1} | flags), Gate(), Progress()).run.models
+    return [(model.status, model.stage, model.reason) for model in models]
+
+
+def limit_each_check(patch, kind, limit_for):
+    start = Worker.start
+
+    def limited(worker, job, timeout):
+        if isinstance(job, Check):
+            _, hard = resource.prlimit(worker.pid, kind)
+            resource.prlimit(worker.pid, kind, (limit_for(worker.pid), hard))
+        start(worker, job, timeout)
+
+    patch.setattr(Worker, "start", limited)
+
+
+def a_little_more_memory(pid):
+    used = re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(used[1]) * 1024 + 8 * 2**20
+
+
+def test_a_lack_of_memory_is_called_that_and_is_not_cached(monkeypatch):
+    with monkeypatch.context() as patch:
+        limit_each_check(patch, resource.RLIMIT_DATA, a_little_more_memory)
+        assert [reason for _, _, reason in run(include=["large"])] == ["out-of-memory"]
+    assert run() == [PASSED] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit", "fix"),
+    [(resource.RLIMIT_NOFILE, 0, "ulimit -n"), (resource.RLIMIT_FSIZE, 10, "ulimit -f")],
+    ids=["descriptors", "disk"],
+)
+def test_a_worker_that_can_open_or_write_no_file_ends_the_run_with_the_cause(monkeypatch, kind, limit, fix):
+    with monkeypatch.context() as patch, pytest.raises(MachineError, match=fix):
+        limit_each_check(patch, kind, lambda pid: limit)
+        run()
+    assert run() == [PASSED] * 2
+
+
+@pytest.mark.skipif(Path("/proc/sys/vm/overcommit_memory").read_text() == "1\n", reason="any stack would be granted")
+def test_a_machine_that_starts_no_thread_ends_the_run_with_the_cause():
+    # The limit on processes doesn't bind root, but no one gets a stack of this size.
+    def forbid_threads():
+        resource.setrlimit(resource.RLIMIT_STACK, (2**42, resource.RLIM_INFINITY))
+
+    done = subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads)
+    assert (done.returncode, "limit on processes and threads" in " ".join(done.stderr.split())) == (2, True)
+    assert run() == [PASSED] * 2
+
+
+@pytest.mark.parametrize(
+    ("said", "shortage"),
+    [
+        ("Failed to create primitive: can't alloc", errno.ENOMEM),
+        ("libx.so: failed to map segment from shared object", errno.ENOMEM),
+        ("pthread_create has failed: Resource temporarily unavailable", errno.EAGAIN),
+        ("Can't write 'a.bin': No space left on device", errno.ENOSPC),
+        ("Node 'No space left on device' has a wrong shape", None),
+        ('The node "std::bad_alloc" has no input', None),
+    ],
+)
+def test_trouble_is_known_by_a_librarys_words_but_not_by_a_models_names(said, shortage):
+    assert shortage_named_in(said) == shortage
+
+
+def test_an_openvino_that_is_too_old_is_refused_with_the_oldest_that_works(tmp_path):
+    old = "import types; frontend = types.SimpleNamespace(); get_version = lambda: '2024.6.0-17404-4c0f47d2335'"
+    write(tmp_path / "openvino/__init__.py", old)
+    write(tmp_path / "openvino/frontend.py", "FrontEndManager = None")
+    done = subprocess.run(command("run", "zoo"), capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "2024.6.0 is too old: the oldest release that works is 2025.0.0" in " ".join(done.stderr.split())
