@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ovaction.config.options import Options
-from ovaction.config.plan import samples_glob
+from ovaction.config.plan import samples_of
 from ovaction.models import Model, ShippedData, weights_of_ir
 from ovaction.records.results import Result
 from ovaction.zoo import layout
@@ -77,7 +77,7 @@ class ModelFolder:
         return data, search.warnings
 
     def _is_sample(self, model: str, npz: str) -> bool:
-        pattern = samples_glob(self._source.id_of(f"{self._path}/{model}"), self._options)
+        pattern = samples_of(self._source.id_of(f"{self._path}/{model}"), self._options)
         return pattern is not None and layout.matches_glob(os.path.relpath(npz, self._path), pattern)
 
 

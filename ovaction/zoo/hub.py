@@ -4,7 +4,7 @@ import posixpath
 from pathlib import Path
 
 from ovaction.config.options import Options
-from ovaction.config.plan import derived_from, is_derived, samples_glob
+from ovaction.config.plan import is_derived, samples_of, source_of
 from ovaction.errors import SourceError, did_you_mean
 from ovaction.zoo import layout
 from ovaction.zoo.hub_client import NotCached, Snapshot, list_repo, parse_hub_path
@@ -83,7 +83,7 @@ class _Choice:
         pending = list(models)
         while pending:
             model = pending.pop()
-            named = derived_from(self.id_of(model), self._options)
+            named = source_of(self.id_of(model), self._options)
             source = named and posixpath.normpath(posixpath.join(posixpath.dirname(model), named))
             if source and source in self.files.all and source not in needed:
                 needed[source] = None
@@ -91,7 +91,7 @@ class _Choice:
         return list(needed)
 
     def data_of(self, model: str) -> list[str]:
-        pattern = samples_glob(self.id_of(model), self._options)
+        pattern = samples_of(self.id_of(model), self._options)
         samples = self.files.samples(model, pattern) if pattern else []
         return samples if layout.may_be_ir(model) else samples + self.files.test_data(model)
 

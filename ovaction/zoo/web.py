@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ovaction.config.plan import derived_from
+from ovaction.config.plan import source_of
 from ovaction.errors import SourceError
 from ovaction.zoo import layout
 from ovaction.zoo.address import Address, parse_address
@@ -34,7 +34,7 @@ def fetch_url(url: str, label: str, prefix: str, fetching: Fetching) -> Source:
     address = parse_address(url)
     expected: Expected = "archive" if layout.is_archive(address.name) else "either"
     model_id = layout.as_id(prefix + address.name)
-    source = derived_from(model_id, fetching.options)
+    source = source_of(model_id, fetching.options)
     if _names_a_model(address):
         expected = "model"
         if layout.may_be_ir(address.name) and not source:
