@@ -14,6 +14,9 @@ from ovaction.records.terms import Record
 from ovaction.zoo.content import LfsPointer
 from ovaction.zoo.source import DownloadProgress
 
+MANY_FILES = 200  # the default token has 1,000 requests an hour
+USE_GIT = 'Check out with "fetch-depth: 0", and set "against" to git:origin/BRANCH.'
+
 
 class _Item(Record, frozen=True):
     path: str
@@ -44,6 +47,9 @@ class GitHubRevision:
             try:
                 response = self._client.send("GET", f"{self._client.repository}/git/blobs/{blob}", RAW)
             except GitHubError as error:
+                if error.passing and len(wanted) > MANY_FILES:
+                    many = f"Each of the {len(wanted):,} files that differ costs a request."
+                    raise SideError(f"Can't read {self.label}. {error} {many} {USE_GIT}") from None
                 raise UnreadableBaseError(error) from None
             Path(destination.path).write_bytes(response.content)
 
@@ -63,10 +69,7 @@ class GitHubRevision:
             return by_folder(_entries_in(whole), folder)
         own = self._tree(tree)
         if own.truncated:
-            raise SideError(
-                f'The folder "{folder or "."}" of {self.label} has more entries than GitHub lists. '
-                'Check out with "fetch-depth: 0", and set "against" to git:origin/BRANCH.'
-            )
+            raise SideError(f'"{folder or "."}" of {self.label} has more entries than GitHub lists. {USE_GIT}')
         return {folder: _entries_in(own)}
 
     def _tree(self, tree: str, **query: str) -> _Tree:

@@ -8,6 +8,7 @@ from ovaction.config.plan import Plan, plan_for
 from ovaction.errors import SourceError
 from ovaction.models import Model
 from ovaction.reports.progress import Progress
+from ovaction.run.derived import with_sources
 from ovaction.run.resources import RunResources
 from ovaction.text import counted
 from ovaction.zoo.discover import Found, find_models
@@ -39,6 +40,7 @@ def gather(resources: RunResources, progress: Progress) -> Zoo:
 
 def plan_zoo(sources: list[Source], found: Found, options: Options) -> Zoo:
     plans = [plan_for(model, options) for model in found.models if options.wants(model.id)]
+    plans = with_sources(plans, found.models, options)
     unfetched = [model_id for source in sources for model_id in source.unfetched]
     zoo = Zoo(sources, found.models, unfetched, plans, found.notes, found.warnings)
     if not zoo.ids:

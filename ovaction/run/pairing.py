@@ -1,7 +1,7 @@
 """Gathers both sides of `against`, and pairs the models that differ."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -19,6 +19,7 @@ from ovaction.gate.sides.sameness import Sameness
 from ovaction.gate.sides.side import Side
 from ovaction.models import Model
 from ovaction.reports.progress import Progress
+from ovaction.run.derived import with_sources
 from ovaction.run.gathering import Zoo, gather, plan_zoo
 from ovaction.run.resources import RunResources
 from ovaction.zoo.source import Source
@@ -48,8 +49,8 @@ def gather_both(resources: RunResources, progress: Progress, base: Revision | No
         )
     contents = Contents(progress.downloading)
 
-    def make_side(options: Options, sources: Collection[str]) -> Side:
-        return Side(options, list(sources), resources.list_external_data, progress.downloading)
+    def make_side(options: Options, sources: Sequence[str]) -> Side:
+        return Side(options, sources, resources.list_external_data, progress.downloading)
 
     try:
         if base or against.startswith("git:"):
@@ -120,8 +121,8 @@ class _Pairing:
         with _on_the_other_side(other.label):
             found = self._find_theirs(zoo, [*their_local, *shared])
         self._pair(zoo, found)
-        changed = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
-        self._sameness.fill([(ours, plan) for plan in changed] + [(self._side_of(p), p) for p in other.plans.values()])
+        running = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
+        self._sameness.fill([*running, *other.plans.values()])
         self._add_undownloaded(zoo)
         other.notes += [note for side in (theirs, ours) if side.mirror for note in side.mirror.notes]
         return zoo, other
@@ -163,7 +164,7 @@ class _Pairing:
             if old and old.path == new.model.path and not new.model.source and self._same_rules(model_id):
                 other.unchanged[model_id] = old.id
             elif old and theirs.options.selects(old.id):
-                pairs.append((plan_for(old, theirs.placed), new))
+                pairs.append((self._their_plan(old, found), new))
         self._sameness.know([*found.values(), *zoo.found, *(plan.model for pair in pairs for plan in pair)])
         for before, new in pairs:
             # The other side says nothing about a model that it didn't open.
@@ -173,6 +174,15 @@ class _Pairing:
                 other.unchanged[new.model.id] = before.model.id
             elif not new.skip:
                 other.plans[new.model.id] = before
+
+    def _their_plan(self, model: Model, found: dict[str, Model]) -> Plan:
+        plan = plan_for(model, self._theirs.placed)
+        try:
+            return with_sources([plan], list(found.values()), self._theirs.placed)[0] if plan.derived_from else plan
+        except ConfigError as error:
+            # Not exit code 2, or the change that mends the rule could never land.
+            self._other.notes.append(f"In {self._other.label}: {error}")
+            return replace(plan, derived_from=None, skip=str(error) if model.is_ir else plan.skip)
 
     def _moves(self, zoo: Zoo, found: dict[str, Model]) -> dict[str, Model]:
         """Over all shards, so that each comes to the same answer."""
@@ -193,7 +203,3 @@ class _Pairing:
 
     def _same_rules(self, model_id: str) -> bool:
         return self._theirs.options.selects(model_id) and self._sides.rules.hold_for(model_id)
-
-    def _side_of(self, plan: Plan) -> Side:
-        in_our_mirror = self._ours.mirror and plan.model.path.startswith(f"{self._ours.mirror.top}/")
-        return self._ours if in_our_mirror else self._theirs

@@ -68,12 +68,12 @@ class Contents:
         stand_in = self._stand_in(path)
         return bool(stand_in and (stand_in.blob or self.is_pointer(stand_in.working_file)))
 
-    def is_empty_stand_in(self, path: str) -> bool:
-        return self._stand_in(path) is not None and os.path.realpath(path) not in self._filled
+    def is_stand_in(self, path: str) -> bool:
+        return self._stand_in(path) is not None
 
     def fill(self, paths: Iterable[str]) -> None:
         """Gives the stand-ins among these paths their content. Each blob and each LFS object is fetched once."""
-        empty = sorted({os.path.realpath(path) for path in paths if self.is_empty_stand_in(path)})
+        empty = sorted({os.path.realpath(path) for path in paths if self.is_stand_in(path)} - self._filled)
         for revision in dict.fromkeys(self.stand_ins[path].revision for path in empty):
             own = [path for path in empty if self.stand_ins[path].revision is revision]
             self._fill_from_git(revision, own)

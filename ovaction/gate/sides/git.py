@@ -4,6 +4,7 @@ import functools
 import os
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from typing import IO
 
@@ -14,6 +15,7 @@ from ovaction.zoo.content import LfsPointer
 from ovaction.zoo.parallel import in_parallel
 from ovaction.zoo.source import DownloadProgress
 
+_CHUNK = 2**20
 # A git hook sets these for its own repository, and they would hold for a submodule too.
 _OF_ONE_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 # With these set, `git lfs smudge` could answer with the pointer, or install its hooks.
@@ -33,7 +35,17 @@ class GitRevision:
         return self._folders.get(folder, {})
 
     def save_blobs(self, wanted: Mapping[str, Destination]) -> None:
-        in_parallel(lambda blob: self._save_blob(blob, wanted[blob]), list(wanted))
+        if not wanted:
+            return
+        with tempfile.TemporaryFile(dir=os.path.dirname(next(iter(wanted.values())).path)) as answers:
+            done = _git(self.checkout, "cat-file", "--batch", given="\n".join([*wanted, ""]).encode(), into=answers)
+            answers.seek(0)
+            for path, name in wanted.values():
+                header = answers.readline().split()  # the hash, the kind and the size
+                if len(header) != 3 or done.returncode:
+                    raise self._unreadable(name, done)
+                _copy(answers, path, int(header[2]))
+                answers.readline()
 
     def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
         settings = [word for setting in _SMUDGE_SETTINGS for word in ("-c", setting)]
@@ -66,12 +78,6 @@ class GitRevision:
             mode, _, name = facts.split()
             listing[path] = Entry(kind_of(mode), name)
         return by_folder(listing)
-
-    def _save_blob(self, blob: str, destination: Destination) -> None:
-        with open(destination.path, "wb") as file:
-            done = _git(self.checkout, "cat-file", "blob", blob, into=file)
-        if done.returncode:
-            raise self._unreadable(destination.name, done)
 
     def _unreadable(self, what: str, done: "subprocess.CompletedProcess[bytes]") -> SideError:
         return SideError(f"Can't read {what} of {self.label}. Run `git fetch origin {self.commit}`. {_complaint(done)}")
@@ -119,6 +125,12 @@ def submodule(checkout: str, commit: str, name: str) -> GitRevision:
     return GitRevision(checkout, commit, f"the submodule {name} at {commit[:7]}")
 
 
+def _copy(source: IO[bytes], path: str, size: int) -> None:
+    with open(path, "wb") as file:
+        for start in range(0, size, _CHUNK):
+            file.write(source.read(min(_CHUNK, size - start)))
+
+
 def _commit(checkout: str, revision: str) -> str:
     done = _git(checkout, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     return done.stdout.decode().strip()
@@ -147,4 +159,4 @@ def _git(
 
 def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
     words = done.stderr.decode(errors="replace").split()
-    return f"git: {one_line(' '.join(map(redact, words)), 600)}"
+    return f"git: {one_line(' '.join(map(redact, words)), 600)}" if words else ""

@@ -1,5 +1,6 @@
 """Tells whether a model is the same on both sides. In doubt, it isn't."""
 
+import mmap
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -10,14 +11,14 @@ from msgspec.structs import replace
 from ovaction.config.plan import Plan
 from ovaction.containment import EscapeError, check_spelling, locate
 from ovaction.errors import SourceError
+from ovaction.files import stamp_of
 from ovaction.gate.sides.contents import Contents
 from ovaction.gate.sides.side import Side
 from ovaction.models import Model
 from ovaction.zoo.source import ListExternalData
 
-# What differs among the files that belong to no model by their name, any of which may be external data.
-Loose = Literal["nothing", "text", "data"]
-# No model is downloaded just to learn that it keeps no weights in such a file.
+# How likely it is that external data is among the files that differ at or below a model's folder.
+Doubt = Literal["none", "slight", "real"]
 _TEXT = (".md", ".rst", ".toml", ".yml", ".yaml", ".py", ".sh", ".gitattributes", ".gitignore", "baseline.json")
 
 
@@ -25,11 +26,12 @@ class Sameness:
     def __init__(self, theirs: Side, ours: Side, contents: Contents, list_external_data: ListExternalData) -> None:
         self._theirs, self._ours, self._contents = theirs, ours, contents
         self._list_external_data = list_external_data
-        self._owned = {*theirs.ignored, *ours.ignored}
-        self._loose: dict[tuple[str | None, str | None], Loose] = {}
+        self._ignored = {*theirs.ignored, *ours.ignored}
+        self._owned: set[str] = set()
+        self._doubts: dict[tuple[str | None, str | None], Doubt] = {}
 
     def know(self, models: Collection[Model]) -> None:
-        """These models' own files are no other model's external data."""
+        """These models' own files are hardly another model's external data."""
         self._owned.update(file for model in models for file in (*model.files, *model.data.tolerance_files))
 
     def holds(self, old: Plan, new: Plan) -> bool:
@@ -42,71 +44,81 @@ class Sameness:
             return False
         return all(self._same_external_data(*pair) for pair in pairs if pair[0] != pair[1] and _may_name_data(pair[1]))
 
-    def fill(self, plans: Sequence[tuple[Side, Plan]]) -> None:
+    def fill(self, plans: Sequence[Plan]) -> None:
         """Gives these plans their real files."""
-        empty = [(side, file) for side, plan in plans if side.mirror for file in _files(plan)]
-        self._contents.fill(file for _, file in empty)
-        external: list[str] = []
-        for side, owner in empty:
-            if not _may_name_data(owner):
-                continue
-            homes = [(home, None) if side is self._theirs else (None, home) for home in _homes(owner)]
-            if any(self._loose_between(*pair) != "nothing" for pair in homes):
-                with suppress(SourceError):  # the run of this model meets the same fault, and reports it
-                    external += filter(None, (_located(side, owner, at) for at in self._list_external_data(owner)))
-        self._contents.fill(external)
+        files = list(dict.fromkeys(file for plan in plans for file in _files(plan)))
+        self._contents.fill(files)
+        external: list[str | None] = []
+        for owner in filter(self._contents.is_stand_in, files):
+            with suppress(SourceError):  # the run of this model meets the same fault, and reports it
+                external += [self._located(owner, location) for location in self._named_by(owner)]
+        self._contents.fill(filter(None, external))
 
     def _same_external_data(self, old: str, new: str) -> bool:
-        differences = {self._loose_between(*pair) for pair in zip(_homes(old), _homes(new), strict=True)}
-        if "data" not in differences and ("text" not in differences or self._contents.needs_download(new)):
+        doubts = {self._doubt_between(*pair) for pair in zip(_homes(old), _homes(new), strict=True)}
+        # A slight doubt is not worth a download.
+        if doubts == {"none"} or ("real" not in doubts and self._contents.needs_download(new)):
             return True
         self._contents.fill([new])
         try:
-            locations = self._list_external_data(new)
+            pairs = [(self._located(old, location), self._located(new, location)) for location in self._named_by(new)]
         except SourceError:
             return False
-        for location in locations:
-            before, after = _located(self._theirs, old, location), _located(self._ours, new, location)
-            if not (before and after and self._contents.same(before, after)):
-                return False
-        return True
+        return all(before and after and self._contents.same(before, after) for before, after in pairs)
 
-    def _loose_between(self, old: str | None, new: str | None) -> Loose:
-        if (old, new) not in self._loose:
-            found: Loose = "nothing"
-            for difference in self._differences(old, new):
-                found = found if difference == "nothing" else difference
-                if found == "data":
+    def _named_by(self, owner: str) -> Sequence[str]:
+        return self._list_external_data(owner) if _may_name_data(owner) and _has_a_location(owner) else ()
+
+    def _located(self, owner: str, location: str) -> str | None:
+        try:
+            check_spelling(location)
+            for home in _homes(owner):
+                self._reach(os.path.join(home, location))
+            return locate(owner, location)
+        except EscapeError:
+            return None
+
+    def _reach(self, path: str) -> None:
+        self._theirs.reach(path)
+        self._ours.reach(path)
+
+    def _doubt_between(self, old: str | None, new: str | None) -> Doubt:
+        if (old, new) not in self._doubts:
+            found: Doubt = "none"
+            for doubt in self._doubts_in(old, new):
+                found = found if doubt == "none" else doubt
+                if found == "real":
                     break
-            self._loose[old, new] = found
-        return self._loose[old, new]
+            self._doubts[old, new] = found
+        return self._doubts[old, new]
 
-    def _differences(self, old: str | None, new: str | None) -> Iterator[Loose]:
-        (old_files, old_folders), (new_files, new_folders) = self._in(self._theirs, old), self._in(self._ours, new)
+    def _doubts_in(self, old: str | None, new: str | None) -> Iterator[Doubt]:
+        old_files, old_folders = self._listing(old)
+        new_files, new_folders = self._listing(new)
         for name in old_files | new_files:
             before, after = old_files.get(name), new_files.get(name)
             if not (before and after and self._same_file(before, after)):
-                yield "text" if is_text(name) else "data"
+                yield "slight" if is_text(name) or before in self._owned or after in self._owned else "real"
         for name in old_folders | new_folders:
-            yield self._loose_between(old_folders.get(name), new_folders.get(name))
+            yield self._doubt_between(old_folders.get(name), new_folders.get(name))
 
     def _same_file(self, old: str, new: str) -> bool:
         if os.path.isdir(old) or os.path.isdir(new):  # a link; what it may lead to is below the model's folder too
             return os.path.islink(old) and os.path.islink(new) and os.readlink(old) == os.readlink(new)
         return self._contents.same(old, new)
 
-    def _in(self, side: Side, folder: str | None) -> tuple[dict[str, str], dict[str, str]]:
-        """The loose files and the subfolders, by name."""
+    def _listing(self, folder: str | None) -> tuple[dict[str, str], dict[str, str]]:
+        """The files and the subfolders, by name."""
         files: dict[str, str] = {}
         folders: dict[str, str] = {}
         if folder:
-            side.reach(folder)
+            self._reach(folder)
             with suppress(OSError), os.scandir(folder) as scan:
                 for entry in scan:
-                    if entry.path not in self._owned and entry.name != ".git":
+                    if entry.path not in self._ignored and entry.name != ".git":
                         (folders if entry.is_dir(follow_symlinks=False) else files)[entry.name] = entry.path
         for path in filter(os.path.islink, files.values()):
-            side.reach(path)
+            self._reach(path)
         return files, folders
 
 
@@ -146,11 +158,10 @@ def _homes(owner: str) -> tuple[str, str]:
     return os.path.dirname(owner), os.path.dirname(target)
 
 
-def _located(side: Side, owner: str, location: str) -> str | None:
-    try:
-        check_spelling(location)
-        for home in _homes(owner):
-            side.reach(os.path.join(home, location))
-        return locate(owner, location)
-    except EscapeError:
-        return None
+def _has_a_location(path: str) -> bool:
+    """In every format, external data has this key. Most files lack it, and then no worker need look."""
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(b"location") >= 0
+    return stamp_of(path).size > 0

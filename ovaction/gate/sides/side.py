@@ -79,7 +79,7 @@ class Side:
         return (self.mirror.path_for(path) if self.mirror else None) or path
 
     def reach(self, path: str) -> None:
-        if self.mirror:
+        if self.mirror and path.startswith(f"{self.mirror.top}/"):
             self.mirror.reach(path)
 
     def fetch(self, specs: Iterable[str], needs: Callable[[str], bool]) -> list[Source]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gate.sides.pairs import ABS, COS, EXTERNAL, NEG, ZOO, change, commit, git, pair, rule
 from zoo.servers import tarred
-from zoos import W, X, stored_in, tensor
+from zoos import W, X, stored_in, tensor, times
 
 from ovaction.errors import NoVerdictError
 
@@ -32,6 +32,7 @@ def saved(function, *arrays, **named):
         ({}, {"models/deep/c/weights/unused.bin": "other"}, set()),
         ({}, {"models/b/model.onnx": COS}, {"b"}),
         ({}, {"models/deep/c/weights/w.bin": (-W).tobytes()}, {"deep/c"}),
+        ({"models/b/model.onnx": times(stored_in("w.md")), "models/b/w.md": "old"}, {"models/b/w.md": "new"}, {"b"}),
         ({}, {"models/deep/c/weights": None}, {"deep/c"}),
         ({"models/deep/c/weights/w.bin": LARGE}, {"models/deep/c/weights/w.bin": LARGE[1:] + b"1"}, {"deep/c"}),
         ({"models/deep/c/weights/w.bin": LARGE}, {"models/deep/c/notes.txt": ""}, set()),
@@ -125,6 +126,18 @@ def test_a_model_that_the_base_did_not_test_runs_as_a_new_one(base):
     commit(ZOO | {CONFIG: base})
     change({CONFIG: ""})
     assert pair("models").added == {"b"}
+
+
+def test_a_derived_model_differs_when_its_source_does_and_a_broken_rule_can_be_mended():
+    derived = rule("b", 'derived-from = "../deep/c/model.onnx"')
+    commit(ZOO | {CONFIG: derived})
+    assert pair("models").unchanged == ALL
+    change({"models/deep/c/weights/w.bin": "other"})
+    assert pair("models", include=["^b"]).old["b"]["../deep/c/model.onnx"] == EXTERNAL
+    commit({CONFIG: rule("b", 'derived-from = "absent.onnx"')})
+    change({CONFIG: derived})
+    paired = pair("models")
+    assert (paired.differ, "absent.onnx" in paired.notes) == ({"b"}, True)
 
 
 def test_a_new_config_pairs_the_folders_that_were_there_and_a_new_folder_is_new():
