@@ -26,7 +26,7 @@ class Measurer:
     ) -> None:
         self._model, self._reference, self._grade = model, reference, grade_of(precision, types)
         self._names = [port.name for port in model.graph.output]
-        self._sensitivity = Sensitivity(model, types)
+        self._sensitivity = Sensitivity(model, types, has_exact_sums=self._grade.name == "f32")
         self._randomness = Randomness(model, types, reference)
         self._jittered: dict[int, RunModel | None] = {}  # by seed
         self.random = self._randomness.tensors
@@ -61,7 +61,8 @@ class Measurer:
         """What the release of baseline format 1 held the first set to, as near as can be told. Adds to the noises.
 
         It took the optimiser's losses for noise, limited the whole output only where noise is coarse, and compared
-        neither what depends on a random operator nor a model whose 8-bit weights share a tensor.
+        neither what depends on a random operator or on a sum of whole numbers that it took for a near tie, nor a
+        model whose 8-bit weights share a tensor.
         """
         nodes = list(with_nested(self._model.graph.node))
         if isinstance(self._reference, OnnxRuntime):
@@ -71,9 +72,10 @@ class Measurer:
                 with unless_refused():
                     _add(noises, self._reference.open_optimised(self._model)(inputs))
         bounds = self.bounds_from(noises)
+        uncompared = self.random | self._sensitivity.after_exact_selection(self._model)
         for name, noise in zip(self._names, noises, strict=True):
             bound = bounds.get(text_of(name))
-            if name in self.random:
+            if name in uncompared:
                 bounds[text_of(name)] = None
             elif bound and (bound.outliers or not is_coarse(noise, self._grade, self._exposure(name))):
                 bounds[text_of(name)] = replace(bound, relative_rms=None)

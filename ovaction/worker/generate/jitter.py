@@ -6,29 +6,25 @@ from collections.abc import Iterator
 import onnx
 from onnx import TensorProto, helper
 
-from ovaction.worker.dataflow import FLOAT_TYPES, downstream, replace_nodes, varying
+from ovaction.worker.dataflow import FLOAT_TYPES, downstream, replace_nodes, small_constants, varying
+from ovaction.worker.generate.operators import PASS_THROUGH, names
+from ovaction.worker.graph import with_nested
 
 # Their results depend on the order of a sum, or on an approximation.
-_INEXACT = {
-    "Conv",
-    "ConvTranspose",
-    "MatMul",
-    "FusedMatMul",
-    "MatMulNBits",
-    "Gemm",
-    "Einsum",
-    "Attention",
-    "LSTM",
-    "GRU",
-}
-_INEXACT |= {"RNN", "Softmax", "LogSoftmax", "Exp", "Log", "Pow", "Sqrt", "Softplus", "Gelu", "FastGelu", "DFT", "STFT"}
-_INEXACT |= {"ReduceMean", "ReduceSum", "ReduceL2", "CumSum", "AveragePool", "GlobalAveragePool"}
+_INEXACT = names(
+    "Conv ConvTranspose MatMul FusedMatMul MatMulNBits Gemm Einsum Attention LSTM GRU RNN Softmax LogSoftmax Exp Log "
+    "Pow Sqrt Softplus Gelu FastGelu DFT STFT ReduceMean ReduceSum ReduceL2 CumSum AveragePool GlobalAveragePool"
+)
 # These have values up to 1 and an absolute error, which for a small value is a large relative one.
 _BOUNDED = {"Sigmoid", "Tanh", "Erf", "Sin", "Cos"}
 _QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 # At a near tie, the least noise changes their result by a whole step.
 _THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
-_SELECTORS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "Round", "Floor", "Ceil", "NonMaxSuppression", *_THRESHOLDS}
+_ROUNDERS = {"Round", "Floor", "Ceil"}
+_SELECTORS = {"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", *_ROUNDERS, *_THRESHOLDS}
+# Whole numbers come out where they go into the first input of these, and into every input of the next.
+_KEEP_WHOLE = {"ReduceSum", "ReduceMax", "ReduceMin", "CumSum", "Neg", "Abs", *PASS_THROUGH}
+_COMBINE_WHOLE = {"Add", "Sub", "Mul", "Min", "Max", "Clip", "Concat"}
 
 _QUANTIZER_JITTER = 2**-12
 # Wider than any error that passes, so that a few trials are sure to find each tie that could flip.
@@ -40,6 +36,11 @@ def _is_inexact(node: onnx.NodeProto) -> bool:
     return node.op_type in _INEXACT or node.op_type in _BOUNDED or "Normalization" in node.op_type
 
 
+def _is_selector(node: onnx.NodeProto) -> bool:
+    to_integer = node.op_type == "Cast" and any(a.name == "to" and a.i not in FLOAT_TYPES for a in node.attribute)
+    return node.op_type in _SELECTORS or to_integer
+
+
 def _requantizes(node: onnx.NodeProto) -> bool:
     return node.op_type.startswith("QLinear") or node.op_type == "QGemm"
 
@@ -47,8 +48,10 @@ def _requantizes(node: onnx.NodeProto) -> bool:
 class Sensitivity:
     """Which tensors rounding can move, and how."""
 
-    def __init__(self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto]) -> None:
+    def __init__(self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto], has_exact_sums: bool) -> None:
+        """With few bits, not even a sum of whole numbers is exact."""
         self._types = types
+        self._whole = self._whole_numbers(model.graph) if has_exact_sums else set()
         self._varying = varying(model)
         self._has_sign = any(not entry.domain and entry.version >= 9 for entry in model.opset_import)
 
@@ -59,6 +62,13 @@ class Sensitivity:
         self.quantized = self.requantized | downstream(model, lambda node: node.op_type in _QUANTIZERS and varies(node))
         self._inexact = self.quantized | downstream(model, lambda node: _is_inexact(node) and varies(node))
         self.selected = downstream(model, self._selects, via_shapes=True)
+
+    def after_exact_selection(self, model: onnx.ModelProto) -> set[str]:
+        """The tensors that would depend on a near tie, if sums of whole numbers weren't known to be exact."""
+        exact = self._whole & self._inexact
+        if not exact:
+            return set()
+        return downstream(model, lambda node: _is_selector(node) and not exact.isdisjoint(node.input), via_shapes=True)
 
     def jittered(self, model: onnx.ModelProto, epsilon: float, seed: int) -> onnx.ModelProto | None:
         """None where there is nothing to round."""
@@ -71,14 +81,25 @@ class Sensitivity:
         return copy
 
     def _selects(self, node: onnx.NodeProto) -> bool:
-        to_integer = node.op_type == "Cast" and any(a.name == "to" and a.i not in FLOAT_TYPES for a in node.attribute)
-        return (node.op_type in _SELECTORS or to_integer) and any(self._is_noisy(name) for name in node.input[:2])
+        return _is_selector(node) and any(self._is_noisy(name) for name in node.input[:2])
+
+    def _whole_numbers(self, graph: onnx.GraphProto) -> set[str]:
+        """The float tensors that hold whole numbers, such as the durations in a speech model, and their sums."""
+        constants = {name for name, value in small_constants(graph).items() if float(value).is_integer()}
+        whole: set[str] = set()
+        for node in with_nested(graph.node):
+            operands = set(filter(None, node.input[:1] if node.op_type in _KEEP_WHOLE else node.input))
+            from_integers = node.op_type == "Cast" and self._kind(node.input[0]) not in FLOAT_TYPES
+            stays_whole = node.op_type in _KEEP_WHOLE | _COMBINE_WHOLE and operands - constants <= whole
+            if node.op_type in _ROUNDERS or from_integers or stays_whole:
+                whole.update(node.output)
+        return whole
 
     def _kind(self, name: str) -> int:
         return (self._types[name].type.tensor_type.elem_type if name in self._types else 0) or TensorProto.FLOAT
 
     def _is_noisy(self, name: str) -> bool:
-        return name in self._inexact and self._kind(name) in FLOAT_TYPES
+        return name in self._inexact and name not in self._whole and self._kind(name) in FLOAT_TYPES
 
     def _with_noise(self, node: onnx.NodeProto, epsilon: float, numbers: Iterator[int]) -> list[onnx.NodeProto]:
         nodes = []

@@ -103,7 +103,10 @@ class _Maker:
     def generate(self, generator: Generator) -> None:
         search = Search(generator, self._outputs, self._validator.judge)
         first = self._add_first(search)
-        for found in () if self._job.first_only else search.others(first, self._job.settings.corners):
+        left_out = self._left_out([self.sets[0].bounds])
+        # Where ties spoil every draw of the first set, they would spoil the others.
+        is_hopeless = len(left_out) == len(self._outputs) and self._tied(left_out)
+        for found in () if self._job.first_only or is_hopeless else search.others(first, self._job.settings.corners):
             bounds = self._measurer.bounds(found.inputs, found.outputs)
             if len(self._left_out([bounds])) < len(self._outputs):
                 self.sets.append(self._made_set(found.name, "generated", found.inputs, found.outputs, bounds))

@@ -49,6 +49,7 @@ class Noise:
     def __init__(self, expected: Value) -> None:
         self.expected = expected
         self.unstable = not isinstance(expected, np.ndarray)
+        self.sizes: Any = None if self.unstable or expected.dtype.kind in "OU" else _magnitudes(expected)
         self.largest: Any = None  # for each value
         self.most_changed = 0
         self.relative_rms = 0.0
@@ -57,18 +58,21 @@ class Noise:
         self.unstable |= not isinstance(value, np.ndarray) or value.shape != np.shape(self.expected)
         changed = 0 if self.unstable else int(np.count_nonzero(value != self.expected))
         self.most_changed = max(self.most_changed, changed)
-        if not changed or value.dtype.kind in "OU":
+        if not changed or self.sizes is None:
             return
         with np.errstate(all="ignore"):
-            error = _magnitudes(widened(value) - widened(self.expected))
-            norm = np.linalg.norm(_magnitudes(self.expected))
+            error = _magnitudes(widened(value.reshape(-1)) - widened(self.expected.reshape(-1)))
+            norm = np.linalg.norm(self.sizes)
             if 0 < norm < np.inf:
                 self.relative_rms = max(self.relative_rms, float(np.linalg.norm(error) / norm))
         self.largest = error if self.largest is None else np.maximum(self.largest, error)
 
 
 def _magnitudes(array: Value) -> Any:
-    return np.nan_to_num(np.abs(widened(np.asarray(array))), nan=0, posinf=0).reshape(-1)
+    """Flat, with 0 for what isn't finite."""
+    sizes = np.abs(widened(array.reshape(-1)))
+    sizes[~np.isfinite(sizes)] = 0
+    return sizes
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ def is_coarse(noise: Noise, grade: Grade, exposure: Exposure) -> bool:
 
 
 def _float_bound(noise: Noise, grade: Grade, exposure: Exposure) -> Bound:
-    sizes = _magnitudes(noise.expected)
+    sizes = noise.sizes
     typical = _typical(sizes)
     # The noise of a few values is itself less certain than that of many.
     doubt = 2 if sizes.size < 1000 else 1

@@ -1,12 +1,12 @@
 """What ONNX's operators make of their inputs, as far as generating those inputs needs to know."""
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # The values of the first input pass through these unchanged.
-PASS_THROUGH = _names("Identity Cast Reshape Squeeze Unsqueeze Flatten Transpose Slice Expand Tile Gather Split")
+PASS_THROUGH = names("Identity Cast Reshape Squeeze Unsqueeze Flatten Transpose Slice Expand Tile Gather Split")
 # The position of the indices, and the table's default axis; None where the indices address any axis.
 INDEXERS = {
     "Gather": (1, 0),
@@ -21,10 +21,10 @@ INDEXERS = {
     "RoiAlign": (2, 0),
 }
 # For these, a negative index counts from the end.
-INDEX_FROM_THE_END = _names("Gather GatherElements ScatterElements GatherND ScatterND OneHot")
+INDEX_FROM_THE_END = names("Gather GatherElements ScatterElements GatherND ScatterND OneHot")
 # The position of the input that is the shape of the output.
 SHAPERS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3, "AffineGrid": 1, "MaxUnpool": 2}
-RECURRENT = _names("LSTM GRU RNN")
+RECURRENT = names("LSTM GRU RNN")
 # Positions that take a small setting, such as an axis or a count, rather than data.
 SETTINGS = {
     "Slice": (1, 2, 3, 4),
@@ -42,11 +42,11 @@ SETTINGS = {
     "Pow": (1,),
 }
 # A parameter may be computed with these.
-ARITHMETIC = _names("Add Sub Mul Div Mod Min Max Neg Abs Floor Ceil Round Clip Where Concat CastLike")
+ARITHMETIC = names("Add Sub Mul Div Mod Min Max Neg Abs Floor Ceil Round Clip Where Concat CastLike")
 
-_COMPARISONS = _names("Equal Less LessOrEqual Greater GreaterOrEqual")
+_COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual")
 # Any value is valid in any input of these.
-_ALL_DATA = _COMPARISONS | _names(
+_ALL_DATA = _COMPARISONS | names(
     "Add Sub Mul Div Mod Min Max Sum Mean Where Concat CastLike And Or Xor BitwiseAnd BitwiseOr BitwiseXor PRelu "
     "MatMul Gemm Einsum Conv ConvTranspose GridSample LayerNormalization InstanceNormalization GroupNormalization "
     "RMSNormalization SequenceConstruct StringConcat Scan"
@@ -62,15 +62,15 @@ _DATA_POSITIONS = {
     "QLinearConv": (0, 3),
     "Loop": range(2, 2**31),
     **dict.fromkeys(RECURRENT, (0, 1, 2, 3, 5, 6, 7)),
-    **dict.fromkeys(_names("Scatter ScatterElements ScatterND"), (0, 2)),
-    **dict.fromkeys(_names("Range ConstantOfShape OneHot Bernoulli Multinomial NonMaxSuppression"), ()),
-    **dict.fromkeys(_names("BlackmanWindow HammingWindow HannWindow MelWeightMatrix ImageDecoder"), ()),
+    **dict.fromkeys(names("Scatter ScatterElements ScatterND"), (0, 2)),
+    **dict.fromkeys(names("Range ConstantOfShape OneHot Bernoulli Multinomial NonMaxSuppression"), ()),
+    **dict.fromkeys(names("BlackmanWindow HammingWindow HannWindow MelWeightMatrix ImageDecoder"), ()),
 }
 # Their first input can't be negative.
-NEED_POSITIVE = _names("Sqrt Log Acosh ReduceLogSum")
+NEED_POSITIVE = names("Sqrt Log Acosh ReduceLogSum")
 
 # IEEE 754 or ONNX says what these make of NaN and infinity. For Max, ArgMax, Clip and the like, nothing does.
-DEFINED_FOR_NAN = _COMPARISONS | _names(
+DEFINED_FOR_NAN = _COMPARISONS | names(
     "Identity Reshape Squeeze Unsqueeze Flatten Transpose Slice Expand Tile Gather GatherElements GatherND Split "
     "Concat Where Pad DepthToSpace SpaceToDepth Shape Size Not And Or IsNaN IsInf Add Sub Mul Div Sum Mean Neg Abs "
     "Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Floor Ceil Round "

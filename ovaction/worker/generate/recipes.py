@@ -47,7 +47,7 @@ class Variation:
     lasts: bool = False  # later sets build on it, since some faults need two things at once
 
 
-BATCH = "batch of 2"
+BATCH = "batch of 3"
 
 
 def set_name(tries: str | None, seed: int) -> str:
@@ -69,8 +69,8 @@ class Variations:
         # 3 reaches the bends of activations, and 1 suits functions such as Asin.
         yield Variation("negative values", [replace(self.base, signed=reach) for reach in (3, 1)], lasts=True)
         single = self.base
-        yield Variation(BATCH, [_resized(self.base, batch=2)], lasts=True)
-        yield Variation("other sizes", _other_sizes(self.base))
+        yield Variation(BATCH, [_resized(self.base, batch=3)], lasts=True)
+        yield Variation("other sizes", _other_sizes(single))
         yield Variation("padded rows", [replace(self.base, padded=True)])
         if self._has_cache:
             yield Variation("one new token", [_resized(self.base, decoding="one token")])
@@ -93,10 +93,10 @@ def _resized(recipe: Recipe, **changes: Any) -> Recipe:
 
 def _other_sizes(base: Recipe) -> list[Recipe]:
     """Odd and unlike one another where the model allows it. Small comes first, because it is quick."""
-    size, batch = base.sizes.size, 3 if base.sizes.batch > 1 else 1
+    size = base.sizes.size
     smaller, larger = max(3, size * 5 // 8 | 1), size + 5 | 1
     choices = [(smaller, 2), (larger, 2), (smaller, 0), (larger, 0), (2 * size, 0)]
-    return [_resized(base, size=other, step=step, batch=batch) for other, step in choices]
+    return [_resized(base, size=other, step=step) for other, step in choices]
 
 
 def _corners(base: Recipe) -> Iterator[Variation]:

@@ -19,7 +19,11 @@ from ovaction.worker.graph import declared_shape
 Judge = Callable[[list[Value], Recipe | None], list[Value]]
 
 MAX_BYTES = 2**29  # of the inputs and outputs of all sets, beyond which no further set is made
-_EMPTY, _MISFIT, _INFINITE = "an output is empty", "an output lacks its declared shape", "the reference gives infinity"
+_EMPTY, _MISFIT, _INFINITE = (
+    "the outputs are empty",
+    "an output lacks its declared shape",
+    "the reference gives infinity",
+)
 
 
 class RunFailedError(Fault):
@@ -55,11 +59,11 @@ class Search:
             except Fault as fault:
                 objections.append(fault)
                 continue
-            flaws = self._flaws(found.outputs) - {_INFINITE}
-            if not flaws:
+            is_empty = any(isinstance(value, np.ndarray) and not value.size for value in found.outputs)
+            if not is_empty and _MISFIT not in self._flaws(found.outputs):
                 return found
             # Exporters often declare wrong output shapes, and a detector may find nothing, so these may have to do.
-            second_best.setdefault(_EMPTY in flaws, found)
+            second_best.setdefault(is_empty, found)
         if second_best:
             return second_best[min(second_best)]
         raise objections[0]
@@ -113,13 +117,13 @@ class Search:
         return None
 
     def _flaws(self, outputs: list[Value]) -> set[str]:
-        flaws = set()
+        # One branch of a decoder fills some outputs with empty placeholders.
+        is_empty = outputs and all(isinstance(value, np.ndarray) and not value.size for value in outputs)
+        flaws = {_EMPTY} if is_empty else set()
         for value, port in zip(outputs, self._ports, strict=False):
             if not isinstance(value, np.ndarray):
                 continue
             shape = declared_shape(port)
-            if not value.size:
-                flaws.add(_EMPTY)
             if shape is not None and not fits(value.shape, shape):
                 flaws.add(_MISFIT)
             if is_float(value) and np.isinf(value).any():
