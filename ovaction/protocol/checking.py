@@ -27,7 +27,6 @@ class RecordData(Record, frozen=True):
     model: Model
     settings: Settings
     folder: str
-    replaces: tuple[str, ...] = ()  # files of older test data
 
 
 class Checked(Message, frozen=True):

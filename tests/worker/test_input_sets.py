@@ -1,0 +1,147 @@
+"""Samples, corners and measured bounds beside shipped data, and what a result records. One zoo serves all."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from zoos import BAD_DATA, MISMATCH, PASSED, X, add, add_good, graph_model, node, one_op, ovaction, tensor, value, write
+
+from ovaction.worker.runtime import compile_properties
+
+RULES = {
+    "sampled*": 'samples = "real/*.npz"',
+    "sampled-alone": 'reference = "none"',
+    "corners": "corners = true",
+    "measured*": 'tolerance = "measured"',
+    "bf16": 'precision = "bf16"',
+}
+FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+WIDE = np.array([2**40, 1])
+
+
+def saturating_conv():
+    weights = np.random.default_rng(0).integers(100, 128, (8, 16, 3, 3), np.int8)
+    constants = {"w": weights, "step": np.float32(1 / 255), "u": np.uint8(0), "s": np.int8(0)}
+    nodes = [
+        node("QuantizeLinear", ["x", "step", "u"], ["q"]),
+        node("DequantizeLinear", ["q", "step", "u"], ["a"]),
+        node("DequantizeLinear", ["w", "step", "s"], ["b"]),
+        node("Conv", ["a", "b"], ["y"]),
+    ]
+    ports = [value("x", shape=[1, 16, 8, 8])], [value("y", shape=[1, 8, 6, 6])]
+    return graph_model(nodes, *ports, [tensor(np.asarray(array), name) for name, array in constants.items()])
+
+
+def add_samples(folder, **samples):
+    (folder / "real").mkdir()
+    for name, arrays in samples.items():
+        np.savez(folder / f"real/{name}.npz", **arrays)
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sets")
+    zoo = root / "zoo"
+    double = graph_model([node("Add", ["x", "x"], ["y"])], [value("x", WIDE)], [value("y", WIDE)])
+    add_samples(add(zoo / "sampled", double, [WIDE % 7], [WIDE % 7 * 2]), wide={"x": WIDE}, small={"x": WIDE % 5})
+    add_samples(add(zoo / "sampled-bare", one_op()), cat={"x": X})
+    add_samples(add_good(zoo / "sampled-badly"), cat={"z": X})
+    add_samples(add_good(zoo / "sampled-alone"), cat={"x": X})
+    add(zoo / "corners", one_op("Relu"), [X], [np.maximum(X, 0)])
+    with_zero = X - X[0, 0]
+    for name, error in {"near": 1e-5, "measured": 1e-5, "far": 0.05, "measured-far": 0.05}.items():
+        add(zoo / name, one_op(), [with_zero], [np.float32(error) - with_zero])
+    add(zoo / "random", one_op("RandomUniformLike", high=1e-9), [X], [X * 0])
+    add(zoo / "saturating", saturating_conv())
+    add_good(zoo / "bf16")
+    add(zoo / "unsupported", graph_model([node("No", ["x"], ["y"], domain="custom")], [value("x", shape=["n", None])]))
+    write(root / "ovaction.toml", "".join(f'[[model]]\nmatch = "{k}"\n{v}\n' for k, v in RULES.items()))
+    return ovaction(root, "run", "zoo", "--explain-budget", "0")
+
+
+def checks(model):
+    return {c["data_set"]: (c["passed"], c.get("origin", "shipped"), c.get("since", 1)) for c in model["checks"]}
+
+
+def test_samples_are_compared_with_the_reference_beside_shipped_or_generated_sets(done):
+    assert checks(done.models["sampled"]) == {
+        "test_data_set_0": (True, "shipped", 1),
+        "sample real/small.npz": (True, "sample", 2),
+        "sample real/wide.npz": (False, "sample", 2),
+    }
+    bare = checks(done.models["sampled-bare"])
+    assert bare["sample real/cat.npz"] == (True, "sample", 2)
+    assert bare["generated inputs (seed 0)"] == (True, "generated", 1)
+
+
+def test_a_sample_that_is_not_compared_is_never_passed_over_in_silence(done):
+    assert done.outcomes["sampled-badly"] == BAD_DATA
+    assert checks(done.models["sampled-badly"])["test_data_set_0"] == (True, "shipped", 1)
+    assert done.models["sampled-alone"]["warnings"] == [
+        "sample real/cat.npz was not compared: the reference is turned off."
+    ]
+
+
+def test_corners_run_beside_shipped_data_as_new_checks(done):
+    found = checks(done.models["corners"])
+    assert done.outcomes["corners"] == MISMATCH
+    assert found.pop("test_data_set_0") == (True, "shipped", 1)
+    assert {(origin, since) for _, origin, since in found.values()} == {("generated", 2)}
+
+
+def test_a_miss_within_the_noise_names_the_setting_that_passes_it(done):
+    names = ("near", "measured", "far", "measured-far")
+    assert [done.outcomes[name] for name in names] == [MISMATCH, PASSED, MISMATCH, MISMATCH]
+    assert [name for name in names if 'tolerance = "measured"' in done.models[name]["message"]] == ["near"]
+    assert done.models["measured"]["checks"][0]["bound"]["measured"]
+
+
+def test_a_random_output_with_shipped_data_draws_a_warning_and_is_not_cached(done):
+    assert any('random operator shapes "y"' in warning for warning in done.models["random"]["warnings"])
+    again = ovaction(done.out.parent, "run", "zoo", "--explain-budget", "0", "--out", "again")
+    assert [name for name, model in again.models.items() if not model["cached"]] == ["random"]
+
+
+def test_products_that_saturate_are_a_mismatch_that_names_the_remedies(done):
+    saturates = "avx2" in FLAGS and not FLAGS & {"avx512_vnni", "avx_vnni"}
+    assert done.outcomes["saturating"] == (MISMATCH if saturates else PASSED)
+    assert ("reduce_range" in done.models["saturating"]["message"]) == saturates
+
+
+def test_a_result_has_its_interface_its_real_precision_and_the_digests_of_its_data(done):
+    unsupported, bf16 = done.models["unsupported"], done.models["bf16"]
+    assert unsupported["interface"]["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["n", "?"]}]
+    assert unsupported["computed_in"] is None
+    # OpenVINO emulates bf16 on any CPU with AVX-512.
+    assert bf16["computed_in"] in (("bf16", "f32") if "avx512f" in FLAGS else ("f32",))
+    near, far = (done.models[name]["checks"][0] for name in ("near", "far"))
+    assert near["inputs"] == far["inputs"] != bf16["checks"][0]["inputs"]
+    assert near["expected"] != far["expected"]
+
+
+ON_ONE_CPU = """
+import numpy as np
+from zoos import *
+from ovaction import backend
+shape = np.array([3, 3])
+model = graph_model([node("Reshape", ["x", "s"], ["y"])], [value("x"), value("s", shape)], [value("y", shape=["a", "b"])])
+for _ in range(5):
+    try:
+        backend.run_model(model, [X, shape])
+    except backend.BackendError as error:
+        print(error.reason, np.array_equal(backend.run_model(one_op(), X)[0], -X))
+"""
+
+
+def test_on_one_cpu_an_error_is_raised_and_the_next_model_is_unharmed():
+    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c", ON_ONE_CPU]
+    said = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
+    assert said.stdout.splitlines() == ["execute-error True"] * 5
+
+
+def test_both_threads_of_a_core_are_used_unless_the_user_says_otherwise():
+    assert compile_properties("CPU", "f32", {})["ENABLE_HYPER_THREADING"] == "YES"
+    assert compile_properties("CPU", "f32", {"ENABLE_HYPER_THREADING": False})["ENABLE_HYPER_THREADING"] == "NO"
