@@ -48,7 +48,7 @@ class Result(Record, frozen=True):
     interface: Interface | None = None  # None where the file can't be read
     computed_in: str | None = None  # the precision that the device really used; None where it compiled nothing
     rule: tuple[str, ...] = ()  # the lines of a [[model]] rule that the message leads up to, all but its `match`
-    inference_seconds: float | None = None  # the quickest run of the set that takes longest; None where nothing ran
+    inference_seconds: float | None = None  # the quickest run of the first set; None where nothing ran
     memory_growth: int = 0  # bytes that the model added to its worker, at the peak
 
     @property

@@ -156,7 +156,7 @@ class ModelTest:
         return [name for name in comparison.compared_names() if name in random]
 
     def _precision_warning(self, engine: Engine) -> list[str]:
-        recorded, used = getattr(self._job.settings, "recorded_precision", None), engine.computed_in
+        recorded, used = self._job.settings.recorded_precision, engine.computed_in
         if not recorded or used not in ("f32", "f16", "bf16") or recorded == used:
             return []
         effect = "too tight" if recorded == "f32" or used == "bf16" else "wider than they need be"

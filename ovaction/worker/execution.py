@@ -39,8 +39,9 @@ class Execution:
             self._serve(given)
         if sets and self._request:
             self._repeat(sets[0], self._request)
-        slowest = max(self._seconds.values(), default=None)
-        return replace(result_of(self._outcomes), inference_seconds=slowest and round(slowest, 6))
+        # Only the first set has had a warm run.
+        seconds = next(iter(self._seconds.values()), None)
+        return replace(result_of(self._outcomes), inference_seconds=seconds and round(seconds, 6))
 
     def _serve(self, given: InputSet) -> None:
         used = self._request

@@ -83,7 +83,7 @@ class SetFinder:
     def _shipped(self, data_set: DataSet) -> InputSet:
         settings, since = self.comparison.settings, data_set.since
         bounds = settings.recorded
-        recorded = getattr(settings, "recorded_sets", {}).get(data_set.name)
+        recorded = settings.recorded_sets.get(data_set.name)
         if recorded:
             bounds = bounds if recorded.outputs is None else recorded.outputs
             since = max(since, recorded.since)
@@ -97,7 +97,7 @@ class SetFinder:
 
     def _samples(self) -> tuple[list[Sample], list[InputSet]]:
         """Those to compare with the reference, and those that can't be read."""
-        known = getattr(self.comparison.settings, "recorded_sets", {})
+        known = self.comparison.settings.recorded_sets
         recorded = {known[data_set.name].inputs for data_set in self.model.data.sets if data_set.name in known}
         samples, unreadable = [], []
         for name, path in named_samples(self.model).items():

@@ -64,7 +64,9 @@ class _Recorder:
         settings, precision = self._job.settings, self._precision()
         made = self._ask_reference(precision)
         if made.reason:
-            message = f"{made.why[:1].upper()}{made.why[1:].rstrip('.')}." if self._job.model.data.present else made.message
+            message = (
+                f"{made.why[:1].upper()}{made.why[1:].rstrip('.')}." if self._job.model.data.present else made.message
+            )
             return Result("failed", "execute", made.reason, message, rule=made.rule)
         for name, why in made.refused.items():
             raise bad_data(f"The reference can't run {name}: {why}. {_SET_FIX}")

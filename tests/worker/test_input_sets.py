@@ -127,7 +127,8 @@ import numpy as np
 from zoos import *
 from ovaction import backend
 shape = np.array([3, 3])
-model = graph_model([node("Reshape", ["x", "s"], ["y"])], [value("x"), value("s", shape)], [value("y", shape=["a", "b"])])
+ports = [value("x"), value("s", shape)], [value("y", shape=["a", "b"])]
+model = graph_model([node("Reshape", ["x", "s"], ["y"])], *ports)
 for _ in range(5):
     try:
         backend.run_model(model, [X, shape])
