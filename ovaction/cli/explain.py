@@ -1,22 +1,20 @@
 """`ovaction explain`: runs one model, and looks for the node at fault."""
 
 import shutil
-from pathlib import Path
 
 import msgspec
 
+from ovaction.cli.one_model import one_model
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import Plan
-from ovaction.errors import ConfigError, NoVerdictError, SourceError
+from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.files import write_atomically
 from ovaction.protocol.explaining import Explain, Explained
 from ovaction.records.diagnosis import Diagnosis
 from ovaction.records.results import Result
-from ovaction.reports.progress import Progress
-from ovaction.run.examiner import Examiner
-from ovaction.run.pipeline import gather
 from ovaction.run.publishing import require_writable
 from ovaction.run.resources import RunResources
+from ovaction.run.testing import Tested, Tester
 from ovaction.text import log_safe, one_line
 
 # The search runs parts of the model a few dozen times.
@@ -31,20 +29,12 @@ def explain_command(options: Options) -> int:
     if repro.exists() and not (repro / "case.json").is_file():
         raise ConfigError(f"{repro} is not an earlier reproducer, so it won't be replaced. Name another --out.")
     with RunResources(options) as resources:
-        plan, *others = gather(resources, Progress()).plans
-        if others:
-            raise SourceError(
-                f"explain takes one model, not {len(others) + 1}. Name its file, or pick it with --include."
-            )
-        plan = msgspec.structs.replace(plan, skip=None)
-        resources.prepare([plan])
-        examiner = Examiner(resources, {}, Progress())
-        examiner.examine([plan])
-        result = examiner.judged[plan.model.id]
-        print(log_safe(f"{one_line(result.id)}: {result.status} at {result.stage}. {result.message}"), flush=True)
+        plan = msgspec.structs.replace(one_model(resources), skip=None)
+        result = _result_of(plan, resources)
+        print(log_safe(f"{one_line(plan.model.id)}: {result.status} at {result.stage}. {result.message}"), flush=True)
         fresh = out / ".repro"
         shutil.rmtree(fresh, ignore_errors=True)
-        diagnosis = _diagnose(resources, plan, result, fresh.absolute())
+        diagnosis = diagnose(resources, Explain(plan.model, plan.settings, result, str(fresh.absolute())))
     shutil.rmtree(repro, ignore_errors=True)
     lines = [diagnosis.message, *(f"Hint: {hint}" for hint in diagnosis.hints), f"Wrote {out / 'explain.json'}."]
     if (fresh / "repro.py").exists():
@@ -55,16 +45,18 @@ def explain_command(options: Options) -> int:
     return 0
 
 
-def _diagnose(resources: RunResources, plan: Plan, result: Result, repro: Path) -> Diagnosis:
-    if not result.failed:
-        return Diagnosis("Nothing diverges." if result.stage == "compare" else "No value was compared.", kind="none")
-    if result.stage == "validate" or result.reason == "bad-test-data":
+def _result_of(plan: Plan, resources: RunResources) -> Result:
+    tested: list[Tested] = []
+    resources.prepare([plan])
+    Tester(resources, tested.append).test([plan])
+    return tested[0].result
+
+
+def diagnose(resources: RunResources, job: Explain) -> Diagnosis:
+    if job.result.failed and (job.result.stage == "validate" or job.result.reason == "bad-test-data"):
         return Diagnosis("The fault is in the files, not in a node.", kind="data")
-    ending = resources.pool.call(
-        Explain(plan.model, plan.settings, result, str(repro)), plan.settings.timeout * _TIMEOUTS
-    )
+    ending = resources.pool.call(job, job.settings.timeout * _TIMEOUTS)
     if not isinstance(ending.answer, Explained):
-        raise NoVerdictError(
-            f"The search for the node gave out ({ending.death and ending.death.reason}). Try --reference onnx."
-        )
+        said = ending.death and ending.death.message
+        raise NoVerdictError(f"The search for the node gave out; try --reference onnx. {said}")
     return ending.answer.diagnosis

@@ -1,30 +1,25 @@
-"""Finds the first node whose output is wrong though its inputs are right."""
+"""Says where a failure comes from, and writes its reproducer."""
 
-import functools
+import contextlib
 from pathlib import Path
 
 import onnx
 from msgspec.structs import replace
 
 from ovaction.protocol.explaining import Explain, Explained
-from ovaction.protocol.reference import MakeData
+from ovaction.records.checks import OutputCheck
 from ovaction.records.diagnosis import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
-from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context
-from ovaction.worker.dataflow import known_types, random_tensors
-from ovaction.worker.datasets import Sample, read_sample
-from ovaction.worker.explain.cutouts import Cutout, Cutter
+from ovaction.worker.explain.cutouts import Cutter, working_nodes
 from ovaction.worker.explain.hints import hints_for
-from ovaction.worker.explain.reproducer import write_reproducer
-from ovaction.worker.explain.search import first_failing, smallest_failing
-from ovaction.worker.explain.trace import ReferenceTrace, trace_reference
+from ovaction.worker.explain.nodes import NodeSearch, Suspect
+from ovaction.worker.explain.reproducer import write_reproducer, write_script
+from ovaction.worker.explain.shrinking import Shrinker
+from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.generate.client import ask_reference, sample_from, with_bounds
-from ovaction.worker.graph import text_of
-from ovaction.worker.staging import loadable_path
-from ovaction.worker.validate import validated
+from ovaction.worker.graph import subgraphs, text_of
 
 # Drift only just crosses a bound that is sized for it. A fault overshoots.
 _OVERSHOOT = 10
@@ -32,145 +27,140 @@ _OVERSHOOT = 10
 
 def explain(job: Explain, context: Context) -> Explained:
     try:
-        diagnosis = _Explainer(job, context).diagnosis()
+        diagnosis = _without_a_search(job) or _Explainer(job, context).diagnosis()
     except Exception as error:
         diagnosis = Diagnosis(f"No node was found, because the search failed: {native_text(error)[:500]}")
+    if job.repro and job.good_openvino is not None and diagnosis.node is None:
+        with contextlib.suppress(Fault):
+            Subject(job, context).write_whole(Path(job.repro))
     return Explained(replace(diagnosis, message=one_line(diagnosis.message, 2000)))
+
+
+def _without_a_search(job: Explain) -> Diagnosis | None:
+    result, source = job.result, job.model.source
+    check = failure_to_explain(result)
+    if not result.failed:
+        return Diagnosis("Nothing diverges." if result.stage == "compare" else "No value was compared.", kind="none")
+    if check and check.only_reused:
+        return Diagnosis(
+            f"No node was looked for: {check.data_set} passes on a new infer request, and fails only on one that has "
+            "served other inputs. OpenVINO keeps something from one inference to the next."
+        )
+    if source and job.model.path.lower().endswith(".xml"):
+        return Diagnosis(
+            "No node was looked for: an IR has no ONNX nodes for the reference to run. "
+            f'To see whether a fresh conversion fails too, explain "{source.id}" with --frontend ir.'
+        )
+    if source and check is None and any(not other.passed for other in result.checks):
+        return Diagnosis(
+            f'No node was looked for: the one failure is that the model differs from its source, "{source.id}". '
+            "Make it again from that, or raise max-drift.",
+            kind="drift",
+        )
+    return None
 
 
 class _Explainer:
     def __init__(self, job: Explain, context: Context) -> None:
-        self._job, self._context = job, context
-        file = validated(job.model)
-        context.wait_for_memory(file.size * 10)
-        self._path, self._graph, types = loadable_path(file, context), file.proto.graph, known_types(file.proto)
-        self._precision = "bf16" if job.settings.precision == "native" else job.settings.precision
-        self._comparison = Comparison([text_of(port.name) for port in self._graph.output], job.settings)
-        self._is_mismatch = job.result.reason == "mismatch"
-        failed = [check.output for check in job.result.checks if not check.passed]
-        self._outputs = [p.name for p in self._graph.output if p.name in failed] or [p.name for p in self._graph.output]
-        self._is_random = not random_tensors(file.proto).isdisjoint(self._outputs)
-        self._sample, self._trace = self._find_sample(), ReferenceTrace(problem="there are no inputs to run it on")
-        if self._sample:
-            self._trace = trace_reference(self._path, file.size, types, self._sample, self._comparison, self._precision)
-        self._cutter = Cutter(onnx.load(self._path, format="protobuf", load_external_data=False), types)
-        self._cutter.values = self._trace.values
-        self._steps = self._cutter.steps(self._outputs)
-        self._trials = Trials(job, self._path, self._trace, context.helper("ovaction.worker.runtime"), context)
+        self._job, self._subject = job, Subject(job, context)
+        self._trace, self._is_mismatch = self._subject.trace, job.result.reason == "mismatch"
+        self._trials = Trials(job, self._subject.path, context)
+        cutter = Cutter(self._subject.model, self._subject.types, self._trace)
+        self._search = NodeSearch(cutter, self._subject.outputs, self._trials, self._subject.tracer)
 
     def diagnosis(self) -> Diagnosis:
         if self._is_mismatch and not self._trace.values:
             return self._without_node("unknown", f"No node can be named, because {self._trace.problem}.")
-        if not self._steps or not self._prefix_fails(len(self._steps)):
+        suspect = self._search.suspect() or self._only_node()
+        if suspect is None:
             return self._when_nothing_diverges()
-        # A prefix keeps every fusion but the last, which exposing all tensors at once would undo.
-        count = first_failing(len(self._steps), self._prefix_fails)
-        suspect = self._steps[count - 1]
-        outputs = self._comparable([name for name in self._cutter.nodes[suspect].output if name])
-        if cutout := self._narrowed(suspect, outputs):
-            return self._blame(suspect, cutout)
-        # The fault shows in another tensor, and only once this node reads it.
-        self._prefix_fails(count)
-        return self._blame(suspect, self._prefix(count))
+        wrong = [check for check in suspect.failure.result.checks if check.compared and not check.passed]
+        if wrong and all(map(_is_slight, wrong)) and working_nodes(suspect.failure.cutout.model.graph.node) > 1:
+            where = f'passes the reference\'s own noise at "{_name_of(suspect.node)}"'
+            return self._without_node("drift", f"No single node is at fault. The error builds up, and {where}.")
+        return self._blame(suspect)
 
-    def _find_sample(self) -> Sample | None:
-        job = self._job
-        if job.model.data.sets:
-            named = next((check.data_set for check in job.result.checks if not check.passed), job.result.message)
-            sets = job.model.data.sets
-            try:
-                return read_sample(
-                    next((s for s in sets if f"{named}:".startswith(f"{s.name}:")), sets[0]), self._graph
-                )
-            except Fault:
-                return None
-        made = ask_reference(MakeData(self._path, job.settings, self._precision), self._context)
-        self._comparison.settings = with_bounds(job.settings, made)
-        return sample_from(made) if made.generated else None
+    def _only_node(self) -> Suspect | None:
+        """With one node there is nothing to build up, so the user's own tolerance is the measure."""
+        subject, trace = self._subject, self._trace
+        if not (self._is_mismatch and len(self._search.steps) == 1 and trace.agrees and subject.failing_set):
+            return None
+        for name in self._search.comparable(subject.outputs):
+            if bound := subject.failing_set.comparison.bound_for(name, trace.values[name]):
+                trace.bounds[name] = bound
+        return self._search.suspect()
 
-    def _comparable(self, names: list[str]) -> list[str]:
-        if not self._is_mismatch:
-            return names
-        return [name for name in names if self._cutter.is_array(name) and self._trace.bounds.get(name, True)]
-
-    def _prefix(self, count: int) -> Cutout:
-        crossing = self._cutter.crossing(self._steps, count, self._outputs)
-        return self._cutter.cut(self._steps[:count], self._comparable(crossing))
-
-    def _prefix_fails(self, count: int) -> bool:
-        return self._trials.fails(self._prefix(count))
-
-    def _narrowed(self, suspect: int, outputs: list[str]) -> Cutout | None:
-        cutter = self._cutter
-
-        def failing_cutout(chosen: tuple[int, ...]) -> Cutout | None:
-            static, dynamic = (cutter.cut(chosen, outputs, dynamic) for dynamic in (False, True))
-            # OpenVINO takes other paths for dynamic shapes.
-            variants = [static] if static.model.graph.input == dynamic.model.graph.input else [static, dynamic]
-            return next(filter(self._trials.fails, variants), None)
-
-        @functools.cache
-        def fails(chosen: tuple[int, ...]) -> bool:
-            return failing_cutout(chosen) is not None
-
-        for nearest in dict.fromkeys(tuple(cutter.ancestors([suspect], fed_only)) for fed_only in (True, False)):
-            if kept := smallest_failing(list(nearest), lambda chosen: fails(tuple(chosen))):
-                return failing_cutout(tuple(kept))
-        return None
-
-    def _blame(self, suspect: int, cutout: Cutout) -> Diagnosis:
-        node, failure = self._cutter.nodes[suspect], self._trials.last_failure or self._job.result
-        wrong = [check for check in failure.checks if not check.passed]
-        output = one_line(wrong[0].output if wrong else text_of(next(filter(None, node.output), "")), 200)
-        name, size = (
-            one_line(text_of(node.name), 200) or output,
-            sum(n.op_type != "Constant" for n in cutout.model.graph.node),
-        )
-        slight = wrong and all(c.bound and (c.passing_atol or float("inf")) < _OVERSHOOT * c.bound.atol for c in wrong)
-        if size > 1 and slight:
-            message = (
-                f'No single node is at fault. The error builds up, and passes the reference\'s own noise at "{name}".'
-            )
-            return self._without_node("drift", message)
+    def _blame(self, suspect: Suspect) -> Diagnosis:
+        job, subject, node, failure = self._job, self._subject, suspect.node, suspect.failure
+        others = working_nodes(failure.cutout.model.graph.node) - 1
+        if job.repro:
+            failure = Shrinker(failure, self._trials, subject.tracer, subject.path).smallest()
+            write_reproducer(Path(job.repro), failure.cutout, subject.path)
+            write_script(Path(job.repro), [failure.cutout], self._trials.settings)
+        wrong = [check.output for check in failure.result.checks if check.compared and not check.passed]
+        op_type = one_line(text_of(node.op_type), 200)
+        place = "".join(f' in the {text_of(outer.op_type)} "{_name_of(outer)}"' for outer in suspect.inside)
         what = f"is wrong though its inputs are right (by {self._trace.name})" if wrong else "fails"
-        company = (
-            f" It does so only with {counted(size - 1, 'other node')}, which points to a fusion." if size > 1 else ""
-        )
-        said = failure.message.removeprefix("test_data_set_0: ")
-        message = f'The {text_of(node.op_type)} node "{name}" {what}.{company} Cut out: {said}{self._doubt()}'
-        if self._job.repro:
-            write_reproducer(Path(self._job.repro), cutout, self._trace, self._path, self._job.settings)
-        values = [self._trace.values.get(name) for name in cutout.inputs + cutout.outputs]
-        hints = tuple(hints_for(values, self._precision, self._is_random)) if wrong else ()
-        kind: DiagnosisKind = "fusion" if size > 1 else "node"
+        sentences = [f'The {op_type} node "{_name_of(node)}"{place} {what}.']
+        if others:
+            sentences.append(f"It does so only with {counted(others, 'other node')}, which points to a fusion.")
+        if any(subgraphs(node)):
+            sentences.append("None of the nodes inside it was seen to fail on its own.")
+        sentences += [failure.result.message, self._doubt()]
+        cutout = failure.cutout
+        values = [cutout.trace.values.get(name) for name in cutout.inputs + cutout.outputs]
         return Diagnosis(
-            message, name, one_line(text_of(node.op_type)), output, kind, len(cutout.model.graph.node), hints
+            " ".join(filter(None, sentences)),
+            node=_name_of(node),
+            op_type=op_type,
+            output=wrong[0] if wrong else _first_output(cutout.model.graph.node[-1]),
+            kind="fusion" if others else "node",
+            reproducer_nodes=len(cutout.model.graph.node),
+            hints=tuple(hints_for(values, subject.precision, subject.is_random)) if wrong else (),
         )
 
     def _when_nothing_diverges(self) -> Diagnosis:
+        if self._trials.failed_on_good:
+            return self._without_node("unknown", "No node can be named, because the model fails on both releases.")
+        if self._is_mismatch and self._subject.is_random:
+            return self._without_node("none", "No node diverges from the reference before a random operator.")
+        if self._is_mismatch and not self._trace.agrees:
+            return self._without_node("data", f"OpenVINO agrees with the reference at every node. {self._doubt()}")
+        if self._job.settings.frontend == "ir":
+            message = "No node fails where OpenVINO imports the ONNX file directly"
+            return self._without_node("unknown", f"{message}, so suspect saving it as an IR, with float16 weights.")
         if not self._is_mismatch:
             return self._without_node("unknown", "The failure doesn't show in a copy of the graph's nodes alone.")
-        if self._is_random:
-            return self._without_node("none", "No node diverges from the reference before a random operator.")
-        if not self._trace.agrees:
-            return self._without_node("data", f"OpenVINO agrees with the reference at every node.{self._doubt()}")
-        if len(self._steps) == 1:
-            # With one node there is nothing to build up, so the user's own tolerance is the measure.
-            values, bounds = self._trace.values, self._trace.bounds
-            bounds |= {name: self._comparison.bound_for(name, values[name]) for name in self._comparable(self._outputs)}
-            if self._prefix_fails(1):
-                return self._blame(self._steps[0], self._prefix(1))
         message = "No node is at fault: OpenVINO stays within the reference's own noise."
         return self._without_node("drift", f"{message} For a tolerance that allows it, run: ovaction tune RESULTS")
 
     def _doubt(self) -> str:
         if self._trace.agrees or not self._is_mismatch:
             return ""
-        return (
-            f" {self._trace.name} disagrees with the expected outputs too, so suspect the test data or its tolerance."
-        )
+        disagrees = f"{self._trace.name} disagrees with the expected outputs too"
+        if self._job.model_changed:
+            return f"{disagrees}. The model changed and its test data didn't, so it now computes something else."
+        return f"{disagrees}, so suspect the test data or its tolerance."
 
     def _without_node(self, kind: DiagnosisKind, message: str) -> Diagnosis:
-        values = self._sample.inputs + self._sample.expected if self._sample and self._is_mismatch else []
-        hints = tuple(hints_for(values, self._precision, self._is_random)) if kind != "data" and values else ()
-        return Diagnosis(message, kind=kind, hints=hints)
+        subject, sample = self._subject, self._subject.sample
+        if kind == "data" or not (sample and self._is_mismatch):
+            return Diagnosis(message, kind=kind)
+        hints = hints_for(sample.inputs + sample.expected, subject.precision, subject.is_random)
+        return Diagnosis(message, kind=kind, hints=tuple(hints))
+
+
+def _is_slight(check: OutputCheck) -> bool:
+    if check.fault == "norm":
+        return True
+    if check.bound is None or check.passing_atol is None:
+        return False
+    return check.passing_atol < _OVERSHOOT * check.bound.atol
+
+
+def _name_of(node: onnx.NodeProto) -> str:
+    return one_line(text_of(node.name), 200) or _first_output(node)
+
+
+def _first_output(node: onnx.NodeProto) -> str:
+    return one_line(text_of(next(filter(None, node.output), "")), 200)

@@ -1,8 +1,11 @@
-"""Runs model.onnx with nothing but OpenVINO and NumPy. Exits with 1, or crashes, if the fault shows."""
+"""Runs the model beside it with nothing but OpenVINO and NumPy. Exits with 1, or crashes, if a fault shows."""
 
 import json
 import os
+import resource
 import sys
+import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,8 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import numpy as np
 import openvino as ov
+
+HERE = Path(__file__).parent
 
 
 def to_tensor(array: Any, raw: dict[str, Any] | None) -> Any:
@@ -39,27 +44,80 @@ def differs(got: Any, expected: Any, output: dict[str, Any]) -> bool:
     print(f"{output['name']!r}: {wrong.sum()} of {wrong.size} values are outside rtol={rtol}, atol={atol}")
     for index in np.argwhere(wrong)[:5]:
         print(f"  at {index.tolist()}: got {got[tuple(index)]}, expected {expected[tuple(index)]}")
-    return bool(wrong.sum() > output["outliers"])
+    return bool(wrong.sum() > output["outliers"]) or is_too_far(got, expected, output["relative_rms"])
+
+
+def is_too_far(got: Any, expected: Any, limit: float | None) -> bool:
+    if limit is None:
+        return False
+    finite = np.isfinite(got) & np.isfinite(expected)
+    got, expected = got[finite].astype(np.float64), expected[finite].astype(np.float64)
+    size = np.linalg.norm(expected)
+    error = np.linalg.norm(got - expected) / size if size else 0.0
+    print(f"  the relative RMS error is {error:.3g}, and may be {limit}")
+    return bool(error > limit)
+
+
+def compile_model(case: dict[str, Any]) -> Any:
+    core = ov.Core()
+    model = core.read_model(HERE / case["model"])
+    print("Imported")
+    with tempfile.TemporaryDirectory() as folder:
+        if case["as_ir"]:
+            ov.save_model(model, Path(folder, "model.xml"))
+            model = core.read_model(Path(folder, "model.xml"))
+        compiled = core.compile_model(model, case["device"], case["properties"])
+    print("Compiled")
+    return compiled
+
+
+def position_of(ports: Any, names: list[str], position: int) -> int | None:
+    """Where OpenVINO has the model's port. Import may rename one, drop an unused one, or reorder those of an IR."""
+    named = [index for index, port in enumerate(ports) if names[position] in port.get_names()]
+    if position in named or (not named and len(ports) == len(names)):
+        return position
+    return named[0] if named else None
+
+
+def infer(request: Any) -> None:
+    # With one thread, infer() swallows errors.
+    request.start_async()
+    request.wait()
+
+
+def print_time_and_memory(request: Any) -> None:
+    seconds: list[float] = []
+    while len(seconds) < 5 or sum(seconds) < 2:
+        started = time.perf_counter()
+        infer(request)
+        seconds.append(time.perf_counter() - started)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"The quickest of {len(seconds)} inferences took {1000 * min(seconds):.2f} ms. Peak memory: {peak:.0f} MiB")
 
 
 def main() -> bool:
-    here = Path(__file__).parent
-    case = json.loads((here / "case.json").read_text())
+    case = json.loads((HERE / "case.json").read_text())
     print("OpenVINO", ov.get_version(), "on", case["device"], "with", case["properties"])
-    core = ov.Core()
-    compiled = core.compile_model(core.read_model(here / "model.onnx"), case["device"], case["properties"])
-    if not case["outputs"]:
-        return False
-    request, arrays = compiled.create_infer_request(), np.load(here / "arrays.npz")
-    for position, raw in enumerate(case["inputs"]):
-        request.set_input_tensor(position, to_tensor(arrays[f"input_{position}"], raw))
-    request.infer(decode_strings=False)
-    failed = False
-    for position, output in enumerate(case["outputs"]):
-        got = to_array(request.get_output_tensor(position), arrays.get(f"codes_{position}"))
-        failed |= differs(got, arrays[f"output_{position}"], output)
+    compiled = compile_model(case)
+    request, failed = compiled.create_infer_request(), False
+    for number, data in enumerate(case["sets"]):
+        arrays = np.load(HERE / f"set_{number}.npz")
+        for index, raw in enumerate(data["inputs"]):
+            position = position_of(compiled.inputs, case["inputs"], index)
+            if position is not None:
+                request.set_input_tensor(position, to_tensor(arrays[f"input_{index}"], raw))
+        infer(request)
+        for output in data["outputs"]:
+            index = case["outputs"].index(output["name"])
+            tensor = request.get_output_tensor(position_of(compiled.outputs, case["outputs"], index))
+            failed |= differs(to_array(tensor, arrays.get(f"codes_{index}")), arrays[f"output_{index}"], output)
+    if case["timed"] and case["sets"]:
+        print_time_and_memory(request)
     return failed
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")

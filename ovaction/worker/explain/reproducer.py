@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,62 +13,81 @@ from onnx import numpy_helper
 from ovaction.config.plan import Settings
 from ovaction.worker.compare import EXACT, widened
 from ovaction.worker.explain.cutouts import Cutout
-from ovaction.worker.explain.trace import ReferenceTrace
 from ovaction.worker.external_data import externals_in, load_externals
+from ovaction.worker.graph import text_of
+from ovaction.worker.ov_tensors import RAW_BY_DTYPE
 from ovaction.worker.record import write_data
-from ovaction.worker.runtime import RAW_BY_DTYPE, compile_properties
-from ovaction.worker.staging import place
+from ovaction.worker.runtime import compile_properties
 
 _MOST_INLINE = 2**30
 
 
-def has_values(cutout: Cutout, trace: ReferenceTrace) -> bool:
-    return all(isinstance(trace.values.get(name), np.ndarray) for name in cutout.inputs + cutout.outputs)
-
-
-def write_zoo(folder: Path, cutout: Cutout, trace: ReferenceTrace, source: str) -> None:
+def write_zoo(folder: Path, cutout: Cutout, source: str) -> None:
     """`source` is the model that it was cut from, beside which its external data lies."""
     folder.mkdir(parents=True, exist_ok=True)
     for external in externals_in(source, cutout.model):
-        place(external.path, str(folder / external.locations[0]))
+        copy = folder / external.locations[0]
+        # Not a hard link: the cache would take the original for replaced.
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(external.path, copy)
     (folder / "model.onnx").write_bytes(cutout.model.SerializeToString())
-    if has_values(cutout, trace):
+    if cutout.has_values:
         inputs, outputs = (
-            [numpy_helper.from_array(trace.values[name], name).SerializeToString() for name in names]
+            [numpy_helper.from_array(cutout.trace.values[name], name).SerializeToString() for name in names]
             for names in (cutout.inputs, cutout.outputs)
         )
-        write_data(folder, inputs, outputs, {n: trace.bounds[n] for n in cutout.outputs if n in trace.bounds})
+        write_data(folder, inputs, outputs, cutout.bounds)
 
 
-def write_reproducer(folder: Path, cutout: Cutout, trace: ReferenceTrace, source: str, settings: Settings) -> None:
+def write_reproducer(folder: Path, cutout: Cutout, source: str) -> None:
+    """As one file, where it can be."""
     if sum(external.size for external in externals_in(source, cutout.model)) < _MOST_INLINE:
         load_externals(source, cutout.model)
-    write_zoo(folder, cutout, trace, source)
-    properties = compile_properties(settings.device, settings.precision, settings.properties)
-    case: dict[str, Any] = {"device": settings.device, "properties": properties, "inputs": [], "outputs": []}
-    if has_values(cutout, trace):
-        np.savez(folder / "arrays.npz", **_plain_arrays(cutout, trace, case))
+    write_zoo(folder, cutout, source)
+
+
+def write_script(
+    folder: Path, sets: Sequence[Cutout], settings: Settings, model: str = "model.onnx", timed: bool = False
+) -> None:
+    """`sets` are one model with different values, which the script gives to one request in turn."""
+    with_inputs = [cutout for cutout in sets if cutout.has_inputs]
+    case = {
+        "model": model,
+        "as_ir": settings.frontend == "ir",
+        "device": settings.device,
+        "properties": compile_properties(settings.device, settings.precision, settings.properties),
+        "timed": timed,
+        "inputs": list(map(text_of, sets[0].inputs)),
+        "outputs": list(map(text_of, sets[0].outputs)),
+        "sets": [_write_set(folder / f"set_{number}.npz", cutout) for number, cutout in enumerate(with_inputs)],
+    }
     (folder / "case.json").write_text(json.dumps(case, indent=2) + "\n")
     shutil.copyfile(Path(__file__).with_name("repro_script.py"), folder / "repro.py")
 
 
-def _plain_arrays(cutout: Cutout, trace: ReferenceTrace, case: dict[str, Any]) -> dict[str, Any]:
-    """The data in types that NumPy alone can read. Adds to `case` what the script must know of them."""
-    arrays = {}
+def _write_set(path: Path, cutout: Cutout) -> dict[str, Any]:
+    """Writes the data in types that NumPy alone can read, and gives what the script must know of them."""
+    arrays: dict[str, Any] = {}
+    inputs, outputs = [], []
     for position, name in enumerate(cutout.inputs):
-        value = trace.values[name]
+        value = cutout.trace.values[name]
         raw = RAW_BY_DTYPE.get(value.dtype)
-        case["inputs"].append(raw and {"type": raw, "shape": value.shape})
+        inputs.append(raw and {"type": raw, "shape": value.shape})
         packed = np.frombuffer(numpy_helper.from_array(value).raw_data, np.uint8) if raw else None
         arrays[f"input_{position}"] = _plain(value) if packed is None else packed
     for position, name in enumerate(cutout.outputs):
-        value, bound = trace.values[name], trace.bounds.get(name) or EXACT
-        case["outputs"].append({"name": name, "rtol": bound.rtol, "atol": bound.atol, "outliers": bound.outliers})
+        value, bound = cutout.trace.values.get(name), cutout.trace.bounds.get(name, EXACT)
+        if bound is None or not isinstance(value, np.ndarray):
+            continue
+        limits = {key: getattr(bound, key) for key in ("rtol", "atol", "outliers", "relative_rms")}
+        outputs.append({"name": text_of(name), **limits})
         arrays[f"output_{position}"] = _plain(value)
         if value.dtype in RAW_BY_DTYPE:
             patterns = np.arange(256**value.itemsize, dtype=f"u{value.itemsize}")
             arrays[f"codes_{position}"] = widened(patterns.view(value.dtype))
-    return arrays
+    np.savez_compressed(path, **arrays)
+    return {"inputs": inputs, "outputs": outputs}
 
 
 def _plain(value: Any) -> Any:

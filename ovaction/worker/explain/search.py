@@ -1,6 +1,9 @@
 """The searches. They see only whether a choice of nodes fails, so they can be tested without inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _MOST_PRUNED = 32
 
@@ -28,4 +31,16 @@ def smallest_failing(nearest_first: list[int], fails: Callable[[list[int]], bool
         for node in reversed(kept[1:]):
             if fails(fewer := [other for other in kept if other != node]):
                 kept = fewer
+    return kept
+
+
+def fewest_failing(items: Sequence[T], fails: Callable[[list[T]], bool]) -> list[T]:
+    """Drops all, then halves, quarters and so on, the last ones first, wherever the rest still fails."""
+    kept, size = list(items), len(items)
+    while size and kept:
+        for end in range(len(kept), 0, -size):
+            fewer = kept[: max(0, end - size)] + kept[end:]
+            if fails(fewer):
+                kept = fewer
+        size = (min(size, len(kept) + 1) + 1) // 2 if size > 1 else 0
     return kept

@@ -1,11 +1,12 @@
 """Asks whether a cut-out fails as the model did, by the same check as any model, in another process."""
 
-import os
+import hashlib
 import shutil
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ovaction.models import Model
+from ovaction.models import DataSet, Model, ShippedData
 from ovaction.pool.scheduler import Pool
 from ovaction.protocol.checking import Check, Checked
 from ovaction.protocol.explaining import Explain
@@ -15,39 +16,104 @@ from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
 from ovaction.worker.explain.trace import ReferenceTrace
-from ovaction.zoo.layout import find_data
+from ovaction.worker.fingerprint import fingerprint
+
+_RUNTIME = "ovaction.worker.runtime"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cutout: Cutout
+    result: Result
 
 
 class Trials:
-    def __init__(self, job: Explain, source: str, trace: ReferenceTrace, pool: Pool, context: Context) -> None:
-        self._job, self._source, self._trace, self._pool = job, source, trace, pool
-        self._folder = context.scratch()
-        self._settings = replace(
-            job.settings, rtol=None, atol=None, postprocess=(), inputs={}, reference="none", problem=None
+    def __init__(self, job: Explain, source: str, context: Context) -> None:
+        self._original, self._source, self._folder = job.result, source, context.scratch()
+        self.settings = replace(
+            job.settings,
+            rtol=None,
+            atol=None,
+            postprocess=(),
+            inputs={},
+            reference="none",
+            tolerance="default",
+            frontend="convert" if job.settings.frontend == "ir" else job.settings.frontend,
+            problem=None,
         )
-        self.last_failure: Result | None = None
+        self.runs = job.result.stage not in ("import", "compile")  # the failure needs inputs to show
+        self.compares_values = job.result.reason == "mismatch"
+        self._pool = context.helper(_RUNTIME)
+        self._good_pool = None
+        if job.good_openvino is not None:
+            setup = replace(context.setup, preload=(_RUNTIME,), first_on_path=job.good_openvino, nested=True)
+            self._good_pool = Pool(setup, size=1)
+            context.callback(self._good_pool.close)
+        self.failed_on_good = False  # some cut-out showed the failure on the good release too
+        self._known: dict[bytes, Result | None] = {}
 
-    def fails(self, cutout: Cutout) -> bool:
-        if not cutout.outputs:
-            return False
-        folder, original = str(self._folder), self._job.result
-        shutil.rmtree(self._folder / "test_data_set_0", ignore_errors=True)
-        write_zoo(self._folder, cutout, self._trace, self._source)
-        model = Model("cutout", f"{folder}/model.onnx", find_data(folder, os.listdir(folder), os.listdir))
-        recorded = {name: self._trace.bounds[name] for name in cutout.outputs if name in self._trace.bounds}
-        job = Check(
-            model, replace(self._settings, recorded=recorded), "import" if original.stage == "import" else "compare"
+    @property
+    def count(self) -> int:
+        return len(self._known)
+
+    def failure_of(self, cutout: Cutout) -> Failure | None:
+        if not cutout.outputs or (self.compares_values and not cutout.has_values):
+            return None
+        tried = cutout if self.runs else Cutout(cutout.model, ReferenceTrace())
+        key = _digest(tried)
+        if key not in self._known:
+            self._known[key] = self._try(tried)
+        result = self._known[key]
+        return Failure(cutout, result) if result else None
+
+    def _try(self, cutout: Cutout) -> Result | None:
+        job = self._job_for(cutout)
+        result = _result_of(job, self._pool)
+        if not _same_fault(result, self._original):
+            return None
+        if self._good_pool and _fails_as_early(_result_of(job, self._good_pool), result):
+            self.failed_on_good = True
+            return None
+        return result
+
+    def _job_for(self, cutout: Cutout) -> Check:
+        data_folder = self._folder / "test_data_set_0"
+        shutil.rmtree(data_folder, ignore_errors=True)
+        write_zoo(self._folder, cutout, self._source)
+        inputs, outputs = (
+            tuple(str(data_folder / f"{kind}_{index}.pb") for index in range(len(names)))
+            for kind, names in (("input", cutout.inputs), ("output", cutout.outputs))
         )
-        ending = self._pool.call(job, job.settings.timeout)
-        result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
-        if not result or not _same_fault(result, original):
-            return False
-        self.last_failure = result
-        return True
+        # A message starts with its set's name.
+        data = ShippedData((DataSet("Cut out", inputs, outputs),) if cutout.has_values else ())
+        settings = replace(self.settings, recorded=cutout.bounds)
+        until = "import" if self._original.stage == "import" else "compare"
+        return Check(Model("cutout", str(self._folder / "model.onnx"), data), settings, until)
+
+
+def _digest(cutout: Cutout) -> bytes:
+    digest = hashlib.sha256(cutout.model.SerializeToString())
+    digest.update(ascii(cutout.bounds).encode())
+    if cutout.has_values:
+        digest.update(fingerprint([cutout.trace.values[name] for name in cutout.inputs]).encode())
+    return digest.digest()
+
+
+def _result_of(job: Check, pool: Pool) -> Result:
+    ending = pool.call(job, job.settings.timeout)
+    result = ending.answer.result if isinstance(ending.answer, Checked) else ending.death
+    assert result, "a job ends with its answer or with a death"
+    return result
 
 
 def _same_fault(result: Result, original: Result) -> bool:
     """Any other failure is the cut's doing."""
     if (original.reason, result.reason) == ("execute-error", "mismatch"):
         return True  # a wrong shape or index upstream is what makes a later node raise
-    return result.reason == original.reason and STAGES.index(result.stage) <= STAGES.index(original.stage)
+    if original.reason == "compile-error" and result.cause != original.cause:
+        return False
+    return result.reason == original.reason and _fails_as_early(result, original)
+
+
+def _fails_as_early(result: Result, other: Result) -> bool:
+    return result.failed and STAGES.index(result.stage) <= STAGES.index(other.stage)
