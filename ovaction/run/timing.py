@@ -15,13 +15,11 @@ from ovaction.records.timing import Ratio, Timing
 from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
 from ovaction.run.timing_ratios import combined, is_narrow, median_ratio, spans
-from ovaction.run.timing_turns import Measurement, Side, Turns, Unfinished, answer_of
+from ovaction.run.timing_turns import QUICKEST_SECONDS, Measurement, Side, Turns, Unfinished, answer_of
 from ovaction.text import one_line
 
 # For one model, of which the first measurement gets half. What is left of 10 s is for ending the processes.
 BUDGET_SECONDS = 9.0
-# OpenVINO's threads spin for about a millisecond after each piece of work, which hides any change in less.
-QUICKEST_SECONDS = 0.002
 LIGHTEST_BYTES = 64 * 2**20
 
 Ran = tuple[Plan, Result]
@@ -77,6 +75,8 @@ def _compare(old: Side, new: Side, untimed: Timing | None) -> Timing:
 
 
 def time_verdict(first: Measurement, second: Measurement | None, plan: Plan) -> Timing:
+    if first.too_quick or (second and second.too_quick):
+        return Timing("too-quick")
     if second and second.ratios:
         ratio = _rounded(combined(first.ratios, second.ratios))
         if is_slower(second, plan):

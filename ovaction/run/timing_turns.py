@@ -13,6 +13,8 @@ from ovaction.run.timing_ratios import FEWEST_ROUNDS, is_clear
 if TYPE_CHECKING:
     from ovaction.pool.worker import Ending, Worker
 
+# OpenVINO's threads spin for about a millisecond after each piece of work, which hides any change in less.
+QUICKEST_SECONDS = 0.002
 # A turn counts for its quickest inference. One that is about this long has an inference that nothing disturbed.
 _TURN_SECONDS = 0.04
 _USUAL_INFERENCES = 3
@@ -35,6 +37,7 @@ class Measurement:
     old: Timed  # of the loading
     new: Timed
     ratios: list[float] = field(default_factory=list)  # of the new side's time to the old side's, for each round
+    too_quick: bool = False  # on these inputs, once warm
 
 
 class Turns:
@@ -61,20 +64,27 @@ class Turns:
             ratios, inferences = measurement.ratios, 1
             while len(ratios) < _MOST_ROUNDS and not is_clear(ratios, self._new.plan.max_slowdown):
                 started = time.monotonic()
-                ratios.append(self._round(old, new, inferences, old_first=len(ratios) % 2 == 0))
+                before, after = self._round(old, new, inferences, old_first=len(ratios) % 2 == 0)
                 ended = time.monotonic()
+                if self._is_quick(before) and self._is_quick(after):
+                    return Measurement(measurement.old, measurement.new, too_quick=True)
+                ratios.append(self.seconds(after) / self.seconds(before))
                 if len(ratios) >= FEWEST_ROUNDS and ended + (ended - started) > deadline:
                     break
                 rounds_owed = max(FEWEST_ROUNDS - len(ratios), 1)
                 inferences = _inferences_for((ended - started) / (2 * inferences), (deadline - ended) / rounds_owed)
         return measurement
 
-    def _round(self, old: "Worker", new: "Worker", inferences: int, old_first: bool) -> float:
+    def _round(self, old: "Worker", new: "Worker", inferences: int, old_first: bool) -> tuple[Timed, Timed]:
         order = [(self._old, old), (self._new, new)]
         if not old_first:
             order.reverse()
-        times = {worker: self.seconds(_ask(side, worker, TakeTurn(inferences))) for side, worker in order}
-        return times[new] / times[old]
+        times = {worker: _ask(side, worker, TakeTurn(inferences)) for side, worker in order}
+        return times[old], times[new]
+
+    def _is_quick(self, timed: Timed) -> bool:
+        # A busy machine adds to the wall time, and many idle threads add to the CPU time.
+        return min(self.seconds(timed), timed.wall_seconds) < QUICKEST_SECONDS
 
     def _load(self, side: Side, worker: "Worker") -> Timed:
         return _ask(side, worker, LoadModel(side.plan.model, side.plan.settings, self._inputs))
