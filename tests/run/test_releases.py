@@ -1,26 +1,16 @@
-import zipfile
-from pathlib import Path
-
 import openvino
+import pytest
+from wheels import own_build
 from zoos import PASSED, add_good, ovaction
 
-
-def own_build(path, ending):
-    """A wheel of the installed OpenVINO's Python code and libraries, which calls itself something else."""
-    init = Path(openvino.__file__)
-    source = f"__path__[:] = [{str(init.parent)!r}]\n__file__ = {str(init)!r}\n{init.read_text()}\n{ending}\n"
-    info = "openvino-2099.1.0.dist-info"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("openvino/__init__.py", source)
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: openvino\nVersion: 2099.1.0\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", f"openvino/__init__.py,sha256=x{len(ending)},1\n")
-    return path
+from ovaction.cache.store import Store
+from ovaction.errors import RuntimeUnavailableError
+from ovaction.run.releases import install_openvino
 
 
 def test_workers_run_the_given_wheel_which_is_installed_once(tmp_path):
     add_good(tmp_path / "zoo/good")
-    wheel = own_build(tmp_path / "openvino-2099.1.0-py3-none-any.whl", "get_version = lambda: '2099.1.0-7-mine'")
+    wheel = own_build(tmp_path, "get_version = lambda: '2099.1.0-7-mine'")
     installs = []
     for _ in range(2):
         done = ovaction(tmp_path, "run", "zoo", "--openvino", wheel.name, "--no-cache")
@@ -35,8 +25,13 @@ def test_workers_run_the_given_wheel_which_is_installed_once(tmp_path):
 def test_a_build_without_the_onnx_frontend_is_a_clear_error(tmp_path):
     add_good(tmp_path / "zoo/good")
     no_frontends = "import openvino.frontend as f; f.FrontEndManager.get_available_front_ends = lambda self: ['ir']"
-    done = ovaction(
-        tmp_path, "run", "zoo", "--openvino", own_build(tmp_path / "openvino-2099.1.0-py3-none-any.whl", no_frontends)
-    )
+    done = ovaction(tmp_path, "run", "zoo", "--openvino", own_build(tmp_path, no_frontends))
     assert done.code == 2
     assert "has no ONNX frontend" in done.output
+
+
+@pytest.mark.parametrize("wanted", ["2024.6.0", "openvino-2024.6.0-17404-cp311-cp311-manylinux2014_x86_64.whl"])
+def test_a_release_that_is_too_old_is_refused_before_it_is_installed(tmp_path, wanted):
+    with pytest.raises(RuntimeUnavailableError, match=r"The oldest release that works is 2025\.0\.0"):
+        install_openvino(wanted, tmp_path, Store(tmp_path / "cache"))
+    assert not (tmp_path / "cache").exists()

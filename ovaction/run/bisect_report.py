@@ -1,0 +1,111 @@
+"""What a bisection found: as `bisect.json`, and as a report for OpenVINO's tracker."""
+
+import hashlib
+import platform
+import re
+from collections.abc import Mapping, Sequence
+
+from ovaction.pool.machine import cpu_name
+from ovaction.records.diagnosis import Diagnosis
+from ovaction.records.terms import Record
+from ovaction.reports.quoting import code, prose
+from ovaction.run.bisect import Observation, Regression, Release
+from ovaction.run.bisect_search import State
+from ovaction.text import log_safe
+
+REGRESSIONS = "regressions"
+
+
+class Bisected(Record, frozen=True):
+    """The releases are None for a model that didn't get worse."""
+
+    id: str
+    last_good: str | None = None
+    first_bad: str | None = None
+    releases: dict[str, State] = {}  # those that were tried
+    message: str = ""  # what is wrong on the first bad release
+    notes: tuple[str, ...] = ()
+    folder: str | None = None  # of its report and reproducer, from the output folder
+
+
+class BisectFile(Record, frozen=True, kw_only=True):
+    format: int = 1
+    good: str
+    bad: str
+    notes: tuple[str, ...]
+    models: tuple[Bisected, ...]
+
+
+def bisected(regression: Regression, releases: Sequence[Release]) -> Bisected:
+    history, model_id = regression.history, regression.plan.model.id
+    notes = []
+    if history.between:
+        untold = ", ".join(str(releases[position]) for position in history.between)
+        notes.append(f"It couldn't be judged on {untold}, so it may have got worse there already.")
+    if history.later_turns:
+        turns = ", and ".join(f"{state} again on {releases[position]}" for position, state in history.later_turns)
+        notes.append(f"It is {turns}, so more than one change may be at fault.")
+    return Bisected(
+        model_id,
+        last_good=str(releases[history.last_good]),
+        first_bad=str(releases[history.first_bad]),
+        releases={str(releases[position]): state for position, state in sorted(history.states.items())},
+        message=_what_is_wrong(regression.observations[history.first_bad], releases[0]),
+        notes=tuple(notes),
+        folder=f"{REGRESSIONS}/{_folder_name(model_id)}",
+    )
+
+
+def _what_is_wrong(observation: Observation, good: Release) -> str:
+    timing = observation.timing
+    if timing is None:
+        return f"{observation.tested.result.message} {observation.note}".strip()
+    sentences = []
+    if timing.slower and timing.time:
+        ratio = timing.time
+        sentences.append(
+            f"An inference takes {ratio.value:.2f} times as long as on {good} ({ratio.low:.2f} to {ratio.high:.2f})."
+        )
+    if timing.larger:
+        sentences.append(f"Its peak memory is {timing.memory_ratio:.2f} times that on {good}.")
+    return " ".join(sentences)
+
+
+def _folder_name(model_id: str) -> str:
+    """Readable, harmless as a path, and different for each id."""
+    words = re.findall(r"[A-Za-z0-9_]+", model_id.removesuffix("/model.onnx").removesuffix(".onnx"))
+    digest = hashlib.sha256(model_id.encode()).hexdigest()[:8]
+    return "-".join([*words, digest])[-100:].lstrip("-")
+
+
+def tracker_report(found: Bisected, regression: Regression, diagnosis: Diagnosis, printed: Mapping[str, str]) -> str:
+    """`printed` has what the reproducer gave on each release, if there is one."""
+    settings = regression.plan.settings
+    subject = code(diagnosis.op_type or found.id)
+    node = f"{code(diagnosis.node)} ({subject})" if diagnosis.node else "none was singled out"
+    tried = ", ".join(f"{release} {state}" for release, state in found.releases.items())
+    lines = [
+        f"# Regression in OpenVINO {found.first_bad}: {subject}",
+        "",
+        f"- Last good release: {found.last_good}",
+        f"- First bad release: {found.first_bad}",
+        f"- Releases tried: {tried}",
+        f"- ONNX model: {code(found.id)}",
+        f"- Node: {node}",
+        f"- Device: {code(settings.device)}, at {settings.precision}",
+        f"- Machine: {code(cpu_name())}, Linux on {platform.machine()}, Python {platform.python_version()}",
+        "",
+        "## What happens",
+    ]
+    for paragraph in filter(None, (found.message, *found.notes, diagnosis.message)):
+        lines += ["", prose(paragraph, 2000)]
+    if printed:
+        lines += ["", "## To reproduce it", "", "The folder `repro` needs only OpenVINO and NumPy."]
+    for release, output in printed.items():
+        lines += ["", _console_block(f"$ pip install openvino=={release}\n$ python repro/repro.py\n{output}")]
+    return "\n".join(lines) + "\n"
+
+
+def _console_block(text: str) -> str:
+    text = re.sub("`{3,}", "``", log_safe(text))
+    return f"```console\n{text}\n```"
