@@ -26,11 +26,9 @@ def zoo(tmp_path):
     return tmp_path / "zoo"
 
 
-def run(zoo, xfail=(), no_cache=False, **flags):
-    flags = {"sources": [str(zoo)], "jobs": 1, "explain_budget": 0} | flags
-    models = run_zoo(
-        load_options(None, flags, xfail=xfail, no_cache=no_cache), Gate(), Progress()
-    ).run.models
+def run(zoo, xfail=(), **flags):
+    flags = {"sources": [str(zoo)], "jobs": 1, "explain_budget": 0, "xfail": xfail} | flags
+    models = run_zoo(load_options(None, flags), Gate(), Progress()).run.models
     return {model.id.partition("/")[0]: model for model in models}
 
 

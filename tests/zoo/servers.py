@@ -52,9 +52,13 @@ def tarred(members, mode="w:gz"):
     return packed.getvalue()
 
 
-def fetch(*specs, shard=None, progress=lambda *_: None, **flags):
-    options = load_options(None, {"sources": list(map(str, specs)), **flags}, shard=shard)
+def fetch(*specs, progress=lambda *_: None, **flags):
+    options = load_options(None, {"sources": list(map(str, specs)), **flags})
     return fetch_sources(options, locations_named_by, progress)
+
+
+def discover(sources):
+    return find_models(sources, load_options(None, {})).models
 
 
 def found(*specs, **flags):

@@ -3,12 +3,10 @@ import os
 from pathlib import Path
 
 import pytest
-from zoo.servers import IR, MODEL, fetch, found, model_files, rules, tarred
+from zoo.servers import IR, MODEL, discover, fetch, found, model_files, rules, tarred
 from zoos import PASSED, W, X, one_op, ovaction, stored_in, tensor, times, write
 
 from ovaction.errors import SourceError
-from ovaction.records.runs import Shard
-from ovaction.zoo.discover import discover
 
 REPO = {
     "README.md": b"# Zoo",
@@ -56,7 +54,7 @@ def test_each_model_is_in_one_shard_whatever_a_wider_run_has_cached(hub):
     assert hub.asked_for == {"onnx/int8.onnx"}
     fetch("hf://acme/zoo")
     assert fetch("hf://acme/zoo", include=["int8"]) == [narrow]
-    shards = [fetch("hf://acme/zoo", shard=Shard(index, 3)) for index in (1, 2, 3)]
+    shards = [fetch("hf://acme/zoo", shard=f"{index}/3") for index in (1, 2, 3)]
     assert sorted(model.id for shard in shards for model in discover(shard)) == IDS
     assert all({*shard[0].unfetched, *(model.id for model in discover(shard))} >= set(IDS) for shard in shards)
 

@@ -1,15 +1,13 @@
 import json
 
 import pytest
-from zoo.servers import MODEL, fetch, found, model_files, sha256, tarred
+from zoo.servers import MODEL, discover, fetch, found, model_files, sha256, tarred
 from zoos import write
 
 from ovaction.config.options import load_options
 from ovaction.config.plan import plan_for
 from ovaction.errors import SourceError
-from ovaction.records.runs import Shard
 from ovaction.zoo import model_zoo
-from ovaction.zoo.discover import discover
 
 # The folder and the model's name inside each archive.
 STEMS = {
@@ -80,7 +78,7 @@ def test_each_shard_downloads_only_its_own_and_knows_the_rest(server):
     seen = []
     for index in (1, 2):
         server.requests.clear()
-        sources = fetch("z=zoo://*", shard=Shard(index, 2))
+        sources = fetch("z=zoo://*", shard=f"{index}/2")
         ids = [model.id for model in discover(sources)]
         assert len(models_downloaded(server)) == len(ids) == len(STEMS) - sum(len(s.unfetched) for s in sources)
         seen += ids
