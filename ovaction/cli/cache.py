@@ -8,6 +8,7 @@ from ovaction.errors import ConfigError
 from ovaction.text import counted, log_safe, size_in_words
 
 _DAY = 24 * 3600
+_GROUPS = {"result": "results ({files})", "memo": "records of downloads", "work": "work of running or killed runs"}
 
 
 def cache_command(cache_dir: Path, prune: bool, max_size: int | None, older_than_days: float | None) -> int:
@@ -46,12 +47,10 @@ def _prune(items: list[Item], max_size: int | None, older_than_days: float | Non
 
 def _describe(cache_dir: Path, items: list[Item]) -> list[str]:
     rows = [_row([item], item.label) for item in sorted(items, key=lambda item: -item.size) if item.kind == "entry"]
-    if results := [item for item in items if item.kind == "result"]:
-        rows.append(_row(results, f"results ({counted(len(results), 'file')})"))
-    if memos := [item for item in items if item.kind == "memo"]:
-        rows.append(_row(memos, "records of downloads"))
-    if work := [item for item in items if item.kind == "work"]:
-        rows.append(_row(work, "work of running or killed runs"))
+    for kind, label in _GROUPS.items():
+        group = [item for item in items if item.kind == kind]
+        if group:
+            rows.append(_row(group, label.format(files=counted(len(group), "file"))))
     if not rows:
         return [f"The cache {cache_dir} is empty."]
     total = size_in_words(sum(item.size for item in items))

@@ -99,9 +99,8 @@ def check_inputs(values: Sequence[Value], ports: Ports, source: str) -> None:
         if not port.type.HasField("tensor_type"):
             continue
         subject, kind = f'{source}: the input "{text_of(port.name)}"', port.type.tensor_type.elem_type
-        if kind and dtype_name(value) != (
-            wanted := dtype_name(np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(kind)))
-        ):
+        wanted = dtype_name(np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(kind))) if kind else None
+        if wanted and dtype_name(value) != wanted:
             message = f"{subject} is {dtype_name(value)}, but the model takes {wanted}. Store it as that."
             raise bad_data(message, "an input has the wrong type")
         shape = declared_shape(port)

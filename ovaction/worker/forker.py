@@ -43,12 +43,14 @@ def main() -> None:
         if not request:
             os._exit(0)
         (pid,) = NUMBER.unpack(request)
-        if pid != FORK:
+        if pid == FORK:
+            reply = os.fork()
+            if reply == 0:
+                control.close()
+                _become_worker(setup, *descriptors)
+        else:
             os.kill(pid, signal.SIGKILL)
             reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        elif (reply := os.fork()) == 0:
-            control.close()
-            _become_worker(setup, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         control.sendall(NUMBER.pack(reply))

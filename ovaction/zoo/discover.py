@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from ovaction.config.options import DEFAULT_OUT, Options
@@ -44,11 +43,6 @@ def find_models(
             if twin.path != model.path:
                 raise _clash(model.id, other, source)
     return Found([found[model_id][0] for model_id in sorted(found)], unused.notes, unused.warnings)
-
-
-def discover(sources: Sequence[Source], ignore: Sequence[Path] = ()) -> list[Model]:
-    """The ONNX models alone."""
-    return find_models(sources, Options(), map(os.path.realpath, ignore)).models
 
 
 def _clash(model_id: str, first: Source, second: Source) -> SourceError:

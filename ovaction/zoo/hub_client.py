@@ -67,8 +67,9 @@ def parse_hub_path(location: str) -> tuple[Repo, str]:
 
 def list_repo(repo: Repo, store: Store) -> Listing:
     key = f"{repo.endpoint}/{repo.title}@"
-    fixed = _COMMIT.fullmatch(repo.revision) or constants.HF_HUB_OFFLINE
-    if fixed and (known := recall(store, "listing", key + repo.revision, Listing)):
+    is_fixed = _COMMIT.fullmatch(repo.revision) or constants.HF_HUB_OFFLINE
+    known = recall(store, "listing", key + repo.revision, Listing) if is_fixed else None
+    if known:
         return known
     listing = _ask_for_listing(repo)
     for revision in (repo.revision, listing.commit):

@@ -11,11 +11,12 @@ from urllib.parse import quote
 
 import msgspec
 
+from ovaction.config.options import Options
 from ovaction.config.presets import MODEL_ZOO, for_folder
 from ovaction.errors import SourceError, did_you_mean
 from ovaction.files import read_limited
 from ovaction.zoo.address import parse_address, redact
-from ovaction.zoo.discover import discover
+from ovaction.zoo.discover import find_models
 from ovaction.zoo.network import NotFoundError, UnauthorizedError, UnreachableError
 from ovaction.zoo.parallel import in_parallel
 from ovaction.zoo.source import Fetching, Source, left_out
@@ -66,7 +67,8 @@ def fetch_from_zoo(pattern: str, label: str, prefix: str, fetching: Fetching) ->
 def _setting(key: str, fetching: Fetching) -> str | None:
     """A flag, else the environment, else the config."""
     options = fetching.options
-    if key not in options.flags and (given := os.environ.get(f"OVACTION_{key.upper()}")):
+    given = os.environ.get(f"OVACTION_{key.upper()}")
+    if given and key not in options.flags:
         return given
     value: str | None = getattr(options.config, key)
     return str(options.path_of(key)) if value and "://" not in value else value
@@ -89,7 +91,8 @@ def _read_index(location: str | None, fetching: Fetching) -> tuple[list[_Entry],
         try:
             got = remote.fetch()
         except SourceError as error:
-            if not (isinstance(error, UnreachableError) and (cached := remote.last_known())):
+            cached = remote.last_known() if isinstance(error, UnreachableError) else None
+            if not cached:
                 raise SourceError(f"{error} {fix}") from None
             got = cached
             notes.append(f"{redact(where)} can't be reached, so the cached copy of the zoo's index was used.")
@@ -159,7 +162,8 @@ def _first_found(remotes: list[Remote]) -> Fetched:
 
 
 def _model_in(folder: Path, entry: _Entry, label: str) -> str:
-    paths = [Path(model.path) for model in discover([Source(label, str(folder))]) if not model.refusal]
+    models = find_models([Source(label, str(folder))], Options()).models
+    paths = [Path(model.path) for model in models if not model.refusal]
     if len(paths) > 1:
         named = [path for path in paths if path.stem == entry.stem]
         paths = named or [path for path in paths if _sha256(path) == entry.metadata.model_sha.lower()]

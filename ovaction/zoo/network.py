@@ -28,9 +28,11 @@ class UnreachableError(SourceError):
 
 
 def cause_of(error: BaseException) -> str:
-    chain = [error]
-    while (deeper := chain[-1].__cause__ or chain[-1].__context__) and deeper not in chain:
+    chain: list[BaseException] = []
+    deeper: BaseException | None = error
+    while deeper and deeper not in chain:
         chain.append(deeper)
+        deeper = deeper.__cause__ or deeper.__context__
     for link in reversed(chain):
         if isinstance(link, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({link.verify_message})"

@@ -34,7 +34,8 @@ def fetch_sources(options: Options, list_external_data: ListExternalData, progre
     specs = list(dict.fromkeys(options.sources))
     # A mistyped path should cost no download.
     for spec in specs:
-        if is_local(location := split_name(spec, start)[1]):
+        _, location = split_name(spec, start)
+        if is_local(location):
             _existing(location, start)
     try:
         groups = in_parallel(lambda spec: _fetch(spec, start, fetching), specs)

@@ -114,11 +114,12 @@ class Tree:
         hops = 0
         while ahead and hops <= _MAX_LINK_HOPS:
             part = ahead.pop()
+            target = self.links.get("/".join([*here, part]))
             if part == "..":
                 if not here:
                     return True
                 here.pop()
-            elif (target := self.links.get("/".join([*here, part]))) is not None:
+            elif target is not None:
                 if target.startswith("/"):
                     return True
                 hops += 1

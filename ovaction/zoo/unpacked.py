@@ -26,7 +26,8 @@ def unpack_file(archive: Path, label: str, fetching: Fetching) -> Path:
         stamp = f"{archive} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         # A file that has only just changed may change again within one tick of the file system's clock.
         settled = time.time() - status.st_ctime > 2
-        if not (digest := recall(fetching.store, "hash", stamp, str)):
+        digest = recall(fetching.store, "hash", stamp, str)
+        if not digest:
             with archive.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:

@@ -63,8 +63,10 @@ class Remote:
 
     def fetch(self) -> Fetched:
         pin = self.address.sha256
-        if pin and self.expected == "archive" and (folder := find_unpacked(pin, self.address.public, self.fetching)):
-            return Fetched(folder, pin, None)
+        if pin and self.expected == "archive":
+            folder = find_unpacked(pin, self.address.public, self.fetching)
+            if folder:
+                return Fetched(folder, pin, None)
         known = self._receipt()
         cached = self._open(known) if known else None
         if known and cached and self._is_current(known):
@@ -72,7 +74,9 @@ class Remote:
         with self.store.workspace("download", self.key) as workspace:
             # Another run may have downloaded it while this one waited.
             newer = self._receipt()
-            if newer and (newer != known or not cached) and (theirs := self._open(newer)) and self._is_current(newer):
+            is_news = newer != known or not cached
+            theirs = self._open(newer) if newer and is_news else None
+            if newer and theirs and self._is_current(newer):
                 return theirs
             return self._download(workspace)
 
