@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ovaction.records.changes import Change, Concern
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Record
-from ovaction.reports.changes import UNTIMED, agreement, direction, percent, says_something
+from ovaction.reports.changes import UNTIMED, agreement, direction, first_moved, percent, position, says_something
 from ovaction.reports.evidence import blamed
 from ovaction.text import counted
 
@@ -82,6 +82,9 @@ def _graph(change: Change) -> str:
         parts.append("operators")
     if graph.changed_weight_count:
         parts.append(f"{graph.changed_weight_count:,} of {counted(graph.weight_count, 'weight')}")
+    first = first_moved(graph)
+    if first:
+        parts.append(f"moves from tensor {position(first, graph)}")
     if parts:
         return ", ".join(parts)
     # Attributes and wiring aren't compared, so only an identical model has the same graph for sure.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ovaction.records.changes import Change
-from ovaction.records.drift import GraphDifference, ModelDifference, OutputDrift
+from ovaction.records.drift import GraphDifference, ModelDifference, OutputDrift, TensorDrift
 from ovaction.records.runs import Judged
 from ovaction.records.timing import Ratio, Timing, TimingState
 from ovaction.text import counted, first_few, size_in_words
@@ -123,9 +123,17 @@ def _graph_lines(graph: GraphDifference) -> Iterator[str]:
         share = f"{graph.changed_weight_count:,} of {graph.weight_count:,}"
         yield f"Weights that differ ({share}): {', '.join(names)}."
     if graph.first_moved is not None:
-        first = next((tensor for tensor in graph.tensors if tensor.name == graph.first_moved), None)
-        place = f" ({first.operator}, {first.position:,} of {graph.tensors[-1].position:,})" if first else ""
+        first = first_moved(graph)
+        place = f" ({first.operator}, {position(first, graph)})" if first else ""
         yield f'The first tensor that moves is "{graph.first_moved}"{place}.'
+
+
+def first_moved(graph: GraphDifference) -> TensorDrift | None:
+    return next((tensor for tensor in graph.tensors if tensor.name == graph.first_moved), None)
+
+
+def position(tensor: TensorDrift, graph: GraphDifference) -> str:
+    return f"{tensor.position:,} of {graph.tensors[-1].position:,}"
 
 
 def _timing_lines(timing: Timing) -> Iterator[str]:

@@ -6,29 +6,17 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ovaction.config.rules import accept_rule
+from ovaction.config.options import DEFAULT_OUT
+from ovaction.config.rules import accept_rule, tokens_to_accept
+from ovaction.config.schema import DEFAULT_CONFIG
+from ovaction.config.settings import flags_of
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 
 REASON_TO_FILL_IN = "Why this change is intended"
-ACCEPT_COMMAND = f'ovaction accept ovaction-report --reason "{REASON_TO_FILL_IN}"'
-# What `explain` leaves out of the run's command, and whether each takes a value.
-NOT_FOR_EXPLAIN = {
-    "--against": True,
-    "--baseline": True,
-    "--exclude": True,
-    "--explain-budget": True,
-    "--fail-on": True,
-    "--include": True,
-    "--max-memory-growth": True,
-    "--max-slowdown": True,
-    "--no-baseline": False,
-    "--no-cache": False,
-    "--no-xfail": False,
-    "--out": True,
-    "--shard": True,
-    "--xfail": True,
-}
+_TAKES_VALUE = {"--config", "--out", *(flag.option for flag in flags_of("run") if flag.value_type is not bool)}
+_OF_RUN_ONLY = {flag.option for flag in flags_of("run")} - {flag.option for flag in flags_of("explain")}
+NOT_FOR_EXPLAIN = _OF_RUN_ONLY | {"--include", "--exclude", "--out"}
 
 
 class Block(Record, frozen=True):
@@ -36,6 +24,14 @@ class Block(Record, frozen=True):
 
     language: Literal["sh", "toml"]
     text: str
+
+
+class Acceptance(Record, frozen=True):
+    """Two ways to accept some changes."""
+
+    command: str
+    rules: list[str]
+    config: str  # the file that the rules belong in
 
 
 def repeat_commands(run: Run) -> list[str]:
@@ -57,36 +53,44 @@ def explain_command(run: Run, model: Judged) -> str:
     at_precision = [part for part in on_device if part.precision == model.precision]
     part = next(iter(at_precision or on_device), run)
     if part.command:
-        arguments = list(_for_explain(_arguments(part.command)[1:]))
+        pieces = _pieces(_arguments(part.command)[1:])
+        arguments = [word for flag, words in pieces if flag not in NOT_FOR_EXPLAIN for word in words]
     else:
         arguments = [*part.selection.sources, "--device", model.device, "--precision", model.precision or "f32"]
     exactly = "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", model.id) + "$"
     return command_line(["explain", "--include", exactly, *arguments])
 
 
-def accept_rules(run: Run, models: Sequence[Judged]) -> list[str]:
-    """For those of `models` that wait to be accepted. Results that one rule covers share it."""
-    several_devices = len(run.environment.devices) > 1
-    rules = [
-        accept_rule(model.id, model.change.token, REASON_TO_FILL_IN, model.device if several_devices else None)
-        for model in models
-        if model.verdict == "changed" and model.change
-    ]
-    return list(dict.fromkeys(rules))
+def acceptance(run: Run, models: Sequence[Judged]) -> Acceptance | None:
+    rules = [rule for own in accept_rules(models).values() for rule in own]
+    if not rules:
+        return None
+    given = {flag: words[-1].removeprefix(f"{flag}=") for flag, words in _pieces(run.command)}
+    command = ["accept", given.get("--out", str(DEFAULT_OUT)), "--reason", REASON_TO_FILL_IN]
+    if "--config" in given:
+        command += ["--config", given["--config"]]
+    return Acceptance(command_line(command), rules, given.get("--config", str(DEFAULT_CONFIG)))
+
+
+def accept_rules(models: Sequence[Judged]) -> dict[str, list[str]]:
+    """By id, the rules that `ovaction accept` would write."""
+    return {
+        model_id: [accept_rule(model_id, token, REASON_TO_FILL_IN, device) for token, device in tokens.items()]
+        for model_id, tokens in tokens_to_accept(models).items()
+    }
 
 
 def _arguments(command: Sequence[str]) -> Sequence[str]:
     return command[1:] if command and command[0] == "ovaction" else command
 
 
-def _for_explain(arguments: Sequence[str]) -> Iterator[str]:
+def _pieces(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag of `run` with its value, and each other word alone."""
     words = iter(arguments)
     for word in words:
         flag, equals, _ = word.partition("=")
-        if flag not in NOT_FOR_EXPLAIN:
-            yield word
-        elif NOT_FOR_EXPLAIN[flag] and not equals:
-            next(words, None)
+        value_follows = flag in _TAKES_VALUE and not equals
+        yield flag, [word, next(words, "")] if value_follows else [word]
 
 
 def _quoted(argument: str) -> str:

@@ -132,8 +132,8 @@ def generated_inputs(model: Judged) -> list[str]:
     reference = f" Reference: {inputs.reference}." if inputs.reference else ""
     lines = [f"Inputs generated with seed {inputs.seed}: {first_few(shapes, MAX_INPUTS) or 'none'}.{reference}"]
     if len(inputs.sets) > 1:
-        lines.append(f"Sets compared: {', '.join(inputs.sets)}.")
-    return lines + [f"The set {name} was dropped: {why}" for name, why in inputs.dropped.items()]
+        lines.append(f"Sets compared: {'; '.join(inputs.sets)}.")
+    return lines + [f'The set "{name}" was dropped: {why}' for name, why in inputs.dropped.items()]
 
 
 def bounds(model: Judged) -> list[str]:

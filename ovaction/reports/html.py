@@ -10,6 +10,7 @@ from ovaction.records.runs import Run
 from ovaction.reports import outline
 from ovaction.reports.facts import scope
 from ovaction.reports.page_data import page_data
+from ovaction.reports.remarks import remarks
 from ovaction.reports.results import to_json
 from ovaction.reports.summary import summary_lines
 
@@ -31,7 +32,7 @@ def render_html(run: Run) -> bytes:
         "mood": mood,
         "icon": ICONS[mood],
         "headline": escape(outline.headline(run)),
-        "remarks": escape(" ".join(outline.remarks(run))),
+        "remarks": escape(" ".join(remarks(run))),
         "scope": "".join(f"<span>{label}: <code>{escape(value)}</code></span> " for label, value in scope(run).items()),
         # Jenkins serves artifacts with scripts turned off.
         "summary": escape("\n".join(text for text, _ in summary_lines(run)).strip()),

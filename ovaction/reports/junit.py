@@ -14,6 +14,7 @@ from ovaction.reports.changes import concerns_in_words
 from ovaction.reports.commands import repeat_commands
 from ovaction.reports.evidence import blamed, details, reason_code, target
 from ovaction.reports.facts import facts, scope
+from ovaction.reports.remarks import remarks, tally
 from ovaction.text import one_line, printable
 
 MAX_MESSAGE = 500
@@ -125,7 +126,7 @@ def _cases(model: Judged, suite: str) -> list[Any]:
 
 
 def _about(run: Run) -> str:
-    lines = [outline.headline(run), outline.tally(run), *outline.remarks(run)]
+    lines = [outline.headline(run), tally(run), *remarks(run)]
     lines += [f"{label}: {value}" for label, value in scope(run).items()]
     lines += [f"To repeat: {command}" for command in repeat_commands(run)]
     lines += [f"Weakened check ({entry.kind}): {entry.subject}: {entry.detail}" for entry in run.weakened]

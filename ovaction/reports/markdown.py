@@ -12,6 +12,7 @@ from ovaction.reports.facts import facts, scope
 from ovaction.reports.markdown_changes import render_changes
 from ovaction.reports.markdown_lists import Extent, bullets, fold, render_section, table
 from ovaction.reports.quoting import block, cell, code
+from ovaction.reports.remarks import HELP, coverage_in_brief, remarks, tally, troubleshooting
 from ovaction.reports.sections import Level, Section, compose
 from ovaction.text import counted
 
@@ -78,16 +79,16 @@ def _counts(run: Run) -> str:
     by_target: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
         by_target[f"{model.device}, {model.precision}" if several_precisions else model.device].append(model)
-    remarks = " ".join(outline.remarks(run)) + "\n\n"
+    said = " ".join(remarks(run)) + "\n\n"
     if run.mode != "run" or not 0 < len(by_target) <= MAX_TARGETS:
-        return f"{outline.tally(run)} {remarks}"
+        return f"{tally(run)} {said}"
     whole = outline.Counts.of(run)
     columns = ["passed", "failed", *(column for column in RARER_COLUMNS if getattr(whole, column))]
     rows = []
     for target, models in sorted(by_target.items()):
         counts = outline.Counts.among(models)
         rows.append([cell(target), *(f"{getattr(counts, column):,}" for column in columns)])
-    return table(["Device", *map(str.capitalize, columns)], rows, "--:") + remarks
+    return table(["Device", *map(str.capitalize, columns)], rows, "--:") + said
 
 
 def _coverage(run: Run) -> str:
@@ -95,7 +96,7 @@ def _coverage(run: Run) -> str:
         name = code(f"{entry.domain}::{entry.op_type}")
         return f"{name} blocks {counted(entry.models, 'model')}; supporting it alone would unblock {entry.unblocks:,}"
 
-    brief = outline.coverage_in_brief(run)
+    brief = coverage_in_brief(run)
     blockers = bullets([blocker(entry) for entry in run.coverage.unsupported[:MAX_BLOCKERS]])
     return fold("Operator coverage", f"{brief}.\n\n{blockers}") if brief else ""
 
@@ -114,8 +115,8 @@ def _link(run_url: str | None) -> str:
 
 
 def _help(run: Run) -> str:
-    topics = ", ".join(map(code, outline.troubleshooting(run)))
-    return f"{outline.HELP} {topics}.\n\n" if topics else ""
+    topics = ", ".join(map(code, troubleshooting(run)))
+    return f"{HELP} {topics}.\n\n" if topics else ""
 
 
 def _command(run: Run, room: int) -> str:

@@ -1,9 +1,9 @@
 """The changed models in Markdown: the table, what each now does differently, and how to accept it."""
 
 from ovaction.reports.change_table import Cell, ChangeTable
-from ovaction.reports.commands import ACCEPT_COMMAND, Block
+from ovaction.reports.commands import Acceptance, Block
 from ovaction.reports.markdown_lists import Extent, bullets, entry_text, fold, left_out, table
-from ovaction.reports.quoting import block, cell
+from ovaction.reports.quoting import block, cell, code
 from ovaction.reports.sections import Section
 
 UNFOLDED_ROWS = 15
@@ -14,7 +14,7 @@ ROWS_TO_DETAILS = 16
 
 
 def render_changes(section: Section, changes: ChangeTable, extent: Extent) -> str:
-    parts = [_table(section, changes, extent), _details(section, extent), _acceptance(section, extent)]
+    parts = [_table(section, changes, extent), _details(section, extent), _acceptance(section.acceptance, extent)]
     return f"#### {section.heading}\n\n{''.join(parts)}"
 
 
@@ -43,20 +43,20 @@ def _details(section: Section, extent: Extent) -> str:
     return text if len(section.entries) <= UNFOLDED_MODELS else fold("What each model does differently", text)
 
 
-def _acceptance(section: Section, extent: Extent) -> str:
-    if not section.rules:
+def _acceptance(acceptance: Acceptance | None, extent: Extent) -> str:
+    if not acceptance:
         return ""
-    shown = section.rules[: extent.entries if extent.detailed else extent.entries // ROWS_TO_A_RULE]
+    shown = acceptance.rules[: extent.entries if extent.detailed else extent.entries // ROWS_TO_A_RULE]
     rules = block(Block("toml", "\n\n".join(shown))) + "\n\n" if shown else ""
-    rules += left_out(len(section.rules) - len(shown))
-    command = block(Block("sh", ACCEPT_COMMAND)) + "\n\n"
-    if len(section.rules) <= UNFOLDED_MODELS:
+    rules += left_out(len(acceptance.rules) - len(shown))
+    command = block(Block("sh", acceptance.command)) + "\n\n"
+    if len(acceptance.rules) <= UNFOLDED_MODELS:
         return (
-            f"**If this is intended,** add to `ovaction.toml`, with your own reason:\n\n{rules}"
+            f"**If this is intended,** add to {code(acceptance.config)}, with your own reason:\n\n{rules}"
             f"Or let this command write it, from the run's output folder:\n\n{command}"
         )
     return (
         "**If all this is intended,** this command writes the rules that accept it, from the run's output folder:\n\n"
         + command
-        + fold(f"The {len(section.rules):,} rules, to paste into ovaction.toml", rules)
+        + fold(f"The {len(acceptance.rules):,} rules, to paste into the config", rules)
     )

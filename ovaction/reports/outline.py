@@ -1,4 +1,4 @@
-"""What every report says about a run as a whole. It is all figures and our own words, so it needs no quoting."""
+"""The answer that every report leads with. It is all figures and our own words, so it needs no quoting."""
 
 import re
 from collections import Counter
@@ -7,11 +7,9 @@ from typing import Literal, Self
 
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
-from ovaction.reports.changes import UNTIMED, says_something
+from ovaction.reports.changes import says_something
 from ovaction.reports.evidence import blamed, other_precision, unchecked
 from ovaction.text import counted
-
-HELP = "What to do is in ovaction's manual, in docs/troubleshooting.md, under"
 
 Mood = Literal["passed", "caution", "failed", "cancelled"]
 
@@ -84,7 +82,7 @@ def mood(run: Run) -> Mood:
 def headline(run: Run) -> str:
     """The answer, in one line."""
     counts, state = Counts.of(run), mood(run)
-    faults = _listed(
+    faults = listed(
         (counts.regressed, f"{counts.regressed:,} regressed"),
         (counts.changed, f"{counts.changed:,} changed"),
         (counts.failing, f"{counts.failing:,} failing"),
@@ -93,12 +91,12 @@ def headline(run: Run) -> str:
     subject = "Validation" if run.mode == "validate" else "Gate"
     if state == "cancelled":
         left = f", {run.unfinished:,} did not" if run.unfinished else ""
-        line = f"Cancelled, so there is no verdict: {_extent(run.models)} finished{left}"
+        line = f"Cancelled, so there is no verdict: {extent(run.models)} finished{left}"
         line += f"; so far {faults}" if faults else ""
     elif state == "failed":
-        line = f"{subject} failed: {faults or 'see below'}, out of {_extent(run.models)}"
+        line = f"{subject} failed: {faults or 'see below'}, out of {extent(run.models)}"
     elif faults:
-        line = f"{subject} not enforced (--fail-on never): {faults}, out of {_extent(run.models)}"
+        line = f"{subject} not enforced (--fail-on never): {faults}, out of {extent(run.models)}"
     else:
         line = f"{subject} passed: {_good_news(run, counts)}"
     if run.shard:
@@ -124,18 +122,18 @@ def _lacking_precisions(run: Run) -> list[str]:
 def _good_news(run: Run, counts: Counts) -> str:
     removed = (len(run.removed) if run.against else 0, f"{len(run.removed):,} removed")
     if not counts.total:
-        return _listed((True, "no model to test"), removed)
+        return listed((True, "no model to test"), removed)
     if counts.unchanged == counts.total:
         if run.removed:
             return f"{counted(len(run.removed), 'model')} removed, and no other changed"
-        return f"no model changed, out of {_extent(run.models)}"
+        return f"no model changed, out of {extent(run.models)}"
     tested = [model for model in run.models if not model.unchanged]
     if run.mode == "validate":
-        lead, caveat = f"{counts.passed:,} of {_extent(tested)} valid", "nothing was run"
+        lead, caveat = f"{counts.passed:,} of {extent(tested)} valid", "nothing was run"
     else:
-        lead = f"{counts.passed:,} of {_extent(tested)} passed"
+        lead = f"{counts.passed:,} of {extent(tested)} passed"
         caveat = f"{counts.unchecked:,} with no value checked" if counts.compared else "no value was checked"
-    return _listed(
+    return listed(
         (True, lead),
         (counts.accepted, counted(counts.accepted, "accepted change")),
         (counts.fixed, f"{counts.fixed:,} fixed"),
@@ -148,88 +146,15 @@ def _good_news(run: Run, counts: Counts) -> str:
     )
 
 
-def _extent(results: Sequence[Judged]) -> str:
+def extent(results: Sequence[Judged]) -> str:
     models = len({result.id for result in results})
     if models == len(results):
         return counted(models, "model")
     return f"{len(results):,} results for {counted(models, 'model')}"
 
 
-def _listed(*parts: tuple[int, str]) -> str:
+def listed(*parts: tuple[int, str]) -> str:
     return ", ".join(text for shown, text in parts if shown)
-
-
-def tally(run: Run) -> str:
-    counts = Counts.of(run)
-    statuses = f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.skipped:,} skipped"
-    if counts.unchanged:
-        statuses += f", {counts.unchanged:,} unchanged"
-    names = ("regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
-    verdicts = _listed(*((getattr(counts, name), f"{getattr(counts, name):,} {name}") for name in names))
-    return f"{_extent(run.models)}: {statuses}" + (f" ({verdicts})." if verdicts else ".")
-
-
-def remarks(run: Run) -> list[str]:
-    """What a reader must know to take the counts rightly."""
-    counts = Counts.of(run)
-    lines = []
-    if mood(run) == "cancelled":
-        lines.append("The run was cancelled, so these results are partial.")
-    if run.shard:
-        lines.append(f"This is shard {run.shard.index} of {run.shard.count}; merge them all for the whole verdict.")
-    if run.mode == "validate":
-        lines.append("The files were only validated: OpenVINO was not loaded, and no value was checked.")
-    elif counts.unchecked:
-        lines.append(f"No value was checked for {counts.unchecked:,} of the {counts.passed:,} that passed.")
-    if counts.unchanged:
-        verb = "was" if counts.unchanged == 1 else "were"
-        lines.append(f"{counted(counts.unchanged, 'unchanged model')} {verb} not run.")
-    lines += _timing_in_brief(run)
-    if not counts.unchanged or counts.total > counts.unchanged:
-        lines.append(
-            f"{counts.cached:,} of {counted(counts.total - counts.unchanged, 'result')} reused from the cache."
-        )
-    return lines
-
-
-def _timing_in_brief(run: Run) -> list[str]:
-    """Of models with no row of their own, which would say it."""
-    changes = [model.change for model in run.models if model.change and not says_something(model.change)]
-    states = Counter(change.timing.state for change in changes if change.timing)
-    untimed = _listed(*((states[state], f"{states[state]:,} {words}") for state, words in UNTIMED.items()))
-    lines = [f"About as fast as before: {counted(states['measured'], 'model')}."] if states["measured"] else []
-    return lines + ([f"Time not judged: {untimed}."] if untimed else [])
-
-
-def coverage_in_brief(run: Run) -> str:
-    used = {(entry.domain, entry.op_type) for entry in run.coverage.operators}
-    if not used or run.mode == "validate":
-        return ""
-    proven = {(entry.domain, entry.op_type) for entry in run.coverage.operators if entry.passed}
-    untested = len(untested_operators(run))
-    where = "in the models that ran" if not run.complete or any(model.unchanged for model in run.models) else "in use"
-    return _listed(
-        (True, f"{counted(len(used), 'operator')} {where}"),
-        (True, f"{len(proven):,} in a model whose values match"),
-        (len(run.coverage.unsupported), f"{len(run.coverage.unsupported):,} unsupported"),
-        (untested, f"{counted(untested, 'standard operator')} never tested"),
-    )
-
-
-def untested_operators(run: Run) -> tuple[str, ...]:
-    """None of a cancelled run, whose other models may use them."""
-    return run.coverage.untested if run.complete else ()
-
-
-def topics(model: Judged) -> list[str]:
-    """The headings of docs/troubleshooting.md that bear on a result: its verdict, and its reason."""
-    return [word for word in (model.verdict, model.reason) if word and word != "ok"]
-
-
-def troubleshooting(run: Run) -> list[str]:
-    """Those that a reader of this run may want to look up."""
-    models = [model for model in run.models if blamed(model) or model.verdict == "flaky" or unchecked(model)]
-    return sorted({topic for model in models for topic in topics(model)})
 
 
 def changed_under_xfail(model: Judged) -> bool:

@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from ovaction.records.checks import HISTOGRAM_EDGES, OutputCheck
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import evidence, outline
+from ovaction.reports import evidence
 from ovaction.reports.causes import by_stage, grouped, overview
 from ovaction.reports.changes import change_lines, concerns, says_something
-from ovaction.reports.commands import ACCEPT_COMMAND, accept_rules, explain_command, repeat_commands
+from ovaction.reports.commands import accept_rules, explain_command, repeat_commands
 from ovaction.reports.facts import facts, namer
+from ovaction.reports.remarks import HELP, coverage_in_brief, tally, topics, untested_operators
 from ovaction.reports.sections import Level, Section, compose
 
 Fields = dict[str, object]
@@ -25,12 +26,12 @@ def page_data(run: Run) -> Fields:
         "changes": next((_changes(section) for section in sections if section.table), None),
         "operators": list(rows.operators),
         "bounds": list(rows.bounds),
-        "coverage": replace(run.coverage, untested=outline.untested_operators(run)),
-        "coverageInBrief": outline.coverage_in_brief(run),
-        "help": outline.HELP,
+        "coverage": replace(run.coverage, untested=untested_operators(run)),
+        "coverageInBrief": coverage_in_brief(run),
+        "help": HELP,
         "ran": run.mode == "run",
         "edges": HISTOGRAM_EDGES,
-        "tally": outline.tally(run),
+        "tally": tally(run),
         "facts": facts(run),
         "commands": repeat_commands(run),
     }
@@ -42,6 +43,7 @@ class _Rows:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._name = namer(run)
+        self._rules = accept_rules(run.models)
         self.operators: dict[tuple[str, str, int], int] = {}
         self.bounds: dict[str, int] = {}
 
@@ -55,7 +57,7 @@ class _Rows:
             "precision": model.precision,
             "computedIn": evidence.other_precision(model),
             "code": "unchanged" if model.unchanged else evidence.reason_code(model),
-            "topics": outline.topics(model),
+            "topics": topics(model),
             "message": evidence.message(model),
             "rule": evidence.suggested_rule(model).text if model.rule else None,
             "standing": evidence.standing(model),
@@ -99,7 +101,7 @@ class _Rows:
             "outputs": [output for output in difference.outputs if not output.same] if difference else [],
             "graph": difference and difference.graph,
             "maxDrift": change.max_drift,
-            "rules": accept_rules(self._run, [model]),
+            "rules": self._rules.get(model.id, []) if model.verdict == "changed" else [],
         }
 
 
@@ -130,6 +132,5 @@ def _changes(section: Section) -> Fields:
         "tone": section.tone,
         "names": [section.item(model).names[0] for model in section.entries],
         "table": section.table,
-        "rules": section.rules,
-        "command": ACCEPT_COMMAND,
+        "acceptance": section.acceptance,
     }

@@ -11,7 +11,7 @@ from ovaction.records.terms import Record
 from ovaction.reports import evidence, outline
 from ovaction.reports.change_table import ChangeTable, change_table, changed_models
 from ovaction.reports.changes import change_lines, concerns_in_words
-from ovaction.reports.commands import Block, accept_rules, explain_command
+from ovaction.reports.commands import Acceptance, Block, acceptance, explain_command
 from ovaction.reports.evidence import Detail, blamed, unchecked
 from ovaction.reports.facts import namer
 from ovaction.text import first_few
@@ -60,7 +60,7 @@ class Section:
     role: Literal["run", "unfinished", "home", "aside"] = "home"
     by_cause: bool = False
     table: ChangeTable | None = None  # a row for each entry
-    rules: Sequence[str] = ()  # that would accept the entries
+    acceptance: Acceptance | None = None
 
     @property
     def heading(self) -> str:
@@ -121,8 +121,18 @@ def _changes(run: Run) -> Section:
         return [line for line in lines if line]
 
     tone: Tone = "bad" if any(map(blamed, models)) else "idle"
-    table, rules = change_table(models), accept_rules(run, models)
-    return Section("Changed models", tone, Level.CHANGES, models, item, details, "aside", table=table, rules=rules)
+    table = change_table(models)
+    return Section(
+        "Changed models",
+        tone,
+        Level.CHANGES,
+        models,
+        item,
+        details,
+        "aside",
+        table=table,
+        acceptance=acceptance(run, models),
+    )
 
 
 def _about_results(run: Run) -> list[Section]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import outline
 from ovaction.reports.causes import Group, examples_each, grouped, overview
-from ovaction.reports.commands import ACCEPT_COMMAND, Block
+from ovaction.reports.commands import Acceptance, Block
 from ovaction.reports.facts import facts, scope
+from ovaction.reports.remarks import HELP, remarks, tally, troubleshooting
 from ovaction.reports.sections import Item, Level, Section, compose
 from ovaction.text import counted, one_line, printable, shorten
 
@@ -27,16 +27,17 @@ def summary_lines(run: Run) -> Iterator[Line]:
             yield "", ""
             yield section.heading, TONE_STYLES.get(section.tone, "bold")
             yield from _by_cause(section) if section.by_cause else _listing(section)
-            yield from _acceptance(section)
+            if section.acceptance:
+                yield from _acceptance(section.acceptance)
     yield "", ""
-    topics = outline.troubleshooting(run)
+    topics = troubleshooting(run)
     if topics:
-        yield f"{outline.HELP}: {', '.join(topics)}.", "dim"
+        yield f"{HELP}: {', '.join(topics)}.", "dim"
     shown = [f"{label}: {value}" for label, value in facts(run).items() if label in SHOWN_FACTS]
     yield one_line(" | ".join(shown)), "dim"
     for label, value in scope(run).items():
         yield one_line(f"{label}: {value}", 1000), ""
-    yield " ".join([outline.tally(run), *outline.remarks(run)]), ""
+    yield " ".join([tally(run), *remarks(run)]), ""
 
 
 def _listing(section: Section) -> Iterator[Line]:
@@ -46,13 +47,12 @@ def _listing(section: Section) -> Iterator[Line]:
     yield from _more(len(section.entries) - len(shown), "other", "  ")
 
 
-def _acceptance(section: Section) -> Iterator[Line]:
-    if not section.rules:
-        return
-    yield f"  If this is intended, run: {ACCEPT_COMMAND}", ""
-    if len(section.rules) <= MAX_RULES:
-        yield "  Or add to ovaction.toml:", ""
-        yield from ((f"    {line}".rstrip(), "") for line in "\n\n".join(section.rules).split("\n"))
+def _acceptance(acceptance: Acceptance) -> Iterator[Line]:
+    yield f"  If this is intended, run: {acceptance.command}", ""
+    if len(acceptance.rules) <= MAX_RULES:
+        yield f"  Or add to {one_line(acceptance.config)}:", ""
+        for line in "\n\n".join(acceptance.rules).split("\n"):
+            yield f"    {line}".rstrip(), ""
 
 
 def _by_cause(section: Section) -> Iterator[Line]:

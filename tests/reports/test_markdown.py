@@ -164,7 +164,7 @@ def test_the_changed_models_lead_and_the_rules_that_accept_them_follow():
         [cell.text_content().replace("\N{MULTIPLICATION SIGN}", "x") for cell in row]
         for row in page.find(".//table").iter("tr")
     ]
-    retrained = "opset, operators, 1 of 42 weights | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
+    retrained = "opset, operators, 1 of 42 weights, moves from tensor 49 of 49 | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
     assert [" | ".join(row).replace("\xa0", " ") for row in rows] == [
         "Model | Verdict | Interface | Drift | Top-1 | Graph | Size | Time | Memory",
         f"retrained | ❌ changed | same | 3.2% | 99.9% | {retrained}",

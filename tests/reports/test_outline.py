@@ -31,6 +31,7 @@ from ovaction.reports.causes import grouped
 from ovaction.reports.commands import command_line, repeat_commands
 from ovaction.reports.evidence import details
 from ovaction.reports.facts import namer
+from ovaction.reports.remarks import remarks
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
 FASTER = Timing("measured", Ratio(0.5, 0.45, 0.55))
@@ -176,11 +177,11 @@ def test_a_results_file_cannot_suggest_another_program():
 def test_details_give_the_sets_and_what_the_device_computed_in():
     inputs = replace(GENERATED, sets=("plain", "padded"), dropped={"batch": "it runs only at 1."})
     lines = details(passed(generated=inputs, precision="bf16", computed_in="f32")).splitlines()
-    assert {"Precision: bf16 (computed in f32).", "Sets compared: plain, padded."} <= set(lines)
-    assert "The set batch was dropped: it runs only at 1." in lines
+    assert {"Precision: bf16 (computed in f32).", "Sets compared: plain; padded."} <= set(lines)
+    assert 'The set "batch" was dropped: it runs only at 1.' in lines
 
 
 def test_models_that_are_the_same_on_two_releases_are_only_counted():
     timings = [AS_FAST, Timing("too-quick"), Timing("too-quick"), Timing("noisy")]
     run = run_of(*(changed(f"m{i}", concerns=(), difference=None, timing=timing) for i, timing in enumerate(timings)))
-    assert outline.remarks(run)[:2] == ["About as fast as before: 1 model.", "Time not judged: 2 too quick, 1 noisy."]
+    assert remarks(run)[:2] == ["About as fast as before: 1 model.", "Time not judged: 2 too quick, 1 noisy."]

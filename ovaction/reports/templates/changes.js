@@ -1,6 +1,6 @@
 // What changed: the table of all changed models, and one model's change with its plots.
 
-function changesView({ title, tone, names, table: { columns, rows }, rules, command }) {
+function changesView({ title, tone, names, table: { columns, rows }, acceptance }) {
   const cells = (index) => {
     const model = modelsByName.get(names[index]);
     const open = () => {
@@ -10,21 +10,25 @@ function changesView({ title, tone, names, table: { columns, rows }, rules, comm
     const link = el("button.link", { onclick: open }, names[index]);
     return [link, ...rows[index].map(({ text, grave }) => (grave && text ? el("b.grave", text) : text))];
   };
-  const summary = el("b", `Accept ${rules.length === 1 ? "this change" : `these ${whole(rules.length)} changes`}`);
-  const acceptance = () =>
-    el(
-      "div.evidence",
-      el("p", "Run this, with the run's output folder and your own reason:"),
-      pasteable(command, "command"),
-      el("p", "Or add to ovaction.toml:"),
-      pasteable(rules.join("\n\n"), "rules"),
-    );
   return el(
     "section",
     el(`h2.${tone}`, title, " ", el("span.muted", whole(names.length))),
     el("div.card.changes", table(["Model", ...columns], [...names.keys()], cells, 10)),
-    rules.length > 0 && fold("details.card", summary, acceptance, false),
+    acceptance && acceptanceView(acceptance),
   );
+}
+
+function acceptanceView({ command, rules, config }) {
+  const summary = el("b", `Accept ${rules.length === 1 ? "this change" : `these ${whole(rules.length)} changes`}`);
+  const content = () =>
+    el(
+      "div.evidence",
+      el("p", "Run this, with the run's output folder and your own reason:"),
+      pasteable(command, "command"),
+      el("p", `Or add to ${config}:`),
+      pasteable(rules.join("\n\n"), "rules"),
+    );
+  return fold("details.card", summary, content, false);
 }
 
 function changeView({ notable, tone, lines, outputs, graph, maxDrift, rules }) {
@@ -36,14 +40,14 @@ function changeView({ notable, tone, lines, outputs, graph, maxDrift, rules }) {
   return [
     lines.length > 0 && el(`div.callout.${tone}`, el("b", "What changed"), lines.map((line) => el("p", line))),
     plots.length > 0 && el(`div.miss.${tone}`, plots),
-    rules.map((rule) => [el("p", "If this is intended, add to ovaction.toml:"), pasteable(rule, "rule")]),
+    rules.map((rule) => [el("p", `If this is intended, add to ${data.changes.acceptance.config}:`), pasteable(rule, "rule")]),
   ];
 }
 
 const percent = (share) => `${Number((100 * share).toPrecision(2)).toLocaleString("en-US", { maximumFractionDigits: 4 })}%`;
 const driftInWords = (drift) => (drift > 0 && drift < 1e-4 ? "under 0.01%" : percent(drift));
 
-// The scale is logarithmic, from about the rounding of f32 to a drift of 100%, or the largest if that is more.
+// Along the graph the scale is logarithmic, from about the rounding of f32 to a drift of 100%, or the largest if that is more.
 const LEAST_DRIFT = 1e-7;
 function driftScale(drifts) {
   const span = Math.log(Math.max(1, ...drifts) / LEAST_DRIFT);
@@ -51,14 +55,15 @@ function driftScale(drifts) {
 }
 
 function driftBySet({ output, by_set }, maxDrift) {
-  const scale = driftScale([...Object.values(by_set), maxDrift ?? 0]);
+  const largest = Math.max(LEAST_DRIFT, maxDrift ?? 0, ...Object.values(by_set));
+  const scale = (drift) => `${(100 * drift) / largest}%`;
   const bars = Object.entries(by_set).map(([set, drift]) => [
     el("span", set),
     el("div.track", styled("i", { width: scale(drift) }), maxDrift > 0 && styled("u", { left: scale(maxDrift) })),
     el("span.number", driftInWords(drift)),
   ]);
   const limit = maxDrift > 0 && `; the dashes are max-drift, ${percent(maxDrift)}`;
-  return el("figure", el("div.bars", bars), el("figcaption", "Drift of ", el("code", output), " on each set, on a log scale", limit));
+  return el("figure", el("div.bars", bars), el("figcaption", "Drift of ", el("code", output), " on each set of inputs", limit));
 }
 
 function driftAlongGraph({ tensors, first_moved, traced_set }) {

@@ -47,6 +47,7 @@ function evidence(model) {
     model.diagnosis && diagnosis(model),
     missed.length > 0 && pagedList("div.misses", missed, miss, 2),
     model.explain && [el("p", "To find the node at fault:"), pasteable(model.explain, "command")],
+    matched.length > 0 && model.change?.notable && el("p", "Its own checks, against its test data or the reference:"),
     matched.length > 0 && matches(matched),
     model.inputs && el("div", model.inputs.map((line) => el("p", line))),
     el(
