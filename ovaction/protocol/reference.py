@@ -53,15 +53,3 @@ class MadeData(Message, frozen=True):
     rule: tuple[str, ...] = ()  # as in Result
     warnings: tuple[str, ...] = ()
     repeatable: bool = True
-
-    @property
-    def inputs(self) -> tuple[bytes, ...]:
-        return self.sets[0].inputs
-
-    @property
-    def outputs(self) -> tuple[bytes, ...]:
-        return self.sets[0].outputs
-
-    @property
-    def bounds(self) -> Bounds:
-        return self.sets[0].bounds if self.sets else {}

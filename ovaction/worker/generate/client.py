@@ -109,11 +109,3 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
     first = search.first()
     # Only the reference can tell whether a corner is defined.
     return [Sample(found.name, found.inputs, []) for found in (first, *search.others(first, corners=False))]
-
-
-def sample_from(made: MadeData) -> Sample:
-    return sample_of(made.sets[0])
-
-
-def with_bounds(settings: Settings, made: MadeData) -> Settings:
-    return settings_for(settings, made.bounds)

@@ -106,5 +106,4 @@ class OnnxEvaluator:
 
 
 ReferenceRuntime = OnnxRuntime | OnnxEvaluator
-Reference = ReferenceRuntime
 REFERENCES: dict[str, type[ReferenceRuntime]] = {"onnxruntime": OnnxRuntime, "onnx": OnnxEvaluator}

@@ -19,11 +19,9 @@ from ovaction.worker.graph import declared_shape
 Judge = Callable[[list[Value], Recipe | None], list[Value]]
 
 MAX_BYTES = 2**29  # of the inputs and outputs of all sets, beyond which no further set is made
-_EMPTY, _MISFIT, _INFINITE = (
-    "the outputs are empty",
-    "an output lacks its declared shape",
-    "the reference gives infinity",
-)
+_EMPTY = "the outputs are empty"
+_MISFIT = "an output lacks its declared shape"
+_INFINITE = "the reference gives infinity"
 
 
 class RunFailedError(Fault):
