@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ovaction.config.options import DEFAULT_OUT, Options
+from ovaction.config.options import Options
 from ovaction.config.plan import Plan, matcher
 from ovaction.config.schema import load_config
 from ovaction.errors import SourceError
@@ -15,7 +15,7 @@ from ovaction.run.gathering import plan_zoo
 from ovaction.run.resources import RunResources
 from ovaction.text import one_line
 from ovaction.zoo import layout
-from ovaction.zoo.discover import discover
+from ovaction.zoo.discover import find_models
 from ovaction.zoo.sources import fetch_sources, is_local, split_name
 
 
@@ -66,9 +66,9 @@ def _source_that_rules_imply(path: Path, own_root: Path, options: Options) -> tu
 
 def _only_plan(options: Options, resources: RunResources) -> Plan:
     sources = fetch_sources(options, resources.list_external_data, Progress().downloading)
-    found = discover(sources, ignore=[options.out or DEFAULT_OUT, options.cache_dir])
+    found = find_models(sources, options)
     # An id as it was printed means that model alone, whatever it would match as a pattern.
-    exact = [model.id for model in found if {model.id, one_line(model.id)} & set(options.config.include)]
+    exact = [model.id for model in found.models if {model.id, one_line(model.id)} & set(options.config.include)]
     if exact:
         options = _selecting(options, options.config.sources, tuple(f"^{re.escape(name)}$" for name in exact))
     plans = plan_zoo(sources, found, options).plans

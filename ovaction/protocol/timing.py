@@ -1,6 +1,6 @@
 """The jobs that time a model. One worker takes `LoadModel`, then any number of `TakeTurn`."""
 
-from ovaction.config.plan import Settings
+from ovaction.config.plan import Plan, Settings
 from ovaction.models import Model
 from ovaction.protocol.messages import Message
 from ovaction.records.terms import Record
@@ -9,9 +9,10 @@ from ovaction.records.terms import Record
 class ChooseInputs(Record, frozen=True):
     """Writes the inputs that both sides get. It is a job apart, so that making them isn't weighed."""
 
-    model: Model
-    settings: Settings
-    file: str
+    old: Plan
+    new: Plan
+    old_file: str
+    new_file: str
 
 
 class LoadModel(Record, frozen=True):
@@ -19,7 +20,7 @@ class LoadModel(Record, frozen=True):
 
     model: Model
     settings: Settings
-    inputs: str  # the file of ChooseInputs
+    inputs: str  # a file of ChooseInputs
 
 
 class TakeTurn(Record, frozen=True):

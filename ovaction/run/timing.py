@@ -44,9 +44,11 @@ def time_pairs(
             to_time = False
             untimed = Timing("unfinished", note="It wasn't timed: the two sides don't fit in memory together.")
         progress.timing(new_plan.model.id)
-        sides = Side("The other side", old_plan, old), Side("This side", new_plan, new)
         try:
-            timing = _compare(*sides, untimed=None if to_time else untimed)
+            with tempfile.TemporaryDirectory() as folder:
+                old_side = Side("The other side", old_plan, old, os.path.join(folder, "old"))
+                new_side = Side("This side", new_plan, new, os.path.join(folder, "new"))
+                timing = _compare(old_side, new_side, untimed=None if to_time else untimed)
         except (Unfinished, OSError) as error:
             timing = Timing("unfinished", note=one_line(f"Time and memory weren't compared. {error}", 500))
         yield new_plan.model.id, timing
@@ -55,16 +57,15 @@ def time_pairs(
 def _compare(old: Side, new: Side, untimed: Timing | None) -> Timing:
     """`untimed` says why, where the model is only to be weighed."""
     started, plan = time.monotonic(), new.plan
-    with tempfile.TemporaryDirectory() as folder:
-        inputs = os.path.join(folder, "inputs")
-        answer_of(new, new.resources.pool.call(ChooseInputs(plan.model, plan.settings, inputs), plan.settings.timeout))
-        turns = Turns(old, new, inputs)
-        first = turns.weigh() if untimed else turns.weigh_and_time(started + BUDGET_SECONDS / 2)
-        second = None
-        if is_slower(first, plan):
-            second = turns.weigh_and_time(started + BUDGET_SECONDS)
-        elif is_larger(first, plan):
-            second = turns.weigh()
+    choosing = ChooseInputs(old.plan, plan, old.inputs, new.inputs)
+    answer_of(new.resources.pool.call(choosing, plan.settings.timeout), "Choosing the inputs")
+    turns = Turns(old, new)
+    first = turns.weigh() if untimed else turns.weigh_and_time(started + BUDGET_SECONDS / 2)
+    second = None
+    if is_slower(first, plan):
+        second = turns.weigh_and_time(started + BUDGET_SECONDS)
+    elif is_larger(first, plan):
+        second = turns.weigh()
     timing = untimed or time_verdict(first, second, plan)
     return replace(
         timing,

@@ -30,6 +30,7 @@ class Side:
     name: str  # in words
     plan: Plan
     resources: RunResources
+    inputs: str  # the file that holds them
 
 
 @dataclass
@@ -41,8 +42,8 @@ class Measurement:
 
 
 class Turns:
-    def __init__(self, old: Side, new: Side, inputs: str) -> None:
-        self._old, self._new, self._inputs = old, new, inputs
+    def __init__(self, old: Side, new: Side) -> None:
+        self._old, self._new = old, new
         self._on_cpu = old.plan.settings.device == new.plan.settings.device == "CPU"
 
     def seconds(self, timed: Timed) -> float:
@@ -87,7 +88,7 @@ class Turns:
         return min(self.seconds(timed), timed.wall_seconds) < QUICKEST_SECONDS
 
     def _load(self, side: Side, worker: "Worker") -> Timed:
-        return _ask(side, worker, LoadModel(side.plan.model, side.plan.settings, self._inputs))
+        return _ask(side, worker, LoadModel(side.plan.model, side.plan.settings, side.inputs))
 
 
 def _inferences_for(inference_seconds: float, round_seconds: float) -> int:
@@ -99,13 +100,13 @@ def _inferences_for(inference_seconds: float, round_seconds: float) -> int:
 
 
 def _ask(side: Side, worker: "Worker", job: TimingJob) -> Timed:
-    return answer_of(side, worker.call(job, side.plan.settings.timeout))
+    return answer_of(worker.call(job, side.plan.settings.timeout), side.name)
 
 
-def answer_of(side: Side, ending: "Ending") -> Timed:
+def answer_of(ending: "Ending", subject: str) -> Timed:
     if ending.death:
-        raise Unfinished(f"{side.name} gave out ({ending.death.reason}).")
+        raise Unfinished(f"{subject} failed ({ending.death.reason}).")
     assert isinstance(ending.answer, Timed)
     if ending.answer.problem:
-        raise Unfinished(f"{side.name} gave out. {ending.answer.problem}")
+        raise Unfinished(f"{subject} failed. {ending.answer.problem}")
     return ending.answer

@@ -81,7 +81,7 @@ def test_a_quick_model_is_still_weighed_unless_that_is_off(timed):
 def test_sides_that_take_different_inputs_are_unfinished_and_not_slower(timed):
     timing = timed("narrow", "heavy")
     assert (timing.state, timing.slower) == ("unfinished", False)
-    assert "256x256" in timing.note
+    assert "No set of inputs fits both sides" in timing.note
 
 
 def test_no_process_starts_for_a_model_that_is_quick_and_small_or_never_ran():

@@ -18,6 +18,7 @@ from ovaction.worker.explain.reproducer import write_reproducer, write_script
 from ovaction.worker.explain.shrinking import Shrinker
 from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
+from ovaction.worker.explain.whole import write_whole
 from ovaction.worker.faults import Fault, native_text
 from ovaction.worker.graph import subgraphs, text_of
 
@@ -32,7 +33,7 @@ def explain(job: Explain, context: Context) -> Explained:
         diagnosis = Diagnosis(f"No node was found, because the search failed: {native_text(error)[:500]}")
     if job.repro and job.good_openvino is not None and diagnosis.node is None:
         with contextlib.suppress(Fault):
-            Subject(job, context).write_whole(Path(job.repro))
+            write_whole(Path(job.repro), job, context)
     return Explained(replace(diagnosis, message=one_line(diagnosis.message, 2000)))
 
 
@@ -46,15 +47,16 @@ def _without_a_search(job: Explain) -> Diagnosis | None:
             f"No node was looked for: {check.data_set} passes on a new infer request, and fails only on one that has "
             "served other inputs. OpenVINO keeps something from one inference to the next."
         )
-    if source and job.model.path.lower().endswith(".xml"):
+    if source and job.model.is_ir:
         return Diagnosis(
             "No node was looked for: an IR has no ONNX nodes for the reference to run. "
-            f'To see whether a fresh conversion fails too, explain "{source.id}" with --frontend ir.'
+            f'To see whether a fresh conversion fails too, run "{source.id}" with --frontend ir.'
         )
-    if source and check is None and any(not other.passed for other in result.checks):
+    further_tests = [f'is compared with its source, "{source.id}"'] if source else []
+    further_tests += ["is saved as an IR"] if job.settings.frontend == "ir" else []
+    if further_tests and result.checks and check is None:
         return Diagnosis(
-            f'No node was looked for: the one failure is that the model differs from its source, "{source.id}". '
-            "Make it again from that, or raise max-drift.",
+            f"No node is at fault: the model fails no check of its own, but only when it {' or '.join(further_tests)}.",
             kind="drift",
         )
     return None
@@ -126,9 +128,6 @@ class _Explainer:
             return self._without_node("none", "No node diverges from the reference before a random operator.")
         if self._is_mismatch and not self._trace.agrees:
             return self._without_node("data", f"OpenVINO agrees with the reference at every node. {self._doubt()}")
-        if self._job.settings.frontend == "ir":
-            message = "No node fails where OpenVINO imports the ONNX file directly"
-            return self._without_node("unknown", f"{message}, so suspect saving it as an IR, with float16 weights.")
         if not self._is_mismatch:
             return self._without_node("unknown", "The failure doesn't show in a copy of the graph's nodes alone.")
         message = "No node is at fault: OpenVINO stays within the reference's own noise."

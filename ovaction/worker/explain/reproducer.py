@@ -48,13 +48,18 @@ def write_reproducer(folder: Path, cutout: Cutout, source: str) -> None:
 
 
 def write_script(
-    folder: Path, sets: Sequence[Cutout], settings: Settings, model: str = "model.onnx", timed: bool = False
+    folder: Path,
+    sets: Sequence[Cutout],
+    settings: Settings,
+    model: str = "model.onnx",
+    as_ir: bool = False,
+    timed: bool = False,
 ) -> None:
     """`sets` are one model with different values, which the script gives to one request in turn."""
     with_inputs = [cutout for cutout in sets if cutout.has_inputs]
     case = {
         "model": model,
-        "as_ir": settings.frontend == "ir",
+        "as_ir": as_ir,
         "device": settings.device,
         "properties": compile_properties(settings.device, settings.precision, settings.properties),
         "timed": timed,

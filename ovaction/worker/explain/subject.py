@@ -1,7 +1,6 @@
 """The model that is being explained, and the inputs on which it failed."""
 
 import functools
-from pathlib import Path
 
 import onnx
 
@@ -12,13 +11,10 @@ from ovaction.worker.comparison import Comparison, label_of
 from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types, random_tensors
 from ovaction.worker.datasets import Sample, Value
-from ovaction.worker.explain.cutouts import Cutout
-from ovaction.worker.explain.reproducer import write_reproducer, write_script
 from ovaction.worker.explain.trace import ReferenceTrace, Tracer
 from ovaction.worker.faults import Fault
 from ovaction.worker.graph import fed_inputs, text_of
 from ovaction.worker.input_sets import InputSet, SetFinder
-from ovaction.worker.postprocess import steps_by_output
 from ovaction.worker.runtime import device_precision
 from ovaction.worker.staging import loadable_path
 from ovaction.worker.validate import validated
@@ -42,12 +38,12 @@ class Subject:
         self.precision = job.result.computed_in or device_precision(job.settings)
         self.tracer = Tracer(self.path, file.size, job.settings.reference, self.precision)
         comparison = Comparison([text_of(port.name) for port in file.proto.graph.output], job.settings)
-        self._sets = SetFinder(job.model, file.proto.graph, self.path, comparison, self.precision, context).find().sets
+        self.sets = SetFinder(job.model, file.proto.graph, self.path, comparison, self.precision, context).find().sets
         self._check = failure_to_explain(job.result)
-        named = [given for given in self._sets if self._check and given.name == self._check.data_set]
+        named = [given for given in self.sets if self._check and given.name == self._check.data_set]
         # A failure that needs no inputs is reproduced with the first set.
-        self.failing_set = next(iter(named if self._check else self._sets), None)
-        self.sample = _read(self.failing_set) if self.failing_set else None
+        self.failing_set = next(iter(named if self._check else self.sets), None)
+        self.sample = read_or_none(self.failing_set) if self.failing_set else None
         self.outputs = self._failed_outputs()
         self.is_random = not random_tensors(file.proto).isdisjoint(self.outputs)
 
@@ -60,18 +56,7 @@ class Subject:
         def agrees(outputs: list[Value]) -> bool:
             return not sample.expected or all(check.passed for check in comparison.checks(outputs, sample))
 
-        return self.tracer.trace(self.model, self.types, self._inputs_of(sample), agrees)
-
-    def write_whole(self, folder: Path) -> None:
-        """The reproducer of a failure that no part of the model shows."""
-        job = self._job
-        sets = [self.failing_set] if self.failing_set else []
-        if self._check and self._check.only_reused:
-            sets = self._sets + self._sets[:1]
-        cutouts = [Cutout(self.model, self._expectation(given)) for given in sets]
-        cutouts = cutouts or [Cutout(self.model, ReferenceTrace())]
-        write_reproducer(folder, cutouts[0], self.path)
-        write_script(folder, cutouts, job.settings, timed=not job.result.failed)
+        return self.tracer.trace(self.model, self.types, self.inputs_of(sample), agrees)
 
     def _failed_outputs(self) -> list[str]:
         failed = {
@@ -82,29 +67,11 @@ class Subject:
         names = [port.name for port in self.model.graph.output]
         return [name for name in names if label_of(text_of(name)) in failed] or names
 
-    def _inputs_of(self, sample: Sample) -> dict[str, Value]:
+    def inputs_of(self, sample: Sample) -> dict[str, Value]:
         return {port.name: value for port, value in zip(fed_inputs(self.model.graph), sample.inputs, strict=True)}
 
-    def _expectation(self, given: InputSet) -> ReferenceTrace:
-        """The set's own values and bounds. The script has no post-processing, so it leaves such outputs out."""
-        sample, comparison = _read(given), given.comparison
-        if sample is None:
-            return ReferenceTrace()
-        trace = ReferenceTrace(values=self._inputs_of(sample))
-        steps = steps_by_output(comparison.settings.postprocess, comparison.names)
-        compared = comparison.compared_names()
-        for port, name, own, value in zip(
-            self.model.graph.output, comparison.names, steps, sample.expected, strict=False
-        ):
-            trace.values[port.name] = value
-            if own or name not in compared or not hasattr(value, "dtype"):
-                trace.bounds[port.name] = None
-            elif bound := comparison.bound_for(name, value):
-                trace.bounds[port.name] = bound
-        return trace
 
-
-def _read(given: InputSet) -> Sample | None:
+def read_or_none(given: InputSet) -> Sample | None:
     try:
         return given.read()
     except Fault:

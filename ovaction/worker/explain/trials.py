@@ -38,6 +38,7 @@ class Trials:
             inputs={},
             reference="none",
             tolerance="default",
+            corners=False,
             frontend="convert" if job.settings.frontend == "ir" else job.settings.frontend,
             problem=None,
         )

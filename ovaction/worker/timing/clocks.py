@@ -3,15 +3,16 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
 
 
-def cpu_and_wall_seconds(work: Callable[[], object]) -> tuple[float, float]:
-    cpu_before = _cpu_time()
-    wall_before = time.perf_counter()
-    work()
-    wall = time.perf_counter() - wall_before
-    return _cpu_time() - cpu_before, wall
+class Stopwatch:
+    def __init__(self) -> None:
+        self._cpu = _cpu_time()
+        self._wall = time.perf_counter()
+
+    def cpu_and_wall_seconds(self) -> tuple[float, float]:
+        wall = time.perf_counter() - self._wall
+        return _cpu_time() - self._cpu, wall
 
 
 def _cpu_time() -> float:
