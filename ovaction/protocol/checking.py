@@ -1,5 +1,8 @@
 """The jobs that test a model, or record its test data."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import msgspec
 
 from ovaction.config.plan import Settings
@@ -20,7 +23,7 @@ class Hooks(msgspec.Struct, frozen=True):
     """The Python objects of a `Runner`."""
 
     backend: object = None
-    postprocess: tuple[object, ...] = ()
+    postprocess: tuple[Callable[[list[Any]], Sequence[Any]], ...] = ()
 
 
 class RecordData(Record, frozen=True):

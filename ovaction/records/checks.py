@@ -56,6 +56,7 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     expected: str = ""  # a digest of the expected output, where it is shipped
     since: int = 1  # the first baseline format whose release made this check, and held it to this much
     only_reused: bool = False  # it fails on an infer request that has run before, and passes on a fresh one
+    drift: float | None = None  # against a source: |got - expected| / |expected|, where that can be told
 
     @property
     def compared(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a further try can tell about a mismatch: that it is only noise, or that the CPU's products saturate."""
+"""What can be added to a failure's message: that it is only noise, or that the CPU's products saturate."""
 
 import functools
 from collections.abc import Sequence
@@ -6,8 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ovaction.records.checks import OutputCheck
+from ovaction.config.plan import Settings
+from ovaction.records.checks import OutputCheck, leading_failure
 from ovaction.records.results import Operator, Result
+from ovaction.text import one_line
 from ovaction.worker.engines import Engine
 from ovaction.worker.execution import Execution
 from ovaction.worker.faults import Fault
@@ -22,21 +24,37 @@ _VNNI = {"avx512_vnni", "avx_vnni"}
 def with_advice(
     result: Result, sets: Sequence[InputSet], engine: Engine, finder: SetFinder, operators: Sequence[Operator]
 ) -> Result:
+    sentences = [result.message, _recorded_from(result, finder.comparison.settings)]
+    if result.reason == "mismatch":
+        sentences.append(_after_another_try(result, sets, engine, finder, operators))
+    return replace(result, message=" ".join(filter(None, sentences)))
+
+
+def _recorded_from(result: Result, settings: Settings) -> str:
+    """The number of a recorded set doesn't say what it tries."""
+    leading = leading_failure(result.checks)
+    recorded = settings.recorded_sets.get(leading.data_set) if leading else None
+    if not leading or not recorded or recorded.origin == "shipped" or recorded.inputs != leading.inputs:
+        return ""
+    return f"{leading.data_set} is a recording of: {one_line(recorded.made_from, 200)}."
+
+
+def _after_another_try(
+    result: Result, sets: Sequence[InputSet], engine: Engine, finder: SetFinder, operators: Sequence[Operator]
+) -> str:
     failed = [check for check in result.checks if not check.passed]
-    if result.reason != "mismatch" or any(check.only_reused for check in failed):
-        return result
+    if any(check.only_reused for check in failed):
+        return ""
     names = {check.data_set for check in failed}
     failing = [given for given in sets if given.name in names]
     if _is_noise(failed, failing, engine, finder):
-        advice = 'That is within the reference\'s own noise on these inputs: tolerance = "measured" would pass.'
-    elif _saturates(failing, engine, finder.comparison.settings.device, operators):
-        advice = (
+        return 'That is within the reference\'s own noise on these inputs: tolerance = "measured" would pass.'
+    if _saturates(failing, engine, finder.comparison.settings.device, operators):
+        return (
             f"Without OpenVINO's 8-bit kernels it passes. This CPU ({_cpu_fact('model name')}) has no VNNI, so their "
             "u8 by s8 products can saturate. Quantize with reduce_range (7-bit weights), or run on a CPU with VNNI."
         )
-    else:
-        return result
-    return replace(result, message=f"{result.message} {advice}")
+    return ""
 
 
 def _is_noise(failed: list[OutputCheck], failing: list[InputSet], engine: Engine, finder: SetFinder) -> bool:

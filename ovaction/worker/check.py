@@ -14,7 +14,7 @@ from ovaction.text import one_line
 from ovaction.worker.advice import with_advice
 from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context, memory
-from ovaction.worker.dataflow import random_tensors
+from ovaction.worker.data_warnings import chance_warning, left_to_chance, recording_warnings
 from ovaction.worker.datasets import bad_data
 from ovaction.worker.drift.source import externals_of_source, with_source_checks
 from ovaction.worker.engines import Engine, engine_for, hooks_from
@@ -126,44 +126,28 @@ class ModelTest:
         if found.made.reason == "bad-test-data" and not job.model.data.present:
             context.enter("execute")
             raise bad_data(found.made.message)
-        by_chance = self._left_to_chance(model.proto, comparison)
+        by_chance = left_to_chance(model.proto, comparison) if job.model.data.sets else []
         # A reused request goes on with its random numbers, so they would differ for no fault.
         reuse = engine.has_requests and not by_chance
         result = Execution(engine, self._announce, reuse).run(found.sets)
         self._announce(context.stage, result.checks)
         if by_chance:
             context.repeatable = False
-            found.warnings.append(_chance_warning(by_chance))
+            found.warnings.append(chance_warning(by_chance))
         else:
             result = with_advice(result, found.sets, engine, finder, self._known.operators)
         if not result.checks:
-            result = self._with_nothing_compared(found)
-        warnings = (*found.warnings, *self._precision_warning(engine), *result.warnings)
-        return replace(result, warnings=warnings)
+            result = self._with_nothing_compared(result, found)
+        found.warnings += recording_warnings(job.settings, found.sets, engine.computed_in)
+        return replace(result, warnings=(*found.warnings, *result.warnings))
 
-    def _with_nothing_compared(self, found: ModelSets) -> Result:
+    def _with_nothing_compared(self, result: Result, found: ModelSets) -> Result:
         made = found.made
         if self._job.model.data.present or not made.reason:
             self._context.enter("execute")
             raise bad_data(_NOTHING_LEFT)
-        return Result("passed", "execute" if found.sets else "compile", made.reason, made.message, rule=made.rule)
-
-    def _left_to_chance(self, model: onnx.ModelProto, comparison: Comparison) -> list[str]:
-        """The outputs that depend on a random operator, and are compared with shipped data all the same."""
-        if not self._job.model.data.sets or comparison.settings.from_reference:
-            return []
-        random = set(map(text_of, random_tensors(model)))
-        return [name for name in comparison.compared_names() if name in random]
-
-    def _precision_warning(self, engine: Engine) -> list[str]:
-        recorded, used = self._job.settings.recorded_precision, engine.computed_in
-        if not recorded or used not in ("f32", "f16", "bf16") or recorded == used:
-            return []
-        effect = "too tight" if recorded == "f32" or used == "bf16" else "wider than they need be"
-        return [
-            f"The test data was recorded for {recorded}, and this run computes in {used}, so its bounds may be "
-            f"{effect}. Run at {recorded}, or renew it with: ovaction record --overwrite --precision {used}"
-        ]
+        stage: Stage = "execute" if found.sets else "compile"
+        return replace(result, stage=stage, reason=made.reason, message=made.message, rule=made.rule)
 
     def _announce(self, stage: Stage, checks: tuple[OutputCheck, ...] | None) -> None:
         if checks is not None:
@@ -183,14 +167,6 @@ class ModelTest:
         sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in model.data.sets]
         asks_reference = not model.data.present or model.samples or settings.corners or settings.tolerance == "measured"
         return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
-
-
-def _chance_warning(outputs: list[str]) -> str:
-    names = ", ".join(f'"{name}"' for name in outputs[:5])
-    return (
-        f"A random operator shapes {names}, so the comparison with shipped data can end otherwise in each run, and is "
-        "not cached. To leave such an output out, give it a postprocess step with ignore = true."
-    )
 
 
 def _uses_strings(model: onnx.ModelProto) -> bool:

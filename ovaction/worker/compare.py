@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records.checks import HISTOGRAM_EDGES, Bound, OutputCheck, Worst, bound_in_words
-from ovaction.text import counted, one_line, round_up, shape_in_words
+from ovaction.records.checks import HISTOGRAM_EDGES, Bound, CheckFault, OutputCheck, Worst, bound_in_words
+from ovaction.text import one_line, round_up, shape_in_words
 from ovaction.worker.datasets import Value, dtype_name
 
 _CHUNK = 2**20  # values at a time, so that comparing needs little memory beyond the outputs'
 _LARGEST = float(np.finfo(np.float64).max)
 EXACT = Bound(0.0, 0.0, "exact")
-_CAUSES = {"type": "wrong type", "shape": "wrong shape", "norm": "wrong values", "nan": "NaN or infinity differs"}
 
 
 def is_float(array: Value) -> bool:
@@ -34,33 +33,37 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
     if got.shape != expected.shape:
         problem = f"has the shape {shape_in_words(got.shape)}, not {shape_in_words(expected.shape)}"
         return replace(check, problem=problem, fault="shape")
-    flat_got, flat_expected = got.reshape(-1), expected.reshape(-1)
-    if check.dtype == "string":
-        flat_got, flat_expected = (np.array([as_text(v) for v in flat], object) for flat in (flat_got, flat_expected))
+    flat_got, flat_expected = _flat(got), _flat(expected)
     tally = _Tally(bound or EXACT)
     with np.errstate(all="ignore"):
         for start in range(0, expected.size, _CHUNK):
             tally.add(flat_got[start : start + _CHUNK], flat_expected[start : start + _CHUNK], start)
-    limit, drift = tally.bound.relative_rms, tally.relative_rms
-    too_far = limit is not None and (drift > limit or tally.hopeless)
+    fault = tally.fault
     check = replace(
         check,
-        passed=tally.differing <= tally.bound.outliers and not too_far,
+        passed=fault is None,
+        fault=fault,
         differing=tally.differing,
         largest_error=_finite(tally.largest_error),
         magnitude=_finite(tally.magnitude),
-        vacuous=tally.zeros_differing <= tally.bound.outliers and not (limit and limit < 1 and tally.magnitude),
+        vacuous=tally.zeros_would_pass,
     )
     if bound and is_float(expected) and not tally.hopeless:
         check = replace(check, passing_atol=_suggest(tally.passing_atol), passing_rtol=_suggest(tally.passing_rtol))
-    if check.passed:
+    if fault is None:
         return check
-    if tally.differing <= tally.bound.outliers and not tally.hopeless:
-        return replace(check, problem=f"is off by {drift:.2%} of its norm, and {limit:.2%} is allowed", fault="norm")
+    if fault == "norm":
+        problem = f"is off by {tally.relative_rms:.3g} of its norm, beyond {bound_in_words(tally.bound)}"
+        return replace(check, problem=problem)
     index = tuple(int(i) for i in np.unravel_index(tally.worst_at, expected.shape))
     worst = Worst(index, _show(flat_got[tally.worst_at]), _show(flat_expected[tally.worst_at]))
-    histogram = tuple(map(int, tally.histogram)) if bound else ()
-    return replace(check, worst=worst, histogram=histogram, fault="nan" if tally.hopeless else "values")
+    return replace(check, worst=worst, histogram=tuple(map(int, tally.histogram)) if bound else ())
+
+
+def _flat(array: Value) -> Any:
+    if dtype_name(array) == "string":
+        return np.array([as_text(item) for item in array.flat], object)
+    return array.reshape(-1)
 
 
 @dataclass
@@ -83,6 +86,23 @@ class _Tally:
     def relative_rms(self) -> float:
         return math.sqrt(self.squared_error / self.squared_norm) if self.squared_norm else 0.0
 
+    @property
+    def fault(self) -> CheckFault | None:
+        if self.differing > self.bound.outliers:
+            return "nan" if self.hopeless else "values"
+        if self.bound.relative_rms is None:
+            return None
+        if self.hopeless:
+            return "nan"  # as an outlier, it would escape the limit on the whole output too
+        return "norm" if self.relative_rms > self.bound.relative_rms else None
+
+    @property
+    def zeros_would_pass(self) -> bool:
+        limit = self.bound.relative_rms
+        if limit is not None and limit < 1 and self.magnitude:
+            return False
+        return self.zeros_differing <= self.bound.outliers
+
     def add(self, got: Any, expected: Any, start: int) -> None:
         error, size = self._errors(got, expected)
         rtol, atol = self.bound.rtol, self.bound.atol
@@ -95,7 +115,8 @@ class _Tally:
         self.largest_error = max(self.largest_error, float(error.max(initial=0, where=finite)))
         self.magnitude = max(self.magnitude, float(size.max()))
         self.passing_atol = max(self.passing_atol, float((error - rtol * size).max()))
-        self.passing_rtol = max(self.passing_rtol, float(((error - atol) / size).max(initial=0, where=error > atol)))
+        needed_rtol = (error - atol) / size
+        self.passing_rtol = max(self.passing_rtol, float(needed_rtol.max(initial=0, where=error > atol)))
         if self.bound.relative_rms is not None:
             self.squared_error += float(np.square(error[finite]).sum())
             self.squared_norm += float(np.square(size).sum())
@@ -103,7 +124,8 @@ class _Tally:
         self.histogram += np.bincount(np.searchsorted(HISTOGRAM_EDGES, ratio), minlength=len(self.histogram))
         if outside.any():
             excess = np.where(outside, error - allowed, -1)
-            if excess[at := int(excess.argmax())] > self.worst_excess:
+            at = int(excess.argmax())
+            if excess[at] > self.worst_excess:
                 self.worst_excess, self.worst_at = float(excess[at]), start + at
 
     def _errors(self, got: Any, expected: Any) -> tuple[Any, Any]:
@@ -115,7 +137,8 @@ class _Tally:
         if not is_float(expected):
             # Large integers that differ can be one float64.
             return np.where(got == expected, 0, np.maximum(error, 1)), size
-        if (special := ~np.isfinite(error)).any():
+        special = ~np.isfinite(error)
+        if special.any():
             same = (wide_got == wide) | (np.isnan(wide_got) & np.isnan(wide))
             error[special] = np.where(same[special], 0, np.inf)
             self.zeros_differing += int(np.count_nonzero(~np.isfinite(size)))
@@ -138,31 +161,3 @@ def _suggest(value: float) -> float | None:
 
 def _show(value: Any) -> str:
     return one_line(f'"{value}"', 80) if isinstance(value, str) else str(value)
-
-
-def describe(check: OutputCheck) -> str:
-    subject = f'{check.data_set}: the output "{check.output}"'
-    if check.problem or not check.worst:
-        return f"{subject} {check.problem}."
-    bound, worst = check.bound, check.worst
-    count = f"{check.differing:,} of {counted(math.prod(check.shape), 'value')}"
-    limit = f"outside {bound_in_words(bound)}" if bound else "wrong"
-    passing = [f"{k}={v:g}" for k, v in (("atol", check.passing_atol), ("rtol", check.passing_rtol)) if v is not None]
-    if passing:
-        advice = f"{' or '.join(passing)} would pass."
-    else:
-        advice = (
-            "No tolerance would pass." if "float" in check.dtype else f"rtol and atol don't apply to {check.dtype}."
-        )
-    return (
-        f"{subject} ({check.dtype}, {shape_in_words(check.shape)}) has {count} {limit}. "
-        f"Worst at {list(worst.index)}: got {worst.got}, expected {worst.expected}. {advice}"
-    )
-
-
-def cause_of(check: OutputCheck) -> str:
-    if check.fault in _CAUSES:
-        return _CAUSES[check.fault]
-    if "float" not in check.dtype:
-        return {"string": "wrong strings", "bool": "wrong booleans"}.get(check.dtype, "wrong integers")
-    return "floats slightly outside the tolerance" if check.largest_error <= 0.01 * check.magnitude else "wrong floats"

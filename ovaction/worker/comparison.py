@@ -33,6 +33,8 @@ class Comparison:
 
     def checks(self, got: list[Value], sample: Sample, shipped: bool = False) -> list[OutputCheck]:
         """With `shipped`, each check also has the digest of what it expected."""
+        if not self.compared_names():
+            return []
         expected = sample.expected
         if self.settings.from_reference:
             expected = through_functions(self.functions, expected)
@@ -53,7 +55,8 @@ class Comparison:
         return [name for name in self.names if self._is_compared(name)]
 
     def bound_for(self, name: str, expected: Value) -> Bound | None:
-        if measured := self.settings.recorded.get(name):
+        measured = self.settings.recorded.get(name)
+        if measured:
             return measured
         if not is_float(expected):
             return None

@@ -1,7 +1,7 @@
 """What runs a model: OpenVINO, or the backend that a `Runner` was given."""
 
 import pickle
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from ovaction.config.plan import Settings
 from ovaction.protocol.checking import Hooks
@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 Engine: TypeAlias = "OpenVino | OtherBackend"
 
 
-def hooks_from(pickled: bytes | None) -> Any:
-    return pickle.loads(pickled) if pickled else Hooks()
+def hooks_from(pickled: bytes | None) -> Hooks:
+    hooks: Hooks = pickle.loads(pickled) if pickled else Hooks()
+    return hooks
 
 
 def engine_for(settings: Settings, hooks: Hooks) -> Engine:

@@ -57,7 +57,8 @@ def validated(model: AnyModel) -> Iterator[tuple[str, onnx.ModelProto]]:
         else:
             # Alone in a new folder, so that no location in it leads to a file, least of all in the working folder.
             scratch = context.scratch()
-            (path := scratch / f"{scratch.name}.onnx").write_bytes(_serialized(model))
+            path = scratch / f"{scratch.name}.onnx"
+            path.write_bytes(_serialized(model))
             file = read_model(str(path))
         try:
             check_externals(file.externals)
@@ -103,9 +104,11 @@ class PreparedModel(BackendRep):
 def _in_order(inputs: Any, names: Sequence[str]) -> list[Value]:
     wanted = f"It takes {counted(len(names), 'input')}" + (f": {', '.join(names)}." if names else ".")
     if isinstance(inputs, Mapping):
-        if unknown := [str(name) for name in inputs if name not in names]:
+        unknown = [str(name) for name in inputs if name not in names]
+        if unknown:
             raise bad_data(f'The model has no input "{unknown[0]}".{did_you_mean(unknown[0], names)} {wanted}')
-        if missing := [name for name in names if name not in inputs]:
+        missing = [name for name in names if name not in inputs]
+        if missing:
             raise bad_data(f'The model\'s input "{missing[0]}" has no value. {wanted}')
         return [inputs[name] for name in names]
     values = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
@@ -142,7 +145,8 @@ def node_as_model(
         outputs = [_port(name, *info) for name, info in zip(results, outputs_info, strict=True)]
     graph = helper.make_graph([node], node.op_type, [_port(n, v.dtype, v.shape) for n, v in feeds.items()], outputs)
     newest = onnx.defs.C.schema_version_map()
-    opsets = {d: newest.get(d, (1, 1))[1] for d in ("", *(inner.domain for inner in with_nested([node])))}
+    domains = ["", *(inner.domain for inner in with_nested([node]))]
+    opsets = {domain: newest[domain][1] if domain in newest else 1 for domain in domains}
     if opset_version is not None:
         opsets[node.domain] = opset_version
     return helper.make_model(graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()]), feeds

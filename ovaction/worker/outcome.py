@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ovaction.records.checks import OutputCheck, leading_failure
 from ovaction.records.results import Result
 from ovaction.text import counted, one_line
-from ovaction.worker.compare import cause_of, describe
 from ovaction.worker.faults import Fault
+from ovaction.worker.mismatch import cause_of, describe
 
 _ONLY_REUSED = " This shows only on an infer request that has run before; a fresh one is right."
 

@@ -25,7 +25,8 @@ def transformed(array: Value, steps: Sequence[PostprocessStep]) -> Value:
     original = array.shape
     for step in steps:
         if step.drop is not None:
-            array = array[~np.isnan(widened(array)) if np.isnan(step.drop) else array != step.drop]
+            kept = ~np.isnan(widened(array)) if np.isnan(step.drop) else array != step.drop
+            array = array[kept]
         elif step.reshape is not None:
             if 0 in step.reshape[len(original) :]:
                 raise ValueError(f"reshape has a 0 beyond the output's {len(original)} axes")

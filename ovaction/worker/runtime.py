@@ -48,8 +48,20 @@ def _spelled(value: object) -> str:
 
 def precision_of(compiled: Any) -> str | None:
     """What the device really computes in, where it says."""
+    hint = _property(compiled, "INFERENCE_PRECISION_HINT")
+    # AUTO and HETERO answer only for each of the devices behind them.
+    devices = {} if hint is not None else _property(compiled, "DEVICE_PROPERTIES") or {}
+    hints = [hint, *(properties.get("INFERENCE_PRECISION_HINT") for properties in devices.values())]
+    names = {str(each.get_type_name()) for each in hints if each is not None}
+    if not names:
+        return None
+    # The coarsest. "dynamic" means that nothing is narrowed.
+    return next((name for name in ("bf16", "f16") if name in names), "f32")
+
+
+def _property(compiled: Any, name: str) -> Any:
     try:
-        return str(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
+        return compiled.get_property(name)
     except RuntimeError:
         return None
 

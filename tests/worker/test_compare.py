@@ -7,7 +7,8 @@ from hypothesis.extra.numpy import arrays
 
 from ovaction.config.schema import PostprocessStep
 from ovaction.records.checks import Bound
-from ovaction.worker.compare import compare, describe
+from ovaction.worker.compare import compare
+from ovaction.worker.mismatch import describe
 from ovaction.worker.postprocess import transformed
 
 DEFAULT = Bound(1e-3, 1e-7, "the default")
@@ -90,6 +91,17 @@ def test_a_wide_bound_on_each_value_still_fails_an_output_that_is_off_as_a_whole
     expected, bound = np.linspace(-1, 1, 100), Bound(0, 5, "", relative_rms=0.2)
     assert check(expected * 1.1, expected, bound).passed
     assert "of its norm" in check(expected * 0, expected, bound).problem
+
+
+def test_a_nan_is_no_outlier_where_the_whole_output_is_limited():
+    assert check([np.nan, 2.0], [1.0, 2.0], Bound(0, 0, "", outliers=1, relative_rms=0.5)).fault == "nan"
+
+
+@given(ANY, ANY, st.integers(0, 2), st.none() | st.floats(0, 1))
+def test_a_check_has_a_fault_just_where_it_fails(got, expected, outliers, limit):
+    found = check(got, expected, Bound(0.1, 1, "", outliers, limit))
+    assert (found.fault is None) == found.passed
+    assert found.passed or "None" not in describe(found)
 
 
 def test_steps_apply_in_order_and_keep_the_original_batch():

@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 from zoos import BAD_DATA, MISMATCH, PASSED, X, add, add_good, graph_model, node, one_op, ovaction, tensor, value, write
 
-from ovaction.worker.runtime import compile_properties
+from ovaction.config.plan import Settings
+from ovaction.worker.runtime import compile_properties, device_precision
 
 RULES = {
     "sampled*": 'samples = "real/*.npz"',
     "sampled-alone": 'reference = "none"',
     "corners": "corners = true",
     "measured*": 'tolerance = "measured"',
-    "bf16": 'precision = "bf16"',
+    "half": 'precision = "f16"',
 }
 FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 WIDE = np.array([2**40, 1])
@@ -56,7 +57,7 @@ def done(tmp_path_factory):
         add(zoo / name, one_op(), [with_zero], [np.float32(error) - with_zero])
     add(zoo / "random", one_op("RandomUniformLike", high=1e-9), [X], [X * 0])
     add(zoo / "saturating", saturating_conv())
-    add_good(zoo / "bf16")
+    add_good(zoo / "half")
     add(zoo / "unsupported", graph_model([node("No", ["x"], ["y"], domain="custom")], [value("x", shape=["n", None])]))
     write(root / "ovaction.toml", "".join(f'[[model]]\nmatch = "{k}"\n{v}\n' for k, v in RULES.items()))
     return ovaction(root, "run", "zoo", "--explain-budget", "0")
@@ -112,14 +113,18 @@ def test_products_that_saturate_are_a_mismatch_that_names_the_remedies(done):
 
 
 def test_a_result_has_its_interface_its_real_precision_and_the_digests_of_its_data(done):
-    unsupported, bf16 = done.models["unsupported"], done.models["bf16"]
+    unsupported, half = done.models["unsupported"], done.models["half"]
     assert unsupported["interface"]["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["n", "?"]}]
     assert unsupported["computed_in"] is None
-    # OpenVINO emulates bf16 on any CPU with AVX-512.
-    assert bf16["computed_in"] in (("bf16", "f32") if "avx512f" in FLAGS else ("f32",))
+    assert half["computed_in"] == ("f16" if FLAGS & {"avx512_fp16", "avx_ne_convert", "asimdhp"} else "f32")
     near, far = (done.models[name]["checks"][0] for name in ("near", "far"))
-    assert near["inputs"] == far["inputs"] != bf16["checks"][0]["inputs"]
+    assert near["inputs"] == far["inputs"] != half["checks"][0]["inputs"]
     assert near["expected"] != far["expected"]
+
+
+def test_a_device_that_stands_for_others_tells_what_they_compute_in():
+    on_cpu = device_precision(Settings(precision="native"))
+    assert device_precision(Settings(device="HETERO:CPU", precision="native")) == on_cpu
 
 
 ON_ONE_CPU = """

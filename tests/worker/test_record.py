@@ -75,6 +75,7 @@ def test_every_set_is_recorded_with_bounds_of_its_own(steps):
     checks = steps.changed.models["floor"]["checks"]
     assert checks[0]["passed"]
     assert steps.changed.outcomes["floor"] == MISMATCH
+    assert "is a recording of: generated inputs, " in steps.changed.models["floor"]["message"]
     assert len({check["bound"]["atol"] for check in checks}) > 1
     assert not any(check["bound"].get("measured") for check in checks)
 
