@@ -17,9 +17,7 @@ from ovaction.worker.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.frontend import import_model
 from ovaction.worker.graph import fed_inputs, text_of
-from ovaction.worker.ov_tensors import RAW_BY_DTYPE, to_array, to_tensor
-
-__all__ = ["RAW_BY_DTYPE", "OpenVino", "compile_properties", "core", "device_precision", "precision_of"]
+from ovaction.worker.ov_tensors import to_array, to_tensor
 
 
 @functools.cache
@@ -114,9 +112,6 @@ class OpenVino:
         """What bounds are measured for. Where the device doesn't say, its own choice may be the coarsest."""
         asked = self._settings.precision
         return self.computed_in or ("bf16" if asked == "native" else asked)
-
-    def reports_errors(self) -> bool:
-        return True
 
     def without_8_bit_kernels(self) -> "OpenVino":
         """The same model, compiled so that the CPU does its quantized arithmetic in floats."""
