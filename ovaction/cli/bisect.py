@@ -1,6 +1,7 @@
 """`ovaction bisect`: finds the release that made each model worse, and writes what a bug report needs."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import msgspec
 from ovaction.cache.store import Store
 from ovaction.cli.explain import diagnose
 from ovaction.config.options import DEFAULT_OUT, Options
+from ovaction.config.schema import parse_size
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.files import write_atomically
 from ovaction.pool.launcher import without_secrets
@@ -85,10 +87,21 @@ def _run_reproducer(repro: Path, release: Release, timeout: float) -> str:
     """What it prints and how it ends, so that the report claims only what OpenVINO alone has shown."""
     search_path = filter(None, [*_first_on_path(release), os.environ.get("PYTHONPATH")])
     environment = without_secrets(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)}
-    command = [sys.executable, "-u", str(repro / "repro.py")]
+    limit = release.options.config.memory_limit
+
+    def limit_memory() -> None:
+        if limit:
+            resource.setrlimit(resource.RLIMIT_DATA, (parse_size(limit), resource.getrlimit(resource.RLIMIT_DATA)[1]))
+
     try:
         done = subprocess.run(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=timeout, check=False
+            [sys.executable, "-u", str(repro / "repro.py")],
+            env=environment,
+            preexec_fn=limit_memory,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=timeout,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         return f"(no end after {timeout:g} s)"

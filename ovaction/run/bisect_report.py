@@ -50,16 +50,16 @@ def bisected(regression: Regression, releases: Sequence[Release]) -> Bisected:
         last_good=str(releases[history.last_good]),
         first_bad=str(releases[history.first_bad]),
         releases={str(releases[position]): state for position, state in sorted(history.states.items())},
-        message=_what_is_wrong(regression.observations[history.first_bad], releases[0]),
+        message=_what_is_wrong(regression.observations[history.first_bad], releases[0], releases[history.first_bad]),
         notes=tuple(notes),
         folder=f"{REGRESSIONS}/{_folder_name(model_id)}",
     )
 
 
-def _what_is_wrong(observation: Observation, good: Release) -> str:
+def _what_is_wrong(observation: Observation, good: Release, bad: Release) -> str:
     timing = observation.timing
     if timing is None:
-        return f"{observation.tested.result.message} {observation.note}".strip()
+        return f"{observation.note} On {bad}: {observation.tested.result.message}"
     sentences = []
     if timing.slower and timing.time:
         ratio = timing.time
@@ -97,7 +97,10 @@ def tracker_report(found: Bisected, regression: Regression, diagnosis: Diagnosis
         "",
         "## What happens",
     ]
-    for paragraph in filter(None, (found.message, *found.notes, diagnosis.message)):
+    paragraphs = [found.message, *found.notes]
+    if diagnosis.node is None and regression.observations[regression.history.first_bad].tested.result.failed:
+        paragraphs.append(diagnosis.message)
+    for paragraph in paragraphs:
         lines += ["", prose(paragraph, 2000)]
     if printed:
         lines += ["", "## To reproduce it", "", "The folder `repro` needs only OpenVINO and NumPy."]
