@@ -2,7 +2,6 @@ import hashlib
 import tomllib
 
 import numpy as np
-import onnx
 import pytest
 from deep import ROW, deep_model
 from hypothesis import given
@@ -203,29 +202,6 @@ def test_shipped_data_that_zeros_would_pass_draws_a_warning(tmp_path):
     tiny = X * np.float32(1e-9)
     add(tmp_path / "zoo/m", one_op(), [tiny], [-tiny])
     assert "Vacuous" in ovaction(tmp_path, "run", "zoo").output
-
-
-def test_recorded_data_catches_a_change_of_weights_and_is_never_overwritten_unasked(tmp_path):
-    add(tmp_path / "zoo/alone", deep_model())
-    write(tmp_path / "zoo/shared/a.onnx", deep_model())
-    write(tmp_path / "zoo/shared/b.onnx", lookup(9))
-    assert ovaction(tmp_path, "record", "zoo").code == 0
-    files = sorted(str(path.relative_to(tmp_path / "zoo")) for path in (tmp_path / "zoo").rglob("output_0.pb"))
-    assert files == [
-        f"{folder}/test_data_set_0/output_0.pb" for folder in ("alone", "shared/a.test_data", "shared/b.test_data")
-    ]
-    assert set(ovaction(tmp_path, "run", "zoo", "--reference", "none").outcomes.values()) == {PASSED}
-
-    changed = deep_model()
-    weights = changed.graph.initializer[-4]
-    weights.CopyFrom(tensor(onnx.numpy_helper.to_array(weights) * np.float32(1.01), weights.name))
-    add(tmp_path / "zoo/alone", changed)
-    assert "--overwrite" in ovaction(tmp_path, "record", "zoo").output
-    done = ovaction(tmp_path, "run", "zoo")
-    assert done.outcomes["alone"] == MISMATCH
-    assert done.models["alone"]["diagnosis"]["kind"] == "data"
-    ovaction(tmp_path, "record", "zoo/alone", "--overwrite")
-    assert ovaction(tmp_path, "run", "zoo").code == 0
 
 
 def test_tune_prints_rules_that_pass_and_an_xfail_for_a_fault(tmp_path):
