@@ -59,7 +59,7 @@ class Randomness:
             kind = self._types[target].type.tensor_type.elem_type if target in self._types else 0
             for attribute in node.attribute:
                 if attribute.name == "seed":
-                    attribute.f = number if attribute.f != number else -number
+                    attribute.f = number if attribute.f != number else number + 1
             node.output[0], gain = f"ovaction drawn {number}", f"{_GAIN} {number}"
             cast = helper.make_node("Cast", [_GAIN], [gain], to=kind or onnx.TensorProto.FLOAT)
             return [node, cast, helper.make_node("Mul", [node.output[0], gain], [target])]
