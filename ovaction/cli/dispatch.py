@@ -98,7 +98,7 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
         case "tune":
             from ovaction.cli.tune import tune_command
 
-            return tune_command(args.results, args.all)
+            return tune_command(args.results, args.all, options_of(args, argv))
         case "cache":
             from ovaction.cli.cache import cache_command
 
