@@ -1,18 +1,22 @@
 """Puts `accept` rules into the text of a config, and leaves the rest as the user wrote it."""
 
 import codecs
+import contextlib
 import re
+import tomllib
 from collections.abc import Sequence
 from typing import Any
 
 import tomlkit
-from tomlkit.items import AoT, Array, Comment
+from tomlkit.items import Comment
 
 from ovaction.config.matching import GlobIndex, has_wildcard
 from ovaction.config.rules import Tokens, accept_rule, toml_string
 from ovaction.config.schema import parse_config
 from ovaction.config.settings import Rule
 from ovaction.records.runs import Judged
+
+_HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?model["']?[ \t]*\]\]""", re.MULTILINE)
 
 
 def with_acceptances(content: bytes, name: str, wanted: Tokens, reason: str, models: Sequence[Judged]) -> bytes:
@@ -49,12 +53,11 @@ def _own_rules(rules: Sequence[Rule], models: Sequence[Judged]) -> dict[str, lis
 
 class _Edit:
     def __init__(self, text: str, rules: Sequence[Rule], reason: str) -> None:
-        self._text, self._rules, self._reason = text, rules, reason
-        self._document = tomlkit.parse(text)
-        self._tables: Any = self._document.get("model")
+        self._rules, self._reason = rules, reason
+        self._parts = _split_at_rules(text)
+        self._is_inline = len(self._parts) == 1 and "model" in tomllib.loads(text)
         self._added: list[str] = []
         self._surplus: list[int] = []
-        self._is_edited = False
 
     def accept(self, model_id: str, tokens: dict[str, str | None], entries: list[Judged], own: list[int]) -> None:
         needed = {entry.change.token for entry in entries if entry.change}
@@ -74,11 +77,13 @@ class _Edit:
     def finished(self) -> str:
         for position in sorted(self._surplus, reverse=True):
             self._remove(position)
-        if isinstance(self._tables, Array):
+        if self._is_inline:
+            document: Any = tomlkit.parse(self._parts[0])
             for rule in self._added:
-                self._tables.append(tomlkit.value("{ " + ", ".join(rule.split("\n")[1:]) + " }"))
-            return self._document.as_string()
-        text = self._document.as_string() if self._is_edited else self._text
+                keys = rule.split("\n")[1:]
+                document["model"].append(tomlkit.value(f"{{ {', '.join(keys)} }}"))
+            return tomlkit.dumps(document)
+        text = "".join(self._parts)
         for rule in self._added:
             text += _gap_after(text) + rule + "\n"
         return text
@@ -90,24 +95,43 @@ class _Edit:
         return serves_device and not (rule.xfail or rule.skip)
 
     def _rewrite(self, position: int, token: str) -> None:
-        self._is_edited = True
-        self._tables[position]["accept"] = tomlkit.value(toml_string(token))
-        self._tables[position]["reason"] = tomlkit.value(toml_string(self._reason))
+        part, document, index = self._open(position)
+        document["model"][index]["accept"] = tomlkit.value(toml_string(token))
+        document["model"][index]["reason"] = tomlkit.value(toml_string(self._reason))
+        self._parts[part] = tomlkit.dumps(document)
 
     def _remove(self, position: int) -> None:
-        self._is_edited = True
-        table = self._tables[position]
+        part, document, index = self._open(position)
+        table, kept = document["model"][index], ""
         if not self._rules[position].only_accepts:
             del table["accept"]
-            return
-        # The comments above a rule belong to the table before it.
-        comments = [item for _, item in table.value.body if isinstance(item, Comment)]
-        if isinstance(self._tables, AoT) and comments:
-            if position == 0:
-                return
-            for comment in comments:
-                self._tables[position - 1].add(comment)
-        del self._tables[position]
+        elif self._is_inline:
+            del document["model"][index]
+        else:
+            # The comments above the next rule belong to this table.
+            kept = "".join(item.as_string() for _, item in table.value.body if isinstance(item, Comment))
+            del document["model"]
+        self._parts[part] = kept + tomlkit.dumps(document)
+
+    def _open(self, position: int) -> tuple[int, Any, int]:
+        """The part that holds a rule, that part as a document, and the rule's place in it."""
+        part, index = (0, position) if self._is_inline else (position + 1, 0)
+        return part, tomlkit.parse(self._parts[part]), index
+
+
+def _split_at_rules(text: str) -> list[str]:
+    """What stands before the first `[[model]]`, then a part for each.
+
+    Given the whole, tomlkit would move together the rules that another table stands between.
+    """
+    parts, start = [], 0
+    for header in _HEADER.finditer(text):
+        # Where the text before it is incomplete, it stands in a string.
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            tomllib.loads(text[start : header.start()])
+            parts.append(text[start : header.start()])
+            start = header.start()
+    return [*parts, text[start:]]
 
 
 def _gap_after(text: str) -> str:

@@ -3,6 +3,7 @@ import os
 import pickle
 import re
 import threading
+from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from zoos import X, add, add_good, write
 
 import ovaction
 from ovaction import ModelFailedError, NoVerdictError, Runner
+from ovaction.api.keywords import options_from
 from ovaction.evaluator import EvaluatorBackend
 
 
@@ -194,3 +196,19 @@ def test_backend_may_answer_in_any_usual_form_but_not_with_too_little(tmp_path):
 
 def test_module_can_be_the_backend(models):
     assert names(Runner(models, backend=ovaction.backend).run().ran) == ["vision/good"]
+
+
+def test_numpys_values_and_other_stand_ins_are_taken_as_the_config_would_hold_them(models):
+    rule = {
+        "match": np.str_("good"),
+        "inputs": {"x": {"shape": np.array([2, 3]), "range": (np.int8(0), np.float16(1))}},
+    }
+    settings = {"rtol": np.float64(1e-3), "atol": np.float32(0.5), "timeout": Fraction(9, 2), "seed": np.uint32(7)}
+    settings |= {"corners": np.True_, "no_cache": np.True_, "include": np.array(["a", "b"]), "model": [rule]}
+    options = options_from(["models"], None, settings)
+    config = options.config
+    assert (config.rtol, config.atol, config.timeout, config.seed, config.include) == (1e-3, 0.5, 4.5, 7, ("a", "b"))
+    assert (config.corners, options.no_cache, config.model[0].inputs["x"].shape) == (True, True, (2, 3))
+    for wrong in (np.array([1e-3, 1e-2]), np.float64("nan"), np.complex64(1), object()):
+        with pytest.raises(ovaction.NoVerdictError, match="rtol"):
+            Runner("models", rtol=wrong)

@@ -95,6 +95,9 @@ NUM_STREAMS = 1
 [[model]]
 match = "text"
 xfail = "import"
+reason = '''
+[[model]]
+'''
 """
 
 

@@ -11,12 +11,13 @@ from ovaction.config.schema import parse_config
 from ovaction.config.tolerance_files import MAX_TOLERANCE_FILE_BYTES, parse_tolerances, rules_digest
 from ovaction.models import DataSet, Model, ShippedData
 
+SETS = (DataSet("set"),)
 RULE = '[[model]]\nmatch = "m.onnx"\n'
 
 
 @pytest.fixture
 def plan(tmp_path):
-    def plan(files, config="", sets=(DataSet("set"),)):
+    def plan(files, config="", sets=SETS):
         for name, content in files.items():
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         model = Model("m.onnx", str(tmp_path / "m.onnx"), ShippedData(sets, tuple(str(tmp_path / n) for n in files)))
