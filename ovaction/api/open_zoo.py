@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan, unmatched_rules
+from ovaction.config.rules import accept_rule
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Stage
 from ovaction.reports.junit import CaseOutcome, case_outcomes
@@ -78,9 +79,13 @@ class OpenZoo:
         return self._examiners[until]
 
 
-def failure_text(outcome: CaseOutcome) -> str:
+def failure_text(model: Judged, outcome: CaseOutcome) -> str:
     """The message, then the details that it doesn't already hold."""
     more = [line for line in outcome.details.splitlines() if line not in outcome.message]
+    if model.verdict == "changed" and model.change:
+        # There is no results.json for `ovaction accept` to read.
+        rule = accept_rule(model.id, model.change.token, "Say why it changed")
+        more += ["If the change is meant, add this to the config:", rule]
     return log_safe("\n".join([outcome.message, *more]))
 
 

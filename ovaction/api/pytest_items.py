@@ -98,7 +98,7 @@ class ModelTest(pytest.Item):
                 pytest.skip(log_safe(outcome.message))
             # Under --runxfail this returns.
             pytest.xfail(log_safe(outcome.message))
-        pytest.fail(failure_text(outcome), pytrace=False)
+        pytest.fail(failure_text(model, outcome), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.config.rootpath / ROOT, 0, self.name

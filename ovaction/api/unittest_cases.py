@@ -52,9 +52,9 @@ def _method(session: OpenZoo, plan: Plan, test: Test) -> Callable[[unittest.Test
         if outcome.kind == "skipped":
             case.skipTest(log_safe(outcome.message))
         elif outcome.kind == "failure":
-            case.fail(f"{label}: {failure_text(outcome)}")
+            case.fail(f"{label}: {failure_text(model, outcome)}")
         elif outcome.kind == "error":
-            raise RuntimeError(f"{label}: {failure_text(outcome)}")
+            raise RuntimeError(f"{label}: {failure_text(model, outcome)}")
         elif test == "execution" and unchecked(model):
             print(f"{label} passed with no value checked: {reason_code(model)}")
 

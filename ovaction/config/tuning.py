@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ovaction.config.copies import likely_sources
 from ovaction.config.options import Options
 from ovaction.config.plan import DEFAULT_RTOL, source_of
-from ovaction.config.rules import rule_text, toml_match, toml_string
+from ovaction.config.rules import rule_text, toml_string
 from ovaction.errors import ConfigError
 from ovaction.records.checks import OutputCheck
 from ovaction.records.runs import Judged, Run
@@ -15,7 +15,6 @@ from ovaction.text import log_safe, one_line, round_up
 ABSURD = 0.1
 # An output of all zeros drifts by this much.
 ABSURD_DRIFT = 1.0
-UNFILLED_MATCH = "match = MODEL_ID"
 
 
 @dataclass
@@ -141,7 +140,3 @@ def _beyond_a_sane_tolerance(floats: list[OutputCheck], rtol: float, atol: float
         return None
     worst = max(floats, key=lambda check: check.passing_atol or 0.0)
     return f'the output "{worst.output}" is off by {worst.largest_error:.2g}, with values up to {worst.magnitude:.2g}'
-
-
-def with_match(message: str, model_id: str) -> str:
-    return message.replace(f"\n{UNFILLED_MATCH}\n", f"\nmatch = {toml_match(model_id)}\n")

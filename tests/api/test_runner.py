@@ -16,6 +16,7 @@ from zoos import X, add, add_good, write
 import ovaction
 from ovaction import ModelFailedError, NoVerdictError, Runner
 from ovaction.api.keywords import options_from
+from ovaction.cli import main
 from ovaction.evaluator import EvaluatorBackend
 
 
@@ -212,3 +213,10 @@ def test_numpys_values_and_other_stand_ins_are_taken_as_the_config_would_hold_th
     for wrong in (np.array([1e-3, 1e-2]), np.float64("nan"), np.complex64(1), object()):
         with pytest.raises(ovaction.NoVerdictError, match="rtol"):
             Runner("models", rtol=wrong)
+
+
+def test_a_run_on_another_backend_has_no_precision_and_makes_no_baseline(models, capsys):
+    results = Runner("models", backend=EvaluatorBackend()).include("good").run(out="out")
+    assert (json.loads(Path("out/results.json").read_text())["precision"], results.ran[0].precision) == (None, None)
+    assert main(["baseline", "out", "--to", "baseline.json"]) == 2
+    assert "backend" in capsys.readouterr().err and not Path("baseline.json").exists()
