@@ -31,7 +31,6 @@ class Examiner:
     """`judged` fills as verdicts come, so that it is there for the reports of a cancelled run."""
 
     def __init__(self, resources: RunResources, history: History, progress: Progress, working_folder: str = "") -> None:
-        history = History(history, "In the baseline") if isinstance(history, dict) else history
         self._resources, self._history, self._progress = resources, history, progress
         self._options = resources.options
         self._working_folder = (working_folder or os.getcwd()).rstrip("/") + "/"
