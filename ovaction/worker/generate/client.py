@@ -63,9 +63,10 @@ def _call(job: MakeData, context: Context) -> MadeData:
 def _cache_key(job: MakeData) -> bytes | None:
     """All that shapes the answer, and so not OpenVINO. None where a rule's file can't be read."""
     settings = job.settings
+    # A file counts by its content and its format, and not by where it lies.
     rules = {name: replace(rule, file=rule.file and rule.file[-4:]) for name, rule in settings.inputs.items()}
-    facts = (settings.reference, settings.seed, settings.corners, rules, job.precision, job.given, job.generate)
-    digest = hashlib.sha256(msgspec.msgpack.encode(facts))
+    relevant = Settings(reference=settings.reference, seed=settings.seed, corners=settings.corners, inputs=rules)
+    digest = hashlib.sha256(msgspec.msgpack.encode(replace(job, path="", settings=relevant)))
     weights = dict.fromkeys(each.path for each in externals_in(job.path, read_skeleton(job.path, onnx.ModelProto)))
     try:
         for path in (job.path, *weights, *(rule.file for rule in settings.inputs.values() if rule.file)):

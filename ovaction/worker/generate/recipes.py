@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ovaction.text import one_line
 from ovaction.worker.generate.shapes import Sizes
 
 # What to do with inputs that neither the graph nor their name explains.
@@ -75,7 +76,8 @@ class Variations:
         if self._has_cache:
             yield Variation("one new token", [_resized(self.base, decoding="one token")])
         for switch in self._switches:
-            yield Variation(f"{switch.input} = {str(switch.value).lower()}", self._switched(single, switch))
+            tries = f"{one_line(switch.input, 100)} = {str(switch.value).lower()}"
+            yield Variation(tries, self._switched(single, switch))
         if self._corners:
             yield from _corners(single)
 
