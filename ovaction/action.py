@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ovaction.cli import parse_run
+from ovaction.config.command import repeat_command
 from ovaction.config.options import Options
 from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
 from ovaction.gate.merge import merge_folders
@@ -20,9 +20,9 @@ from ovaction.github.inputs import (
     COMMANDS,
     COMMENT_MODES,
     choice,
+    options_from_inputs,
     output_folder,
     result_folders,
-    run_arguments,
     take_inputs,
 )
 from ovaction.github.relay import comment_on, read_artifact
@@ -35,7 +35,8 @@ from ovaction.reports.outline import Counts, headline
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.run.publishing import publish, remove_reports
 from ovaction.run.signals import cancellable
-from ovaction.text import log_safe
+from ovaction.text import log_safe, printable
+from ovaction.zoo.address import redact
 
 REPORTS = {"junit": JUNIT, "results": RESULTS, "report": REPORT}
 CONTAINER_HOME = "/github/home"
@@ -59,10 +60,11 @@ class ActionRun:
         self.client = Client(self.inputs["github-token"])
         self.out: Path | None = None
         self.written = [Path(CONTAINER_HOME)] if os.environ.get("HOME") == CONTAINER_HOME else []
-        if shard := self.inputs["shard"]:
+        shard = self.inputs["shard"]
+        if shard not in ("", "1/1"):
             # The merge speaks for all shards. Where they must speak too, each needs a comment of its own.
-            self.mode = "never" if self.mode == "auto" and shard != "1/1" else self.mode
-            self.key = self.key or ("" if shard == "1/1" else f"shard {shard}")
+            self.mode = "never" if self.mode == "auto" else self.mode
+            self.key = self.key or f"shard {shard}"
 
     def perform(self) -> int:
         # File times come from a coarser clock.
@@ -70,8 +72,8 @@ class ActionRun:
         outcome: Run | str
         try:
             with cancellable():
-                command = choice(self.inputs, "command", COMMANDS)
-                outcome, exit_code = {"run": self._run, "merge": self._merge, "comment": self._comment}[command]()
+                commands = {"run": self._run, "merge": self._merge, "comment": self._comment}
+                outcome, exit_code = commands[choice(self.inputs, "command", COMMANDS)]()
                 self._tell(outcome)
         except Exception as error:  # whatever went wrong, an earlier run's comment must not stand as current
             outcome, exit_code = str(error), NO_VERDICT
@@ -98,7 +100,7 @@ class ActionRun:
         remove_reports(self._choose_output_folder())
         if self.inputs["hf-token"]:
             os.environ["HF_TOKEN"] = self.inputs["hf-token"]
-        options = parse_run(run_arguments(self.inputs))
+        options = options_from_inputs(self.inputs)
         is_change = self.event.pull_request or self.event.merge_group
         review = PullRequestReview(Base(self.client, self.event), options) if is_change else None
         options = self._as_run(options, review)
@@ -113,22 +115,17 @@ class ActionRun:
 
     def _as_run(self, asked: Options, review: PullRequestReview | None) -> Options:
         """The options with the base's gate, and with a command that gives the same run on another machine."""
-        inputs = self.inputs | {"cache-dir": ""}
-        if review and review.fail_on != asked.config.fail_on:
-            inputs["fail-on"] = review.fail_on
-        if review and review.baseline_path:
-            inputs["baseline"] = review.baseline_path
         against = review.against if review else asked.config.against
         if against == "base":
             against = f"git:{review.base.sha}" if review else None
-        if against != asked.config.against:
-            inputs["against"] = against or ""
-        options = parse_run(run_arguments(inputs))
-        config = replace(options.config, cache_dir=str((review or asked).cache_dir), against=against)
-        # An empty input leaves the config in force, and an empty flag sets it aside.
-        aside = ("--against=",) if options.config.against and not against else ()
-        command = (*options.command[:2], *aside, *options.command[2:])
-        return replace(options, config=config, out=self.out, command=command)
+        kept: dict[str, str | None] = {"against": against}
+        if review:
+            kept |= {"fail_on": review.fail_on, "baseline": review.baseline_path or asked.config.baseline}
+        flags = {key: value for key, value in kept.items() if value != getattr(asked.config, key)}
+        config = replace(asked.config, **flags, cache_dir=str((review or asked).cache_dir))
+        options = replace(asked, config=config, flags=asked.flags | flags)
+        command = tuple(printable(redact(word)) for word in repeat_command(options))
+        return replace(options, command=command, out=self.out)
 
     def _merge(self) -> tuple[Run, int]:
         self._choose_output_folder()

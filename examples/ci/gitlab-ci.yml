@@ -10,7 +10,7 @@ models:
     GIT_LFS_SKIP_SMUDGE: "1" # ovaction downloads only the models that changed
   script:
     - git fetch origin "+$CI_MERGE_REQUEST_TARGET_BRANCH_NAME:refs/remotes/origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
-    - ovaction run models --against "git:origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
+    - ovaction run models --fail-on regression --against "git:origin/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
   artifacts:
     when: always
     paths: [ovaction-report]

@@ -42,7 +42,8 @@ class Base:
         self.checkout = find_checkout()
         self.tested = variable("GITHUB_SHA")
         self.seen: set[str] = set()  # the commits that this token is known to see
-        if pull := event.pull_request:
+        pull = event.pull_request
+        if pull:
             # The payload's base can be older than the one that the trial merge was made on.
             parents = self._parents(self.tested)
             is_trial_merge = len(parents) == 2 and self.tested != pull.head.sha
@@ -56,7 +57,8 @@ class Base:
         # The API follows a link to a file, but not one to a folder.
         for spelling in dict.fromkeys((os.path.abspath(path), os.path.realpath(path))):
             below = path_below(self.checkout, spelling)
-            if below and (content := self._contents(below, self.sha)) is not None:
+            content = self._contents(below, self.sha) if below else None
+            if content is not None:
                 return content
         return None
 

@@ -112,7 +112,8 @@ def _write(client: Client, target: Target, key: str, body: str, create: bool) ->
 def _find(client: Client, route: str, key: str) -> _Comment | None:
     author = None
     for comment in client.pages(route, list[_Comment]):
-        if comment.user and (marker := comment.marker) and marker["key"] == key:
+        marker = comment.marker
+        if comment.user and marker and marker["key"] == key:
             author = author or _own_login(client)
             if comment.user.login in (author, f"{author}[bot]"):
                 return comment

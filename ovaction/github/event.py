@@ -56,8 +56,8 @@ def read_event() -> Event:
 
 def is_privileged(event: Event) -> bool:
     """Whether a fork may have started this job, which still has the secrets and a write token."""
-    if run := event.workflow_run:
-        return run.head_repository != Repository(variable("GITHUB_REPOSITORY"))
+    if event.workflow_run:
+        return event.workflow_run.head_repository != Repository(variable("GITHUB_REPOSITORY"))
     return os.environ.get("GITHUB_EVENT_NAME") == "pull_request_target"
 
 

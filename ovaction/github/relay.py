@@ -17,7 +17,8 @@ from ovaction.reports.folder import read_results
 
 def comment_command(folder: Path, key: str | None, mode: str) -> int:
     """`ovaction comment`. The exit code is not the gate's: the run that made the results has given that."""
-    key, event, client = check_key(key or ""), read_event(), Client(os.environ.get("GITHUB_TOKEN", "").strip())
+    key, event = check_key(key or ""), read_event()
+    client = Client(os.environ.get("GITHUB_TOKEN", "").strip())
     try:
         run = read_artifact(folder, event)
     except NoVerdictError as error:
@@ -55,10 +56,11 @@ def comment_on(event: Event, client: Client, key: str, outcome: Run | str, mode:
 
 
 def _targets(event: Event, client: Client) -> list[Target]:
-    if pull := event.pull_request:
+    pull, run = event.pull_request, event.workflow_run
+    if pull:
         run_id = os.environ.get("GITHUB_RUN_ID", "")
         return [Target(pull.number, pull.head.sha, int(run_id) if run_id.isdecimal() else 0, run_url())]
-    if (run := event.workflow_run) and run.event == "pull_request":
+    if run and run.event == "pull_request":
         pulls = _pulls_of(run, client)
         if not pulls:
             annotate("notice", f"No open pull request is at {run.head_sha} any more, so there is no comment.")

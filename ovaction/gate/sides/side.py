@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -87,7 +87,7 @@ class Side:
         sources = tuple(specs)
         if not sources:
             return []
-        fields = asdict(self.placed) | {"config": replace(self.placed.config, sources=sources)}
+        fields: dict[str, Any] = asdict(self.placed) | {"config": replace(self.placed.config, sources=sources)}
         return fetch_sources(_Narrowed(**fields, needs=needs), self._list_external_data, self._progress)
 
     def fetch_local(self, specs: Sequence[str]) -> list[Source]:
