@@ -123,7 +123,8 @@ class ActionRun:
             kept |= {"fail_on": review.fail_on, "baseline": review.baseline_path or asked.config.baseline}
         flags = {key: value for key, value in kept.items() if value != getattr(asked.config, key)}
         config = replace(asked.config, **flags, cache_dir=str((review or asked).cache_dir))
-        options = replace(asked, config=config, flags=asked.flags | flags)
+        # An empty flag sets the config's value aside.
+        options = replace(asked, config=config, flags=asked.flags | {key: value or "" for key, value in flags.items()})
         command = tuple(printable(redact(word)) for word in repeat_command(options))
         return replace(options, command=command, out=self.out)
 

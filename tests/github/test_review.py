@@ -11,7 +11,7 @@ from github.job import WORKFLOW
 from github.runs import baseline_of, passed, regressed, run_of
 from zoos import write
 
-from ovaction.config.options import load_options, parse_shard
+from ovaction.config.options import load_options
 from ovaction.errors import NoVerdictError
 from ovaction.github.base import Base
 from ovaction.github.client import Client
@@ -38,13 +38,12 @@ def lay_out(folder, files):
 
 @pytest.fixture
 def review(job, monkeypatch, waits):
-    def review(base, change, event="pull_request", config=None, shard=None, no_baseline=False, **flags):
+    def review(base, change, event="pull_request", config=None, **flags):
         lay_out(job.checkout, ZOO | base)
         job.commit_base()
         lay_out(job.checkout, change)
         job.enter(monkeypatch, event)
-        flags = {"sources": ["models"]} | flags
-        options = load_options(config, flags, shard=shard and parse_shard(shard), no_baseline=no_baseline)
+        options = load_options(config, {"sources": ["models"]} | flags)
         return PullRequestReview(Base(Client(TOKEN), read_event()), options)
 
     return review

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zoos import W, X, one_op, stored_in, tensor, times, write
 
-from ovaction.config.options import load_options, parse_shard
+from ovaction.config.options import load_options
 from ovaction.reports.progress import Progress
 from ovaction.run.pairing import gather_both
 from ovaction.run.resources import RunResources
@@ -91,9 +91,9 @@ class Paired:
         return " ".join(self.other.notes)
 
 
-def pair(*sources, against="git:HEAD", config=None, shard=None, base=None, **flags):
+def pair(*sources, against="git:HEAD", config=None, base=None, **flags):
     flags |= {"sources": list(map(str, sources)), "against": against}
-    with _InProcess(load_options(config and Path(config), flags, shard=shard and parse_shard(shard))) as resources:
+    with _InProcess(load_options(config and Path(config), flags)) as resources:
         zoo, other = gather_both(resources, Progress(), base)
         running = {plan.model.id: plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged}
         old, new = ({short(name): _files(plan) for name, plan in plans.items()} for plans in (other.plans, running))
