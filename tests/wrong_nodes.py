@@ -1,12 +1,22 @@
-"""Nodes that OpenVINO gets wrong, and how to run their reproducer."""
+"""Nodes that OpenVINO gets wrong, and how to explain them and run their reproducer."""
 
+import contextlib
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 from deep import ROW
+from msgspec.structs import replace
 from zoos import node, tensor
+
+from ovaction.cli.explain import diagnose
+from ovaction.config.options import load_options
+from ovaction.protocol.explaining import Explain
+from ovaction.reports.progress import Progress
+from ovaction.run.gathering import gather
+from ovaction.run.resources import RunResources
+from ovaction.run.testing import Tester
 
 INPUT = np.random.default_rng(5).random(ROW.shape, np.float32)
 
@@ -63,3 +73,21 @@ def run_script(tmp_path):
     return subprocess.run(
         [sys.executable, "-c", start, tmp_path / "why/repro/repro.py"], capture_output=True, text=True
     )
+
+
+@contextlib.contextmanager
+def explaining(zoo, folders, config=None):
+    """Tests the zoo, and gives a function from an id to its diagnosis and the folder that has why/repro."""
+    options = load_options(config, {"sources": [str(zoo)], "cache_dir": str(folders.mktemp("cache"))})
+    with RunResources(options) as resources:
+        plans, tested = gather(resources, Progress()).plans, []
+        resources.prepare(plans)
+        Tester(resources, tested.append, lambda _: False).test(plans)
+
+        def explain(model_id, change_result=lambda result: result, **more):
+            (one,) = (one for one in tested if one.plan.model.id == model_id)
+            folder = folders.mktemp("explained")
+            job = Explain(one.plan.model, one.plan.settings, change_result(one.result), str(folder / "why/repro"))
+            return diagnose(resources, replace(job, **more)), folder
+
+        yield explain

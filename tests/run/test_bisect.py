@@ -14,14 +14,20 @@ from zoos import X, add, add_good, add_unsupported, graph_model, node, ovaction,
 
 from ovaction.run.bisect_search import History, next_release
 
-# Each release is the installed OpenVINO, but for the operators that it refuses to compile.
+# Each release is the installed OpenVINO, but for the operators that it refuses to compile. The last is slow at Ceil.
 REFUSING = """
 get_version = lambda: "{version}-1-test"
 _compile = Core.compile_model
 def _refuse(self, model, *more):
     if {refused} & {{op.get_type_name() for op in model.get_ops()}}:
         raise RuntimeError("No kernel fits")
+    global _is_slow
+    _is_slow = "{version}" == "2030.10.0" and any(op.get_type_name() == "Ceiling" for op in model.get_ops())
     return _compile(self, model, *more)
+def _wait(self, wait=InferRequest.wait):
+    wait(self)
+    sum(range(10**6 * _is_slow))
+InferRequest.wait = _wait
 Core.compile_model = _refuse
 """
 RELEASES = {
@@ -59,6 +65,7 @@ def index(tmp_path_factory):
 def bisection(index, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bisect")
     add_good(folder / "zoo/healthy")
+    add(folder / "zoo/slowed", graph_model([node("Ceil", ["x"], ["y"])]), [X], [-(-X // 1)])
     add_unsupported(folder / "zoo/always broken")
     for name, operator, truth in (("a `b` <c>", "Abs", abs(X)), ("floor", "Floor", -X // 1)):
         nodes = [node("Neg", ["x"], ["t"]), node(operator, ["t"], ["y"], "culprit")]
@@ -75,10 +82,11 @@ def test_each_model_gets_its_own_first_bad_release(bisection):
         "healthy": (None, None),
         "always broken": (None, None),
         "a `b` <c>": ("2030.1.0", "2030.2.0"),
+        "slowed": ("2030.9.0", "2030.10.0"),
         "floor": ("2030.2.0", "2030.9.0"),
     }
     assert json.loads((done.out / "bisect.json").read_text())["format"] == 1
-    assert "Testing 2 models on OpenVINO 2030.9.0" in done.output
+    assert "Testing 3 models on OpenVINO 2030.9.0" in done.output
 
 
 def test_models_share_each_install_and_unusable_releases_are_never_fetched(bisection, index):
@@ -106,6 +114,13 @@ def test_the_report_has_the_node_and_what_the_reproducer_gave_on_both_releases(b
     assert on_good.startswith("openvino==2030.1.0")
     assert "0 of 6 values are outside" in on_good
     assert "(exit code 0)" in on_good
+
+
+def test_a_slowdown_has_its_ratio_and_a_reproducer_that_prints_the_time(bisection):
+    done, models = bisection
+    report = (done.out / models["slowed"]["folder"] / "report.md").read_text()
+    assert "times as long as on 2030.1.0" in report
+    assert report.count("The quickest of ") == 2
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,9 @@ def differs(got: Any, expected: Any, output: dict[str, Any]) -> bool:
     if got.shape != expected.shape or got.dtype.kind != expected.dtype.kind:
         print(f"{output['name']!r}: got {got.dtype} {got.shape}, expected {expected.dtype} {expected.shape}")
         return True
+    if output["relative_rms"] is not None and output["outliers"] >= got.size:
+        print(f"{output['name']!r}:")
+        return is_too_far(got, expected, output["relative_rms"])
     rtol, atol = output["rtol"], output["atol"]
     inexact = got.dtype.kind == "f" or atol
     wrong = ~np.isclose(got, expected, rtol, atol, equal_nan=True) if inexact else np.asarray(got != expected)
@@ -87,7 +90,7 @@ def infer(request: Any) -> None:
 
 def print_time_and_memory(request: Any) -> None:
     seconds: list[float] = []
-    while len(seconds) < 5 or sum(seconds) < 2:
+    while len(seconds) < 5 or sum(seconds) < 0.5:
         started = time.perf_counter()
         infer(request)
         seconds.append(time.perf_counter() - started)

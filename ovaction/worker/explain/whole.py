@@ -1,7 +1,6 @@
 """The reproducer of a regression that no part of the model shows: the model itself."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +56,7 @@ def _expectation(given: InputSet, subject: Subject, max_drift: float | None) -> 
         if own_steps or name not in compared or not isinstance(value, np.ndarray):
             trace.bounds[port.name] = None
         elif max_drift is not None:
-            trace.bounds[port.name] = Bound(0.0, sys.float_info.max, "max-drift", relative_rms=max_drift)
+            trace.bounds[port.name] = Bound(0.0, 0.0, "max-drift", outliers=value.size, relative_rms=max_drift)
         elif bound := comparison.bound_for(name, value):
             trace.bounds[port.name] = bound
     return trace

@@ -8,16 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from wrong_nodes import FAULTS, INPUT, run_script
+from wrong_nodes import FAULTS, INPUT, explaining, run_script
 from zoos import add, graph_model, node, tensor, value
 
-from ovaction.cli.explain import diagnose
-from ovaction.config.options import load_options
-from ovaction.protocol.explaining import Explain
-from ovaction.reports.progress import Progress
-from ovaction.run.gathering import gather
-from ovaction.run.resources import RunResources
-from ovaction.run.testing import Tester as ModelTester
 from ovaction.worker.explain.search import fewest_failing
 from ovaction.worker.graph import with_nested
 
@@ -98,21 +91,14 @@ def explained(tmp_path_factory):
         given_inputs = {port.name: np.asarray(array) for port, array in zip(model.graph.input, inputs, strict=True)}
         truth = [ROW] if name == "unsupported" else ReferenceEvaluator(model).run(None, given_inputs)
         add(zoo / name, model, list(given_inputs.values()), truth)
-    options = load_options(None, {"sources": [str(zoo)], "cache_dir": str(tmp_path_factory.mktemp("cache"))})
-    with RunResources(options) as resources:
-        plans, tested = gather(resources, Progress()).plans, []
-        resources.prepare(plans)
-        ModelTester(resources, tested.append, lambda _: False).test(plans)
+    with explaining(zoo, tmp_path_factory) as explain:
 
-        def explain(name):
-            (one,) = (one for one in tested if one.plan.model.id == f"{name}/model.onnx")
-            folder = tmp_path_factory.mktemp("explained")
-            job = Explain(one.plan.model, one.plan.settings, one.result, str(folder / "why/repro"))
-            diagnosis = diagnose(resources, job)
+        def with_its_model(name):
+            diagnosis, folder = explain(f"{name}/model.onnx")
             assert diagnosis.node, diagnosis
             return diagnosis, folder, onnx.load(folder / "why/repro/model.onnx")
 
-        yield explain
+        yield with_its_model
 
 
 @pytest.mark.parametrize("outer", ["If", "Loop", "Scan"])
