@@ -37,10 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return NO_VERDICT
 
 
-def parse_run(argv: list[str]) -> Options:
-    return options_of(parse(argv), argv)
-
-
 def options_of(args: argparse.Namespace, argv: list[str]) -> Options:
     given = vars(args)
     settings = {declared.name: given[declared.name] for declared in flags_of(args.command)}

@@ -29,7 +29,7 @@ def _flags(declared: Declared, value: Any) -> list[str]:
     if isinstance(value, Shard):
         return [declared.option, f"{value.index}/{value.count}"]
     values = value if declared.is_list else [value]
-    return [word for one in values for word in _flag(declared.option, in_words(one))]
+    return [word for one in values for word in _flag(declared.option, "" if one is None else in_words(one))]
 
 
 def _flag(option: str, text: str) -> list[str]:

@@ -74,7 +74,7 @@ class Declared(Traits, frozen=True):
     @property
     def value_type(self) -> type:
         """What the text of a flag or an input becomes."""
-        return self._item if self._item in (bool, int, float) else str  # type: ignore[no-any-return]
+        return self._item if self._item in (bool, int, float) else str
 
     @property
     def default_in_words(self) -> str:
@@ -95,7 +95,8 @@ def declared_in(owner: type[msgspec.Struct]) -> tuple[Declared, ...]:
         default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
         for note in getattr(field.type, "__metadata__", ()):
             if note.extra:
-                found.append(Declared(*msgspec.structs.astuple(note.extra["traits"]), field.name, field.type, default))
+                traits = msgspec.structs.asdict(note.extra["traits"])
+                found.append(Declared(**traits, name=field.name, annotation=field.type, default=default))
     return tuple(found)
 
 

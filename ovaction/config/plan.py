@@ -162,7 +162,9 @@ class _Layers:
             self._drop_recorded_tolerances()
 
     def plan(self, model: Model) -> Plan:
-        values = self.values | ({"xfail": None} if self.options.no_xfail else {})
+        values = dict(self.values)
+        if self.options.no_xfail:
+            values["xfail"] = None
         if values["max_drift"] is None and ("derived_from" in values or values["frontend"] == "ir"):
             values["max_drift"] = DEFAULT_DRIFT_FROM_SOURCE
         settings = Settings(**{name: values.pop(name) for name in Settings.__struct_fields__ if name in values})

@@ -96,6 +96,8 @@ def parse_tolerances(name: str, content: bytes) -> ToleranceFile:
         return ToleranceFile(
             warnings=[f"{name} is a Git LFS pointer, so its tolerances are unknown. Run git lfs pull."]
         )
+    if not text.strip():
+        return ToleranceFile(warnings=[f"{name} is empty, as a failed write leaves a file. Restore or remove it."])
     found = ToleranceFile()
     try:
         entries = _json_entries(name, text, found) if name.lower().endswith(".json") else _line_entries(text)
@@ -158,7 +160,7 @@ def _add(found: ToleranceFile, name: str, key: str, value: Any, as_written: str)
 
 def _number(key: str, value: Any) -> float:
     try:
-        return msgspec.convert(float(value) if isinstance(value, str) else value, Tolerance)  # type: ignore[no-any-return]
+        return msgspec.convert(float(value) if isinstance(value, str) else value, Tolerance)
     except (ValueError, msgspec.ValidationError):
         raise ValueError(f'its {key} is "{one_line(str(value), 60)}", not a number like 0.001 or 1e-3') from None
 

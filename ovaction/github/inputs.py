@@ -80,11 +80,6 @@ def _one_line(inputs: Inputs, name: str) -> str:
     return "".join(values)
 
 
-def run_arguments(inputs: Inputs) -> list[str]:
-    cache_dir = [f"--cache-dir={inputs['cache-dir']}"] if inputs["cache-dir"] else []
-    return ["run", *cache_dir, *repeat_command(options_from_inputs(inputs))[2:]]
-
-
 def output_folder(inputs: Inputs) -> Path:
     folder = Path(inputs["output-dir"] or DEFAULT_OUT)
     if "\n" in str(folder) or not Path(os.path.realpath(folder)).is_relative_to(Path.cwd()):

@@ -3,6 +3,7 @@ import pytest
 from ovaction.cli import main
 from ovaction.cli.arguments import COMMANDS, parse
 from ovaction.cli.dispatch import options_of
+from ovaction.config.command import repeat_command
 
 
 def options(*argv):
@@ -26,6 +27,7 @@ def test_flags_can_set_the_configs_keys_aside(tmp_path):
     kept, set_aside = options("run").config, options("run", "--against=", "--no-corners", "--max-slowdown=0").config
     assert (kept.against, kept.corners, kept.max_slowdown) == ("git:main", True, 2)
     assert (set_aside.against, set_aside.corners, set_aside.max_slowdown) == (None, False, 0)
+    assert repeat_command(options("run", "--against=")) == ["ovaction", "run", "--against", ""]
 
 
 @pytest.mark.parametrize("wrong", [["--jobs", "many"], ["--unknown"], ["--config", "missing.toml"], ["--rtol=-1"]])

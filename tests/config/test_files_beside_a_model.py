@@ -54,7 +54,7 @@ def test_a_tolerance_is_read_in_each_spelling(plan, name, content, since):
     [
         ("data.json", '{"text": "a"}\n{"text": "rtol"}\n'),
         ("data.json", '[{"label": "Bristol", "total": 1}]'),
-        ("data.json", ""),
+        ("data.json", "{}"),
         ("data.json", "[" * 100_000),
         ("config.txt", "café: yes\nprotocol = 2\natoll: Bikini".encode("latin-1")),
         ("config.txt", bytes(range(256))),
@@ -91,12 +91,13 @@ def test_a_tolerance_that_cant_be_read_is_a_problem(plan, name, content, said):
         ({"data.json": '{"outputs": {"y": {"rtol": 1e-6}}}'}, "Move it to the top level"),
         ({"data.json": '[{"rtol": 1e-6}]'}, "Move it to the top level"),
         ({"config.txt": "per_sampel_tolerance:1"}, "was not read"),
+        ({"data.json": ""}, "is empty"),
         ({"config.txt": "atol:1\natol:2"}, "more than once"),
         ({"config.txt": "atol:1", "data.json": '{"atol": 2}'}, "The atol in config.txt was not used"),
         ({"config.txt": "version https://git-lfs.github.com/spec/v1\n"}, "git lfs pull"),
         ({"data.json": " " * (MAX_TOLERANCE_FILE_BYTES + 1)}, "not searched"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_looks_like_a_tolerance_and_is_not_used_draws_a_warning(plan, files, said):
     found = plan(files)
