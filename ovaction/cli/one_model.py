@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan, matcher
+from ovaction.config.plan import Plan
 from ovaction.config.schema import load_config
 from ovaction.errors import SourceError
 from ovaction.reports.progress import Progress
@@ -57,8 +57,7 @@ def _source_that_rules_imply(path: Path, own_root: Path, options: Options) -> tu
     """A run may have named any folder above the file. The rules were written for the ids of that run."""
 
     def matching_rules(root: Path) -> int:
-        model_id = layout.as_id(os.path.relpath(path, root))
-        return sum(matcher(rule.match)(model_id) for rule in options.config.model)
+        return len(options.rules_for(layout.as_id(os.path.relpath(path, root))))
 
     best = max(path.parents, key=matching_rules)
     return ("", best) if matching_rules(best) > matching_rules(own_root) else None
