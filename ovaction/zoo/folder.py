@@ -30,7 +30,8 @@ class ModelFolder:
         # By model, and under None for all, so that a folder of many models isn't read again for each.
         self._data_names: dict[str | None, list[str]] = defaultdict(list)
         for name in filter(_concerns_data, names) if onnx else ():
-            owners = [] if layout.is_data_name(name) or not layout.is_npz(name) else self._keyed.named_in(name)
+            is_keyed = layout.is_npz(name) and not layout.is_data_name(name)
+            owners: Sequence[str | None] = self._keyed.named_in(name) if is_keyed else []
             for owner in owners or [None]:
                 self._data_names[owner].append(name)
         self.data_folders: set[str] = set()  # those that some model has looked in

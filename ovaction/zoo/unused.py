@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ovaction.config.rules import rule_text, toml_string
+from ovaction.config.rules import toml_match, toml_string
 from ovaction.errors import SourceError
 from ovaction.text import counted, one_line
 
@@ -52,8 +52,8 @@ def _likely_source(ir: str, onnx_beside: Sequence[str]) -> str:
 
 
 def _how_to_test(model_id: str, source: str) -> str:
-    rule = rule_text(model_id, [f"derived-from = {toml_string(source)}"])
-    return f"An OpenVINO IR is tested against the ONNX model that it was made from. Name that in a rule:\n{rule}"
+    rule = f"a [[model]] rule with match = {toml_match(model_id)} and derived-from = {toml_string(source)}"
+    return f"An OpenVINO IR is tested against the ONNX model that it was made from. Name that in {rule}."
 
 
 def _listed(ids: list[str]) -> str:

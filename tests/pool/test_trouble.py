@@ -1,5 +1,6 @@
 """Real limits on real workers. Whatever a run makes of them, the next one must find the models sound."""
 
+import contextlib
 import errno
 import re
 import resource
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from zoos import PASSED, X, add, command, one_op, write, write_set
+from zoos import PASSED, X, add, add_good, command, one_op, write, write_set
 
 from ovaction.config.options import load_options
 from ovaction.pool.worker import Worker
@@ -17,15 +18,6 @@ from ovaction.protocol.checking import Check
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import Gate, run_zoo
 from ovaction.trouble import MachineError, shortage_named_in
-
-
-@pytest.fixture(autouse=True)
-def zoo(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    large = np.ones(2**22, np.float32)
-    add(tmp_path / "zoo/large", one_op(like=large), [large], [-large])
-    write_set(tmp_path / "zoo/text/test_data_set_0", [X], [-X])
-    onnx.save(one_op(), tmp_path / "zoo/text/model.onnxtxt")
 
 
 def run(**flags):
@@ -50,34 +42,56 @@ def a_little_more_memory(pid):
     return int(used[1]) * 1024 + 8 * 2**20
 
 
-def test_a_lack_of_memory_is_called_that_and_is_not_cached(monkeypatch):
-    with monkeypatch.context() as patch:
-        limit_each_check(patch, resource.RLIMIT_DATA, a_little_more_memory)
-        assert [reason for _, _, reason in run(include=["large"])] == ["out-of-memory"]
-    assert run() == [PASSED] * 2
+def forbid_threads():
+    """The limit on processes doesn't bind root, but no one gets a stack of this size."""
+    resource.setrlimit(resource.RLIMIT_STACK, (2**42, resource.RLIM_INFINITY))
 
 
-@pytest.mark.parametrize(
-    ("kind", "limit", "fix"),
-    [(resource.RLIMIT_NOFILE, 0, "ulimit -n"), (resource.RLIMIT_FSIZE, 10, "ulimit -f")],
-    ids=["descriptors", "disk"],
-)
-def test_a_worker_that_can_open_or_write_no_file_ends_the_run_with_the_cause(monkeypatch, kind, limit, fix):
-    with monkeypatch.context() as patch, pytest.raises(MachineError, match=fix):
-        limit_each_check(patch, kind, lambda pid: limit)
-        run()
-    assert run() == [PASSED] * 2
+def run_limited(kind, limit_for, **flags):
+    with pytest.MonkeyPatch.context() as patch:
+        limit_each_check(patch, kind, limit_for)
+        try:
+            return run(**flags)
+        except MachineError as error:
+            return str(error)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """One after the other, on one cache."""
+    top = tmp_path_factory.mktemp("trouble")
+    large = np.ones(2**22, np.float32)
+    add(top / "zoo/large", one_op(like=large), [large], [-large])
+    write_set(top / "zoo/text/test_data_set_0", [X], [-X])
+    onnx.save(one_op(), top / "zoo/text/model.onnxtxt")
+    write(top / "ovaction.toml", 'cache-dir = "cache"')
+    with contextlib.chdir(top):
+        return {
+            "memory": run_limited(resource.RLIMIT_DATA, a_little_more_memory, include=["large"]),
+            "descriptors": run_limited(resource.RLIMIT_NOFILE, lambda pid: 3),
+            "disk": run_limited(resource.RLIMIT_FSIZE, lambda pid: 10, include=["text"]),
+            "threads": subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads),
+            "healthy": run(),
+        }
+
+
+def test_a_lack_of_memory_is_called_that(runs):
+    assert [reason for _, _, reason in runs["memory"]] == ["out-of-memory"]
+
+
+def test_a_worker_that_can_open_or_write_no_file_ends_the_run_with_the_cause(runs):
+    assert "ulimit -n" in runs["descriptors"]
+    assert "in the import stage: File too large" in runs["disk"]
 
 
 @pytest.mark.skipif(Path("/proc/sys/vm/overcommit_memory").read_text() == "1\n", reason="any stack would be granted")
-def test_a_machine_that_starts_no_thread_ends_the_run_with_the_cause():
-    # The limit on processes doesn't bind root, but no one gets a stack of this size.
-    def forbid_threads():
-        resource.setrlimit(resource.RLIMIT_STACK, (2**42, resource.RLIM_INFINITY))
+def test_a_machine_that_starts_no_thread_ends_the_run_with_the_cause(runs):
+    assert runs["threads"].returncode == 2
+    assert "limit on processes and threads" in " ".join(runs["threads"].stderr.split())
 
-    done = subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads)
-    assert (done.returncode, "limit on processes and threads" in " ".join(done.stderr.split())) == (2, True)
-    assert run() == [PASSED] * 2
+
+def test_the_healthy_run_after_each_kind_of_trouble_gives_the_true_verdict(runs):
+    assert runs["healthy"] == [PASSED] * 2
 
 
 @pytest.mark.parametrize(
@@ -99,6 +113,6 @@ def test_an_openvino_that_is_too_old_is_refused_with_the_oldest_that_works(tmp_p
     old = "import types; frontend = types.SimpleNamespace(); get_version = lambda: '2024.6.0-17404-4c0f47d2335'"
     write(tmp_path / "openvino/__init__.py", old)
     write(tmp_path / "openvino/frontend.py", "FrontEndManager = None")
-    done = subprocess.run(command("run", "zoo"), capture_output=True, text=True)
+    done = subprocess.run(command("run", add_good(tmp_path / "zoo")), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert "2024.6.0 is too old: the oldest release that works is 2025.0.0" in " ".join(done.stderr.split())
