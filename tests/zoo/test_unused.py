@@ -133,7 +133,7 @@ def test_an_ir_is_a_model_only_by_a_rule_and_leaves_its_neighbours_data_alone(zo
         write(zoo / name, content)
     (before,), (note,), _ = search(zoo)
     assert note.startswith("Not tested: 1 OpenVINO IR file (net.xml).")
-    assert note.endswith('match = "net.xml" and derived-from = "net.onnx".')
+    assert note.endswith('match = "./net.xml" and derived-from = "net.onnx".')
     (onnx, ir), notes, warnings = search(zoo, model=rules("net.xml"))
     assert (onnx, notes, warnings) == (before, [], [])
     assert (ir.id, ir.files, ir.data.present) == ("net.xml", (f"{zoo}/net.xml", f"{zoo}/net.bin"), False)
