@@ -23,7 +23,10 @@ def variants(minilm, folder):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer, QuantFormat
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    int4 = MatMulNBitsQuantizer(onnx.load(minilm), block_size=32, is_symmetric=True, quant_format=QuantFormat.QDQ)
+    # A blocked DequantizeLinear needs opset 21.
+    newer = onnx.version_converter.convert_version(onnx.load(minilm), 21)
+    newer.ir_version = 10
+    int4 = MatMulNBitsQuantizer(newer, block_size=32, is_symmetric=True, quant_format=QuantFormat.QDQ)
     int4.process()
     fp16 = convert_float_to_float16(onnx.load(minilm), keep_io_types=True)
     for name, model in {"minilm-fp16": fp16, "minilm-int4": int4.model.model}.items():

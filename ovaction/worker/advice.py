@@ -49,12 +49,17 @@ def _after_another_try(
     failing = [given for given in sets if given.name in names]
     if _is_noise(failed, failing, engine, finder):
         return 'That is within the reference\'s own noise on these inputs: tolerance = "measured" would pass.'
-    if _saturates(failing, engine, finder.comparison.settings.device, operators):
-        return (
-            f"Without OpenVINO's 8-bit kernels it passes. This CPU ({_cpu_fact('model name')}) has no VNNI, so their "
-            "u8 by s8 products can saturate. Quantize with reduce_range (7-bit weights), or run on a CPU with VNNI."
-        )
-    return ""
+    if not _may_saturate(finder.comparison.settings.device, operators):
+        return ""
+    mended = _mended_in_floats(failed, failing, engine)
+    # Floats round otherwise, so a check near its bound can stay on the wrong side of it.
+    if mended <= len(failed) / 2:
+        return ""
+    which = "it passes" if mended == len(failed) else f"{mended} of these {len(failed)} pass"
+    return (
+        f"Without OpenVINO's 8-bit kernels, {which}. This CPU ({_cpu_fact('model name')}) has no VNNI, so their u8 by "
+        "s8 products can saturate. Quantize with reduce_range (7-bit weights), or run on a CPU with VNNI."
+    )
 
 
 def _is_noise(failed: list[OutputCheck], failing: list[InputSet], engine: Engine, finder: SetFinder) -> bool:
@@ -70,17 +75,21 @@ def _is_near_miss(check: OutputCheck) -> bool:
     return is_of_floats and check.largest_error <= _NEAR_MISS * check.magnitude
 
 
-def _saturates(failing: list[InputSet], engine: Engine, device: str, operators: Sequence[Operator]) -> bool:
+def _may_saturate(device: str, operators: Sequence[Operator]) -> bool:
     if device != "CPU" or _EIGHT_BIT.isdisjoint(operator.op_type for operator in operators):
         return False
     flags = set(_cpu_fact("flags").split())  # only x86 has this line
-    if not flags or flags & _VNNI:
-        return False
+    return bool(flags) and not flags & _VNNI
+
+
+def _mended_in_floats(failed: list[OutputCheck], failing: list[InputSet], engine: Engine) -> int:
     try:
         in_floats = engine.without_8_bit_kernels()
-        return in_floats is not None and not Execution(in_floats).run(failing).failed
+        checks = Execution(in_floats).run(failing).checks if in_floats else ()
     except Fault:
-        return False
+        return 0
+    passing = {(check.data_set, check.output) for check in checks if check.passed}
+    return sum((check.data_set, check.output) in passing for check in failed)
 
 
 @functools.cache

@@ -115,10 +115,9 @@ class ModelTest:
 
     def _executed(self, model: ModelFile, path: str, engine: Engine) -> Result:
         job, context, graph = self._job, self._context, model.proto.graph
-        problem = job.model.data.problem or job.settings.problem
-        if problem and job.model.data.present:
+        if job.model.data.problem:
             context.enter("execute")
-            raise bad_data(problem)
+            raise bad_data(job.model.data.problem)
         comparison = Comparison([text_of(port.name) for port in graph.output], job.settings, self._hooks.postprocess)
         finder = SetFinder(job.model, graph, path, comparison, engine.precision, context)
         found = finder.find()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records.checks import HISTOGRAM_EDGES, Bound, CheckFault, OutputCheck, Worst, bound_in_words
+from ovaction.records.checks import HISTOGRAM_EDGES, Bound, CheckFault, OutputCheck, Worst
 from ovaction.text import one_line, round_up, shape_in_words
 from ovaction.worker.datasets import Value, dtype_name
 
@@ -53,7 +53,8 @@ def compare(got: Value, expected: Value, bound: Bound | None, data_set: str, out
     if fault is None:
         return check
     if fault == "norm":
-        problem = f"is off by {tally.relative_rms:.3g} of its norm, beyond {bound_in_words(tally.bound)}"
+        off, allowed = 100 * tally.relative_rms, 100 * (tally.bound.relative_rms or 0.0)
+        problem = f"is off by {off:.3g}% of its norm, and {allowed:.3g}% is allowed"
         return replace(check, problem=problem)
     index = tuple(int(i) for i in np.unravel_index(tally.worst_at, expected.shape))
     worst = Worst(index, _show(flat_got[tally.worst_at]), _show(flat_expected[tally.worst_at]))

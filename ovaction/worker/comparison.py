@@ -13,7 +13,7 @@ from ovaction.records.checks import Bound, OutputCheck
 from ovaction.text import one_line
 from ovaction.worker.compare import compare, is_float
 from ovaction.worker.datasets import Sample, Value, bad_data, dtype_name
-from ovaction.worker.faults import native_text
+from ovaction.worker.faults import Fault, native_text
 from ovaction.worker.fingerprint import fingerprint
 from ovaction.worker.foreign_code import fault_of_foreign_code
 from ovaction.worker.postprocess import steps_by_output, transformed
@@ -47,6 +47,22 @@ class Comparison:
                 digest = fingerprint(theirs) if shipped else ""
                 checks += (replace(check, expected=digest) for check in found)
         return checks
+
+    def refusal(self, read: Callable[[], Sample]) -> str | None:
+        """Why the post-processing, which may be written for one shape, can't take a set's expected outputs."""
+        if not self.settings.postprocess and not self.functions:
+            return None
+        try:
+            sample = read()
+        except Fault:
+            return None  # the execution test reports it
+        try:
+            unfit = [check for check in self.checks(sample.expected, sample) if check.fault == "shape"]
+        except Fault as fault:
+            if fault.reason != "bad-test-data":
+                raise
+            return fault.message.rstrip(".")
+        return f'the output "{unfit[0].output}" {unfit[0].problem}' if unfit else None
 
     def under(self, settings: Settings) -> "Comparison":
         return Comparison(self.names, settings, self.functions)

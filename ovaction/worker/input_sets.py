@@ -17,7 +17,7 @@ from ovaction.records.checks import Origin
 from ovaction.text import one_line
 from ovaction.worker.comparison import Comparison
 from ovaction.worker.context import Context
-from ovaction.worker.datasets import Sample, read_inputs, read_sample
+from ovaction.worker.datasets import Sample, bad_data, read_inputs, read_sample
 from ovaction.worker.faults import Fault
 from ovaction.worker.fingerprint import fingerprint
 from ovaction.worker.generate.client import ask_reference, given_set, sample_of, settings_for
@@ -41,6 +41,16 @@ class ModelSets:
     made: MadeData = field(default_factory=MadeData)  # the reference's answer, where it was asked
     warnings: list[str] = field(default_factory=list)
 
+    def drop(self, given: InputSet, why: str) -> None:
+        self.sets.remove(given)
+        generated = self.made.generated
+        if generated and given.name in generated.sets:
+            names = tuple(name for name in generated.sets if name != given.name)
+            generated = replace(generated, sets=names, dropped=generated.dropped | {given.name: why})
+            self.made = replace(self.made, generated=generated)
+        else:
+            self.warnings.append(f"{given.name} was not compared: {why}.")
+
 
 @dataclass
 class SetFinder:
@@ -53,6 +63,18 @@ class SetFinder:
 
     def find(self) -> ModelSets:
         """Asks the reference once at most, and only if a set needs it."""
+        found = self._all_sets()
+        for given in found.sets[1:]:
+            why = given.comparison.refusal(given.read) if self._is_a_later_generated_set(given) else None
+            if why:
+                found.drop(given, why)
+        return found
+
+    def _is_a_later_generated_set(self, given: InputSet) -> bool:
+        recorded = self.comparison.settings.recorded_sets.get(given.name)
+        return (recorded.origin if recorded else given.origin) == "generated" and given.since > 1
+
+    def _all_sets(self) -> ModelSets:
         settings = self.comparison.settings
         shipped = [self._shipped(data_set) for data_set in self.model.data.sets]
         samples, unreadable = self._samples()
@@ -92,6 +114,9 @@ class SetFinder:
         if settings.since > 1:
             # What that release allowed is unknown, so only a fault that no tolerance mends is surely an old one.
             format_1 = self.comparison.under(replace(settings, atol=sys.float_info.max, recorded={}))
+        if settings.problem:
+            refuse = partial(_refuse, settings.problem)
+            return InputSet(data_set.name, refuse, comparison, "shipped", max(since, settings.since))
         read = partial(read_sample, data_set, self.graph)
         return InputSet(data_set.name, read, comparison, "shipped", since, format_1)
 
@@ -144,6 +169,10 @@ def read_real_inputs(name: str, path: str, graph: onnx.GraphProto) -> Sample:
 def as_chosen(bounds: Bounds) -> Bounds:
     """Once a bound is in a file, someone answers for it, and the gate must list it if it is loosened."""
     return {name: bound and replace(bound, measured=False) for name, bound in bounds.items()}
+
+
+def _refuse(problem: str) -> Sample:
+    raise bad_data(problem)
 
 
 def _given(shipped: list[InputSet]) -> list[GivenSet]:

@@ -15,6 +15,7 @@ from ovaction.worker.runtime import compile_properties, device_precision
 RULES = {
     "sampled*": 'samples = "real/*.npz"',
     "sampled-alone": 'reference = "none"',
+    "one-row": "postprocess = [{ output = 0, reshape = [6] }]",
     "corners": "corners = true",
     "measured*": 'tolerance = "measured"',
     "half": 'precision = "f16"',
@@ -56,6 +57,11 @@ def done(tmp_path_factory):
     for name, error in {"near": 1e-5, "measured": 1e-5, "far": 0.05, "measured-far": 0.05}.items():
         add(zoo / name, one_op(), [with_zero], [np.float32(error) - with_zero])
     add(zoo / "random", one_op("RandomUniformLike", high=1e-9), [X], [X * 0])
+    rows = graph_model([node("Neg", ["x"], ["y"])], [value("x", shape=["batch", 6])], [value("y", shape=["batch", 6])])
+    add(zoo / "one-row", rows)
+    write(add_good(zoo / "new-spelling") / "data.json", '{"RTOL": 1e-6}')
+    write(add(zoo / "new-spelling-near", one_op(), [X], [-X * np.float32(1.0005)]) / "data.json", '{"RTOL": 1e-6}')
+    write(add_good(zoo / "new-spelling-broken") / "data.json", '{"RTOL": "small"}')
     add(zoo / "saturating", saturating_conv())
     add_good(zoo / "half")
     add(zoo / "unsupported", graph_model([node("No", ["x"], ["y"], domain="custom")], [value("x", shape=["n", None])]))
@@ -91,6 +97,18 @@ def test_corners_run_beside_shipped_data_as_new_checks(done):
     assert done.outcomes["corners"] == MISMATCH
     assert found.pop("test_data_set_0") == (True, "shipped", 1)
     assert {(origin, since) for _, origin, since in found.values()} == {("generated", 2)}
+
+
+def test_a_generated_set_that_does_not_fit_the_postprocess_steps_is_dropped(done):
+    assert done.outcomes["one-row"] == PASSED
+    generated = done.models["one-row"]["generated"]
+    assert "postprocess steps" in generated["dropped"]["generated inputs, batch of 3 (seed 0)"]
+    assert list(checks(done.models["one-row"])) == generated["sets"]
+
+
+def test_a_failure_that_only_a_newly_read_tolerance_file_causes_is_a_new_check(done):
+    found = [checks(done.models[f"new-spelling{kind}"])["test_data_set_0"] for kind in ("", "-near", "-broken")]
+    assert found == [(True, "shipped", 1), (False, "shipped", 2), (False, "shipped", 2)]
 
 
 def test_a_miss_within_the_noise_names_the_setting_that_passes_it(done):
