@@ -1,5 +1,6 @@
 """The execution test: runs each set of inputs, and compares every output."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 
@@ -20,6 +21,8 @@ Request = Callable[[list[Value]], list[Value]]
 # Told before each step: its stage, and the checks that would stand if the process died in it.
 Announce = Callable[[Stage, tuple[OutputCheck, ...] | None], None]
 _DIED = "the run ended in this set"
+_DOUBTFUL_SECONDS = (0.0015, 0.005)
+_FURTHER_RUNS = 6
 
 
 class Execution:
@@ -57,7 +60,18 @@ class Execution:
         fresh = self._outcomes[first.name]
         if any(check.passed for check in fresh.checks):
             if_it_dies = fresh.with_reused(SetOutcome(_not_compared(first, "error", _DIED)))
-            self._outcomes[first.name] = fresh.with_reused(self._outcome(first, request, if_it_dies))
+            again = self._outcome(first, request, if_it_dies)
+            self._outcomes[first.name] = fresh.with_reused(again)
+            if not again.failed:
+                self._time_again(first, request)
+
+    def _time_again(self, first: InputSet, request: Request) -> None:
+        """A busy machine makes a tiny model look slow enough to be worth timing."""
+        least, most = _DOUBTFUL_SECONDS
+        with contextlib.suppress(Fault):
+            for _ in range(_FURTHER_RUNS):
+                if least < self._seconds[first.name] < most:
+                    self._outputs(request, first.read())
 
     def _outcome(self, given: InputSet, request: Request, if_it_dies: SetOutcome | None = None) -> SetOutcome:
         if_it_dies = if_it_dies or SetOutcome(_not_compared(given, "error", _DIED))

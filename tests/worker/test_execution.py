@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from zoos import X
+from zoos import X, one_op, write
 
 from ovaction.config.plan import Settings
 from ovaction.records.checks import Bound
@@ -15,6 +15,7 @@ from ovaction.worker.execution import Execution
 from ovaction.worker.faults import Fault
 from ovaction.worker.fingerprint import fingerprint
 from ovaction.worker.input_sets import InputSet
+from ovaction.worker.other_backend import OtherBackend
 
 DEFAULT = Comparison(["y"], Settings())
 
@@ -51,7 +52,7 @@ def test_one_request_serves_every_set_and_the_first_again():
     engine = Engine()
     result = Execution(engine, reuse=True).run([a_set("a"), a_set("b", X + 1)])
     assert outcomes(result) == [("a", None, 1), ("b", None, 1)]
-    assert np.array_equal(engine.requests, [[X, X + 1, X]])
+    assert np.array_equal([request[:3] for request in engine.requests], [[X, X + 1, X]])
 
 
 def raises_when_used(output, earlier):
@@ -129,6 +130,17 @@ def test_whatever_a_postprocess_function_raises_reads_as_what_it_is(error, reaso
     result = Execution(Engine()).run([a_set("a", held_to=Comparison(["y"], Settings(), [function]))])
     assert result.reason == reason
     assert said in result.message
+
+
+def test_a_backend_that_exits_is_that_models_failure(tmp_path):
+    class Exits:
+        def prepare(self, model, device):
+            raise SystemExit("no licence")
+
+    model = one_op()
+    with pytest.raises(Fault, match=r"The backend called sys\.exit\('no licence'\)") as raised:
+        OtherBackend(Exits(), "CPU").load(str(write(tmp_path / "m.onnx", model)), model.graph, ())
+    assert raised.value.reason == "import-error"
 
 
 SMALL = arrays(st.sampled_from([np.int8, np.uint8, np.int16]), array_shapes(min_dims=0, min_side=0, max_side=2))
