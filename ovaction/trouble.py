@@ -14,6 +14,8 @@ _NO_MEMORY = re.compile(
     r"|Arena alloc failed|failed to map segment|cannot map zero-fill pages"
 )
 _NO_THREAD = re.compile(r"pthread_create (has )?failed|can't start new thread|Resource temporarily unavailable")
+# OpenVINO's words for a file that it can't write. They hide the errno.
+_NOT_WRITTEN = re.compile(r"iostream error|Can't open (xml|bin) file")
 _QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
 _DISK_FIX = "Make room, or choose another folder with --cache-dir."
 _FILES_FIX = "Raise the limit on open files (ulimit -n), or lower --jobs."
@@ -21,7 +23,7 @@ _FIXES = {
     errno.ENOSPC: _DISK_FIX,
     errno.EDQUOT: _DISK_FIX,
     errno.EFBIG: "Raise the limit on a file's size (ulimit -f).",
-    errno.EIO: "Check the disk.",
+    errno.EIO: "Check that the disk is sound and has room, or choose another folder with --cache-dir.",
     errno.ESTALE: "Check the network file system.",
     errno.EMFILE: _FILES_FIX,
     errno.ENFILE: _FILES_FIX,
@@ -56,6 +58,8 @@ def shortage_named_in(text: str, memory_is_limited: bool = False) -> int | None:
     if _NO_THREAD.search(said):
         # A thread's stack counts against a limit on memory.
         return errno.ENOMEM if memory_is_limited or memory_limits() else errno.EAGAIN
+    if _NOT_WRITTEN.search(said):
+        return errno.EIO
     return next((number for number in _FIXES if os.strerror(number) in said), None)
 
 

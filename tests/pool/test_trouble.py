@@ -70,6 +70,7 @@ def runs(tmp_path_factory):
             "memory": run_limited(resource.RLIMIT_DATA, a_little_more_memory, include=["large"]),
             "descriptors": run_limited(resource.RLIMIT_NOFILE, lambda pid: 3),
             "disk": run_limited(resource.RLIMIT_FSIZE, lambda pid: 10, include=["text"]),
+            "disk for an IR": run_limited(resource.RLIMIT_FSIZE, lambda pid: 10, include=["large"], frontend="ir"),
             "threads": subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads),
             "healthy": run(),
         }
@@ -82,6 +83,7 @@ def test_a_lack_of_memory_is_called_that(runs):
 def test_a_worker_that_can_open_or_write_no_file_ends_the_run_with_the_cause(runs):
     assert "ulimit -n" in runs["descriptors"]
     assert "in the import stage: File too large" in runs["disk"]
+    assert "has room" in runs["disk for an IR"]
 
 
 @pytest.mark.skipif(Path("/proc/sys/vm/overcommit_memory").read_text() == "1\n", reason="any stack would be granted")
