@@ -60,7 +60,9 @@ class Survey:
             if kind == "folder":
                 same = self._is_same(f"{folder}/{entry.name}")
             else:
-                same = kind == "file" and not entry.is_symlink() and blob in self._contents.hashes_on_disk(entry.path)
+                same = (
+                    kind == "file" and not entry.is_symlink() and str(blob) in self._contents.hashes_on_disk(entry.path)
+                )
             if not same:
                 return False
         return True

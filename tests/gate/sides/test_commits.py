@@ -2,6 +2,7 @@
 
 import io
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -315,3 +316,36 @@ def test_git_lfs_gives_the_versions_that_differ_and_no_others(repository, monkey
         assert len(list(Path(".git/lfs/objects").glob("*/*/*"))) == 3
         assert Path("models/deep/c/model.onnx").read_bytes().startswith(b"version ")
         assert not Path(".git/hooks/pre-push").exists()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_commit_pairs_as_a_copy_of_its_files_does(seed):
+    choose = random.Random(seed)
+    contents = {
+        "model.onnx": [NEG, ABS, EXTERNAL, Path("../a/model.onnx")],
+        "other.onnx": [COS, EXTERNAL],
+        "weights/w.bin": ["1", "2"],
+        "test_data_set_0/input_0.pb": [tensor(X), tensor(W)],
+        "data.json": ['{"atol": 1}', '{"atol": 2}'],
+        "README.md": ["1", "2"],
+    }
+
+    def edits(count):
+        names = choose.choices(list(contents), k=count)
+        folders = choose.choices(["a", "b", "b/c", "d/e", "d/f"], k=count)
+        return {
+            f"models/{at}/{name}": choose.choice([*contents[name], None])
+            for at, name in zip(folders, names, strict=True)
+        }
+
+    commit(edits(16) | {"models/z/model.onnx": COS})
+    shutil.copytree("models", "../copy", symlinks=True)
+    change(edits(3))
+    with_git, with_copy = pair("models"), pair("models", against="../copy")
+    assert with_git.other.unchanged == with_copy.other.unchanged
+    assert (with_git.differ, with_git.other.removed) == (with_copy.differ, with_copy.other.removed)
+    for name, files in with_git.old.items():
+        filled = {path: content for path, content in files.items() if content}
+        assert filled.items() <= with_copy.old[name].items()
+        if files.get(os.path.basename(name), files.get("model.onnx")) == EXTERNAL:
+            assert files.get("weights/w.bin") == with_copy.old[name].get("weights/w.bin")
