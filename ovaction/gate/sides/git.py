@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -99,16 +100,14 @@ def merge_base(checkout: str, revision: str) -> GitRevision:
     shallow = _git(checkout, "rev-parse", "--is-shallow-repository")
     if shallow.returncode:
         raise SideError(f"git can't read the repository {checkout}. {_complaint(shallow)}")
-    fetch = "git fetch --unshallow" if shallow.stdout.strip() == b"true" else "git fetch"
+    is_shallow = shallow.stdout.strip() == b"true"
     commit = _commit(checkout, revision)
     if not commit:
-        raise SideError(
-            f'git knows no commit "{revision}" in {checkout}. Check the name, or run: {fetch} origin '
-            f"{shlex.quote(_refspec(revision))}"
-        )
+        fetch = ["git", "fetch", *["--unshallow"] * is_shallow, "origin", *_refspecs(checkout, revision)]
+        raise SideError(f'git knows no commit "{revision}" in {checkout}. Check the name, or run: {shlex.join(fetch)}')
     found = _git(checkout, "merge-base", commit, "HEAD")
-    if found.returncode and fetch != "git fetch":
-        raise SideError(f'This clone is too shallow to tell where HEAD left "{revision}". Run: {fetch} origin')
+    if found.returncode and is_shallow:
+        raise SideError(f'This clone is too shallow to tell where HEAD left "{revision}". Run: git fetch --unshallow')
     if found.returncode:
         raise SideError(f'"{revision}" and HEAD have no commit in common. Name the branch that this one started from.')
     base = found.stdout.decode().strip()
@@ -136,13 +135,16 @@ def _commit(checkout: str, revision: str) -> str:
     return done.stdout.decode().strip()
 
 
-def _refspec(revision: str) -> str:
-    """A clone of one branch keeps no name for what else it fetches, unless it is told one."""
-    name = revision.partition("~")[0].partition("^")[0]
+def _refspecs(checkout: str, revision: str) -> list[str]:
+    """A clone of one branch fetches another only when it is named, and told what to call it."""
+    name = re.split("[~^]", revision)[0]
+    if re.fullmatch("[0-9a-f]{40,}", name):
+        return [name]
+    if _commit(checkout, name) or re.fullmatch("[0-9a-f]{7,}|-.*", name):
+        return []
     if name.startswith("origin/"):
-        return f"{name.removeprefix('origin/')}:refs/remotes/{name}"
-    is_hash = len(name) >= 40 and name.isalnum()
-    return name if is_hash or name == "HEAD" else f"{name}:{name}"
+        return [f"{name.removeprefix('origin/')}:refs/remotes/{name}"]
+    return [f"{name}:{name}"]
 
 
 def _git(

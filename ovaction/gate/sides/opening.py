@@ -12,7 +12,7 @@ from ovaction.gate.sides.commit import checkout_for, has_pointers, leave_out_sam
 from ovaction.gate.sides.contents import Contents
 from ovaction.gate.sides.git import merge_base
 from ovaction.gate.sides.mirror import Mirror
-from ovaction.gate.sides.revision import Revision
+from ovaction.gate.sides.revision import Revision, SideError
 from ovaction.gate.sides.rules import SharedRules
 from ovaction.gate.sides.side import Side
 from ovaction.gate.sides.working_folder import WorkingFolder
@@ -43,6 +43,11 @@ def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Si
     config = replace(options.config, sources=(source,), against=None)
     theirs = make_side(replace(options, config=config, flags=flags), [source])
     ours = make_side(options, options.sources)
+    for local in theirs.local.values():
+        if not os.path.exists(local.path):
+            raise SideError(
+                f"The other side, {local.path}, isn't there. Name a folder of models, or a git revision as git:{source}."
+            )
     theirs.place(None)
     ours.place(None)
     return Sides(redact(source), theirs, ours, SharedRules(theirs, ours, contents), list(theirs.local), theirs.remote)

@@ -281,7 +281,9 @@ def test_a_shallow_clone_is_told_the_fetch_that_mends_it(repository, monkeypatch
         ("git:unrelated", "no commit in common"),
         ("base", "only in the GitHub Action"),
         ("openvino:", "openvino:2025"),
-        ("absent", "The other side, absent, can't be had"),
+        ("origin/main", "git:origin/main"),
+        ("git:HEAD~9", "run: git fetch origin$"),
+        ("ftp://old", "The other side, ftp://old, can't be had"),
         (".git/refs", "No ONNX model"),
     ],
 )
