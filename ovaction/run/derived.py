@@ -63,5 +63,6 @@ def _source_of(plan: Plan, by_path: dict[str, Model], options: Options) -> Model
         raise refusal(f"isn't there. The path starts from the model's folder.{nearest}")
     # The derived model was named as a file, so nothing looked beside it.
     source_id = posixpath.normpath(posixpath.join(posixpath.dirname(model.id), named))
-    place = Source(named, os.path.dirname(path), only=(os.path.basename(path),), fixed_id=source_id)
+    home, name = os.path.split(path)
+    place = Source(named, home, only=(name,), downloaded=model.downloaded, fixed_id=source_id)
     return replace(find_models([place], options).models[0], roots=model.roots)

@@ -25,7 +25,7 @@ def ir_result(job: Check, context: Context) -> Result:
     context.wait_for_memory(ir.size * MEMORY_FACTOR)
     context.enter("import")
     model = load_ir(ir)
-    result = Result("passed", "import", interface=interface_of_ir(model))
+    result = Result("passed", "import", interface=interface_of_ir(model), memory_growth=ir.size)
     if job.until == "import":
         return result
     try:

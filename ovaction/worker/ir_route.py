@@ -66,7 +66,7 @@ def _with_ir_checks(result: Result, version: Version, engine: Engine, context: C
     if worst is None or result.failed:
         return likeness.added_to(result)
     search = _Search(version, converted, Movements(version, version, sets, engine.precision), worst, truth)
-    return likeness.added_to(result, search.finding(saved))
+    return likeness.added_to(result, search.finding(engine.model, saved))
 
 
 def _as_ovc_leaves_it(imported: Any) -> Any:
@@ -89,7 +89,7 @@ class _Search:
         self._version, self._model, self._measurer, self._worst = version, model, measurer, worst
         self._truth = truth.values[worst.shared.name]
 
-    def finding(self, saved: Any) -> str:
+    def finding(self, imported: Any, saved: Any) -> str:
         try:
             if self._does_damage([]):
                 return "It does so with float32 weights too, so the fault is in the conversion."
@@ -104,9 +104,9 @@ class _Search:
         if not suspects:
             return f"No single constant does the damage. {_KEEP_F32}"
         constant = _constants(self._model)[suspects[0]]
-        name, largest = one_line(constant.get_friendly_name(), 200), np.abs(constant.get_data()).max()
+        largest = np.abs(constant.get_data()).max()
         facts = f"its values reach {largest:.6g}, and fp16 moves them by up to {_rounding_error(constant):.3g}"
-        return f'The constant "{name}" does the damage: {facts}. {_KEEP_F32}'
+        return f"{_in_words(constant, imported)} does the damage: {facts}. {_KEEP_F32}"
 
     def _suspects(self, saved: Any) -> list[int]:
         """The constants that were compressed, the one that it moves most first."""
@@ -131,6 +131,18 @@ class _Search:
         movements = self._measurer.between(shared, engine.run(shared.new), self._truth)
         drift = next(m.distance.drift for m in movements if m.position == self._worst.position)
         return drift is None or (whole is not None and drift > _LEAST_SHARE * whole)
+
+
+def _in_words(constant: Any, imported: Any) -> str:
+    """Conversion reshapes and renames constants, so the ONNX model's is found by its values."""
+    values = np.sort(constant.get_data(), axis=None)
+    for original in _constants(imported):
+        known = original.get_data()
+        names = original.output(0).get_names()
+        if names and known.size == values.size and np.array_equal(np.sort(known, axis=None), values):
+            return f'The constant "{one_line(min(names), 200)}"'
+    reader = min(port.get_node().get_friendly_name() for port in constant.output(0).get_target_inputs())
+    return f'A constant of the node "{one_line(reader, 200)}"'
 
 
 def _constants(model: Any) -> list[Any]:

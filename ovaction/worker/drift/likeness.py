@@ -18,8 +18,6 @@ from ovaction.worker.drift.version import Version
 from ovaction.worker.engines import Engine
 from ovaction.worker.faults import Fault
 
-DEFAULT_MAX_DRIFT = 0.01
-
 
 @dataclass(frozen=True)
 class Wording:
@@ -41,8 +39,7 @@ class Likeness:
 
     @property
     def max_drift(self) -> float:
-        given = self.copy.settings.max_drift
-        return DEFAULT_MAX_DRIFT if given is None else given
+        return self.copy.settings.max_drift or 0.0
 
     @property
     def worst(self) -> Movement | None:
@@ -113,6 +110,7 @@ class Likeness:
             bound=Bound(0.0, 0.0, "max-drift", relative_rms=self.max_drift),
             problem=self._problem(movement) if fails else None,
             fault=found.fault if fails else None,
+            drift=found.drift,
             largest_error=found.largest_error,
             magnitude=found.magnitude,
         )

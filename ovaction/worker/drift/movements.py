@@ -1,6 +1,7 @@
 """Runs two models on the same inputs, one after the other, and finds how far each output moves."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from ovaction.config.schema import PostprocessStep
 from ovaction.records.checks import Bound
 from ovaction.worker.compare import compare, is_float
-from ovaction.worker.comparison import label_of
+from ovaction.worker.comparison import label_of, through_functions
 from ovaction.worker.dataflow import known_types, random_tensors
-from ovaction.worker.datasets import Value, bad_data
+from ovaction.worker.datasets import Value
 from ovaction.worker.drift.class_scores import top1_matches
 from ovaction.worker.drift.distance import Distance, distance
 from ovaction.worker.drift.input_sets import SharedSet, SharedSets
@@ -28,14 +29,20 @@ class Outputs:
 
     values: dict[str, list[Value]] = field(default_factory=dict)
     faults: dict[str, Fault] = field(default_factory=dict)
+    quickest: float | None = None  # the seconds of a run
 
     def gather(self, engine: Engine, name: str, inputs: list[Value]) -> None:
+        wall, cpu = time.perf_counter(), time.process_time()
         try:
             self.values[name] = engine.run(inputs)
         except Fault as fault:
             if fault.reason == "out-of-memory":
                 raise
             self.faults[name] = fault
+        else:
+            # A busy machine inflates the one, and several threads the other.
+            seconds = round(min(time.perf_counter() - wall, time.process_time() - cpu), 6)
+            self.quickest = min(seconds, self.quickest or seconds)
 
 
 @dataclass
@@ -65,7 +72,7 @@ class Movements:
 
     def between(self, shared: SharedSet, new: list[Value], old: list[Value]) -> list[Movement]:
         functions = self._new.hooks.postprocess
-        new, old = _through(functions, new), _through(functions, old)
+        new, old = through_functions(functions, new), through_functions(functions, old)
         return [self._movement(shared, index, new[position], old[index]) for index, position in self.pairs.items()]
 
     def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
@@ -126,18 +133,6 @@ def _within(movement: Movement) -> bool:
         return False
     new = converted(movement.new, movement.old.dtype)
     return new is not None and compare(new, movement.old, movement.bound, "", "").passed
-
-
-def _through(functions: Sequence[Callable[[list[Value]], Sequence[Value]]], outputs: list[Value]) -> list[Value]:
-    count = len(outputs)
-    for function in functions:
-        try:
-            outputs = list(function(outputs))
-        except Exception as error:
-            raise bad_data(f"The postprocess function raised {type(error).__name__}: {error}") from None
-        if len(outputs) != count:
-            raise bad_data(f"The postprocess function gave {len(outputs)} outputs, not {count}.")
-    return outputs
 
 
 def top1_agreement(movements: Sequence[Movement]) -> float | None:

@@ -76,6 +76,8 @@ def compared_with_source(result: Result, source: Version, copy: Version, engine:
         likeness.compare(truth, engine)
     except Fault as fault:
         return failed(result, fault)
+    if copy.ir:
+        result = replace(result, inference_seconds=likeness.outputs.quickest)
     return likeness.added_to(result)
 
 

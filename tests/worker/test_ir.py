@@ -1,0 +1,176 @@
+"""Derived models, IRs and `--frontend ir`, through the real command."""
+
+import shutil
+
+import numpy as np
+import onnx
+import openvino as ov
+import pytest
+from zoos import BAD_DATA, LFS_POINTER, MISMATCH, PASSED, graph_model, node, ovaction, tensor, value, write
+
+from ovaction.config.options import load_options
+from ovaction.config.plan import plan_for
+from ovaction.errors import ConfigError
+from ovaction.models import Model
+from ovaction.run.derived import with_sources
+from ovaction.worker.faults import Fault
+from ovaction.worker.ir_file import read_ir
+
+W = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
+
+
+def linear(weights=W, source="x", before=()):
+    nodes = [*before, node("MatMul", [before[-1].output[0] if before else source, "w"], ["logits"])]
+    ports = [[value(name, weights, ["batch", 8])] for name in (source, "logits")]
+    return graph_model(nodes, *ports, weights=[tensor(weights, "w")])
+
+
+def save_ir(path, proto, shape=None):
+    model = ov.Core().read_model(proto.SerializeToString())
+    if shape:
+        model.reshape(shape)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ov.save_model(model, path)
+    return path
+
+
+def rule(match, source="model.onnx", more=""):
+    return f'[[model]]\nmatch = "{match}"\nderived-from = "{source}"\n{more}\n'
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    root = tmp_path_factory.mktemp("derived")
+    folder = root / "zoo"
+    dropout = linear(before=[node("Dropout", ["x"], ["kept"])])
+    sources = {"plain": linear(), "dropout": dropout, "sampled": linear(), "broken": LFS_POINTER}
+    for name, source in sources.items():
+        write(folder / name / "model.onnx", source)
+    for name, weights in {"close": W * 1.001, "stale": W.T.copy(), "allowed": W * 1.05}.items():
+        write(folder / f"plain/{name}.onnx", linear(weights))
+    write(folder / "plain/second.onnx", linear(W * 1.051))
+    write(folder / "broken/copy.onnx", linear())
+    write(folder / "sampled/negated.onnx", linear(-W))
+    write(folder / "sampled/positive.onnx", linear(before=[node("Relu", ["x"], ["r"])]))
+    np.savez(folder / "sampled/photo.npz", x=np.abs(W))
+    save_ir(folder / "plain/sound.xml", linear())
+    save_ir(folder / "plain/static.xml", linear(), [5, 8])
+    save_ir(folder / "plain/stale.xml", linear(W.T.copy()))
+    save_ir(folder / "plain/other.xml", linear(source="pixels"))
+    save_ir(folder / "plain/short.xml", linear()).with_suffix(".bin").write_bytes(b"short")
+    save_ir(folder / "dropout/sound.xml", dropout)
+    rules = [
+        rule(match) for match in ("*.xml", "close.onnx", "stale.onnx", "copy.onnx", "negated.onnx", "positive.onnx")
+    ]
+    rules += [rule("allowed.onnx", more="max-drift = 0.06"), rule("second.onnx", "allowed.onnx")]
+    write(root / "ovaction.toml", "".join(rules) + '[[model]]\nmatch = "sampled"\nsamples = "*.npz"\n')
+    return root
+
+
+@pytest.fixture(scope="module")
+def run(zoo):
+    return ovaction(zoo, "run", "zoo", "--exclude", "model.onnx")
+
+
+def test_a_copy_passes_within_max_drift_of_a_source_that_is_not_selected(run):
+    sound = ("close.onnx", "allowed.onnx", "second.onnx", "sound.xml", "static.xml")
+    for name in (*(f"plain/{name}" for name in sound), "dropout/sound.xml"):
+        assert run.outcomes[name] == PASSED, run.models[name]["message"]
+        assert any(check["origin"] == "source" for check in run.models[name]["checks"])
+    assert {check["origin"] for check in run.models["plain/close.onnx"]["checks"]} == {"generated", "source"}
+    assert run.models["plain/static.xml"]["interface"]["inputs"] == [{"name": "x", "dtype": "float32", "shape": [5, 8]}]
+
+
+@pytest.mark.parametrize("name", ["plain/stale.onnx", "plain/stale.xml"])
+def test_a_stale_copy_is_a_mismatch_with_the_rule_that_would_pass(run, name):
+    model = run.models[name]
+    assert run.outcomes[name] == MISMATCH and 'from its source "plain/model.onnx"' in model["message"]
+    assert float(model["rule"][0].removeprefix("max-drift = ")) > 1
+    failed = [check for check in model["checks"] if not check["passed"]]
+    assert all(check["drift"] > 0.01 for check in failed)
+    assert {(c["origin"], c["since"], c["bound"]["relative_rms"]) for c in failed} == {("source", 2, 0.01)}
+
+
+def test_samples_decide_where_there_are_any(run):
+    assert run.outcomes["sampled/positive.onnx"] == PASSED
+    message = run.models["sampled/negated.onnx"]["message"]
+    assert "drifts by 2 " in message and "Top-1 agreement on the samples is 0% (0 of 8)" in message
+
+
+def test_an_ir_with_other_ports_fails_with_both_interfaces(run):
+    assert run.outcomes["plain/other.xml"] == MISMATCH
+    message = run.models["plain/other.xml"]["message"]
+    assert 'It takes "pixels" (float32, ?x8)' in message and 'source takes "x" (float32, batchx8)' in message
+
+
+def test_a_copy_never_passes_for_lack_of_a_source_or_of_weights(run):
+    assert run.outcomes["broken/copy.onnx"] == BAD_DATA and "LFS" in run.models["broken/copy.onnx"]["message"]
+    assert run.outcomes["plain/short.xml"] == ("failed", "validate", "external-data-corrupt")
+
+
+def test_a_change_to_the_sources_weights_file_reaches_a_cached_ir(tmp_path):
+    ir = save_ir(tmp_path / "model.xml", linear())
+    onnx.save(linear(), tmp_path / "model.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
+    write(tmp_path / "ovaction.toml", rule("model.xml"))
+    assert ovaction(tmp_path, "run", ir).outcomes == {"model.xml": PASSED}
+    write(tmp_path / "w.data", W.T.tobytes())
+    assert ovaction(tmp_path, "run", ir).outcomes == {"model.xml": MISMATCH}
+
+
+def test_frontend_ir_names_the_constant_that_fp16_ruins(tmp_path):
+    table = np.geomspace(1, 30_000, 8).astype(np.float32)
+    nodes = [node("Mul", ["x", "table"], ["angles"]), node("Cos", ["angles"], ["waves"])]
+    waves = linear(W * 100_000 / 3, before=nodes)  # fp16 moves these weights further, and that does no harm
+    waves.graph.initializer.append(tensor(table, "table"))
+    write(tmp_path / "waves/model.onnx", waves)
+    write(tmp_path / "sound/model.onnx", linear())
+    run = ovaction(tmp_path, "run", ".", "--frontend", "ir")
+    assert run.outcomes == {"sound": PASSED, "waves": MISMATCH}
+    assert 'The constant "table" does the damage' in run.models["waves"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "problem"),
+    [
+        (rule("a.onnx", "modle.onnx"), 'isn\'t there.*Did you mean "model.onnx"'),
+        (rule("a.onnx", "../outside.onnx"), "is outside the zoo"),
+        (rule("a.onnx", "model.xml"), "is not an ONNX model"),
+        (rule("*.onnx"), 'circle: "a.onnx" from "model.onnx" from "model.onnx"'),
+        (rule("a.onnx") + rule("model.onnx", "a.onnx"), 'circle: "a.onnx" from "model.onnx" from "a.onnx"'),
+    ],
+)
+def test_a_source_that_cannot_be_is_a_clear_error(tmp_path, rules, problem):
+    write(tmp_path / "outside.onnx", linear())
+    found = [Model(name, str(write(tmp_path / "zoo" / name, linear()))) for name in ("a.onnx", "model.onnx")]
+    options = load_options(write(tmp_path / "ovaction.toml", rules), {})
+    with pytest.raises(ConfigError, match=problem):
+        with_sources([plan_for(found[0], options)], found, options)
+
+
+def link_out(xml, weights):
+    weights.symlink_to(shutil.move(weights, xml.parent.parent))
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda xml, weights: weights.unlink(), "external-data-missing"),
+        (lambda xml, weights: write(weights, weights.read_bytes()[:-1]), "external-data-corrupt"),
+        (lambda xml, weights: write(weights, LFS_POINTER), "lfs-pointer"),
+        (link_out, "external-data-escapes"),
+        (lambda xml, weights: write(xml, LFS_POINTER), "lfs-pointer"),
+        (lambda xml, weights: write(xml, xml.read_bytes()[:-20]), "not-onnx"),
+        (lambda xml, weights: write(xml, xml.read_text().replace('offset="0"', 'offset="-1"')), "not-onnx"),
+        (lambda xml, weights: write(xml, '<!DOCTYPE net [<!ENTITY a "b">]><net>&a;</net>'), "not-onnx"),
+        (lambda xml, weights: write(xml, "<net>" * 101 + "</net>" * 101), "not-onnx"),
+        (lambda xml, weights: write(xml, '<?xml version="1.0" encoding="none"?><net/>'), "not-onnx"),
+        (lambda xml, weights: write(xml, "<annotation/>"), "not-onnx"),
+    ],
+)
+def test_a_damaged_ir_is_refused_before_openvino_reads_it(tmp_path, damage, reason):
+    xml = save_ir(tmp_path / "zoo/model.xml", linear())
+    assert read_ir(str(xml)).size > W.nbytes // 2
+    damage(xml, xml.with_suffix(".bin"))
+    with pytest.raises(Fault) as raised:
+        read_ir(str(xml))
+    assert raised.value.reason == reason
