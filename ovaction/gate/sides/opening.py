@@ -46,7 +46,7 @@ def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Si
     for local in theirs.local.values():
         if not os.path.exists(local.path):
             raise SideError(
-                f"The other side, {local.path}, isn't there. Name a folder of models, or a git revision as git:{source}."
+                f"The other side, {local.path}, isn't there. Name a folder, or a git revision as git:{source}."
             )
     theirs.place(None)
     ours.place(None)
