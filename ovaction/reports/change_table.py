@@ -1,18 +1,24 @@
-"""The table of changed models. Its cells hold only figures and our own words."""
+"""The table of changed models. A row is meant to be taken in at a glance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ovaction.records.changes import Change, Concern
+from ovaction.records.drift import GraphDifference
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Record
-from ovaction.reports.changes import UNTIMED, agreement, direction, first_moved, percent, position, says_something
+from ovaction.reports.changes import UNTIMED, agreement, direction, first_moved, percent, says_something
+from ovaction.reports.coverage import STANDARD_DOMAIN
 from ovaction.reports.evidence import blamed
-from ovaction.text import counted
+from ovaction.text import counted, shorten
+
+MAX_NAMED = 3  # operators
+MAX_NAME = 40  # characters
 
 
 class Cell(Record, frozen=True):
     text: str
     grave: bool = False  # it makes the model `changed`
+    has_names: bool = False  # else it holds only figures and our own words
 
 
 class ChangeTable(Record, frozen=True):
@@ -40,7 +46,7 @@ def _cells(model: Judged, change: Change) -> dict[str, Cell]:
     verdict = model.verdict if model.verdict != "ok" else "accepted" if change.accepted else "passes"
     cells = {"Verdict": Cell(verdict, blamed(model))}
     for column, (say, concern) in _COLUMNS.items():
-        cells[column] = Cell(say(change), concern in change.concerns and not change.accepted)
+        cells[column] = Cell(say(change), concern in change.concerns and not change.accepted, has_names=say is _graph)
     return cells
 
 
@@ -75,20 +81,37 @@ def _graph(change: Change) -> str:
     graph = change.difference.graph if change.difference else None
     if graph is None:
         return ""
-    parts = []
-    if graph.opsets:
-        parts.append("opset")
-    if graph.operators:
-        parts.append("operators")
-    if graph.changed_weight_count:
-        parts.append(f"{graph.changed_weight_count:,} of {counted(graph.weight_count, 'weight')}")
+    parts = [*_opsets(graph), *_operators(graph), *_weights(graph)]
     first = first_moved(graph)
     if first:
-        parts.append(f"moves from tensor {position(first, graph)}")
+        parts.append(f"moves from {first.operator}, tensor {first.position:,} of {graph.tensors[-1].position:,}")
     if parts:
-        return ", ".join(parts)
+        return "; ".join(parts)
     # Attributes and wiring aren't compared, so only an identical model has the same graph for sure.
     return "same" if change.difference and change.difference.identical else "same operators and weights"
+
+
+def _opsets(graph: GraphDifference) -> Iterator[str]:
+    old, new = graph.opsets.get(STANDARD_DOMAIN, (0, 0))
+    if old and new:
+        yield f"opset {old} to {new}"
+    elif graph.opsets:
+        yield "opsets"
+
+
+def _operators(graph: GraphDifference) -> Iterator[str]:
+    if len(graph.operators) > MAX_NAMED:
+        yield f"counts of {len(graph.operators):,} operators"
+    elif graph.operators:
+        counts = graph.operators.items()
+        yield ", ".join(f"{abs(new - old):,} {'more' if new > old else 'fewer'} {name}" for name, (old, new) in counts)
+
+
+def _weights(graph: GraphDifference) -> Iterator[str]:
+    if graph.changed_weight_count == len(graph.changed_weights) == 1:
+        yield f"the weight {shorten(graph.changed_weights[0], MAX_NAME)}"
+    elif graph.changed_weight_count:
+        yield f"{graph.changed_weight_count:,} of {counted(graph.weight_count, 'weight')}"
 
 
 def _time(change: Change) -> str:

@@ -124,16 +124,16 @@ def _graph_lines(graph: GraphDifference) -> Iterator[str]:
         yield f"Weights that differ ({share}): {', '.join(names)}."
     if graph.first_moved is not None:
         first = first_moved(graph)
-        place = f" ({first.operator}, {position(first, graph)})" if first else ""
-        yield f'The first tensor that moves is "{graph.first_moved}"{place}.'
+        line = f'The first tensor that moves is "{graph.first_moved}"'
+        if first:
+            line += (
+                f", from {first.operator}: number {first.position:,} of {graph.tensors[-1].position:,} in both graphs"
+            )
+        yield f"{line}."
 
 
 def first_moved(graph: GraphDifference) -> TensorDrift | None:
     return next((tensor for tensor in graph.tensors if tensor.name == graph.first_moved), None)
-
-
-def position(tensor: TensorDrift, graph: GraphDifference) -> str:
-    return f"{tensor.position:,} of {graph.tensors[-1].position:,}"
 
 
 def _timing_lines(timing: Timing) -> Iterator[str]:
@@ -149,8 +149,15 @@ def _timing_lines(timing: Timing) -> Iterator[str]:
         yield f"As a ratio to before: {', '.join(figures)}."
     if timing.note:
         yield timing.note
-    elif timing.state in UNTIMED:
-        yield f"Its time was not judged ({UNTIMED[timing.state]})."
+    if timing.state == "off" and not figures:
+        return
+    unjudged = []
+    if timing.state != "measured" and not timing.note:
+        unjudged.append(f"time ({UNTIMED.get(timing.state, 'turned off')})")
+    if timing.memory_ratio is None and timing.state != "unfinished":
+        unjudged.append("memory (too little to weigh, or turned off)")
+    if unjudged:
+        yield f"Not judged: {', '.join(unjudged)}."
 
 
 def direction(time: Ratio) -> str:

@@ -11,7 +11,7 @@ from ovaction.reports.commands import Block, repeat_commands
 from ovaction.reports.facts import facts, scope
 from ovaction.reports.markdown_changes import render_changes
 from ovaction.reports.markdown_lists import Extent, bullets, fold, render_section, table
-from ovaction.reports.quoting import block, cell, code
+from ovaction.reports.quoting import block, code, in_cell
 from ovaction.reports.remarks import HELP, coverage_in_brief, remarks, tally, troubleshooting
 from ovaction.reports.sections import Level, Section, compose
 from ovaction.text import counted
@@ -45,13 +45,13 @@ def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
 
 
 def _shrinking(longest: int, limit: int) -> Iterator[Extent]:
-    """Everything; then details for examples only; then a third fewer entries each time."""
+    """Everything; then details for examples only; then a fifth fewer entries each time."""
     entries = min(longest * GATE_WEIGHT, limit // SMALL_ENTRY)
     if longest * SMALL_DETAILS <= limit:
         yield Extent(entries, detailed=True)
     while entries:
         yield Extent(entries, detailed=False)
-        entries = entries * 2 // 3
+        entries = entries * 4 // 5
     yield Extent(0, detailed=False)
 
 
@@ -87,8 +87,11 @@ def _counts(run: Run) -> str:
     rows = []
     for target, models in sorted(by_target.items()):
         counts = outline.Counts.among(models)
-        rows.append([cell(target), *(f"{getattr(counts, column):,}" for column in columns)])
-    return table(["Device", *map(str.capitalize, columns)], rows, "--:") + said
+        rows.append([in_cell(code(target, 100)), *(f"{getattr(counts, column):,}" for column in columns)])
+    head = ["Device", *map(str.capitalize, columns)]
+    if whole.changed or whole.accepted:
+        head[1:3] = ["Passed own checks", "Failed own checks"]  # a changed model is among these too
+    return table(head, rows, "--:") + said
 
 
 def _coverage(run: Run) -> str:

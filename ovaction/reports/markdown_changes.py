@@ -3,7 +3,7 @@
 from ovaction.reports.change_table import Cell, ChangeTable
 from ovaction.reports.commands import Acceptance, Block
 from ovaction.reports.markdown_lists import Extent, bullets, entry_text, fold, left_out, table
-from ovaction.reports.quoting import block, cell, code
+from ovaction.reports.quoting import block, code, in_cell, prose
 from ovaction.reports.sections import Section
 
 UNFOLDED_ROWS = 15
@@ -21,7 +21,7 @@ def render_changes(section: Section, changes: ChangeTable, extent: Extent) -> st
 def _table(section: Section, changes: ChangeTable, extent: Extent) -> str:
     rows = []
     for model, (verdict, *cells) in zip(section.entries[: extent.entries], changes.rows, strict=False):
-        name = cell(section.item(model).names[0], 300)
+        name = in_cell(code(section.item(model).names[0]))
         icon = "❌" if verdict.grave else "⚠️" if model.failed else "✅"
         rows.append([name, f"{icon}\N{NO-BREAK SPACE}{verdict.text}", *map(_cell, cells)])
     head = ["Model", *changes.columns]
@@ -33,6 +33,8 @@ def _table(section: Section, changes: ChangeTable, extent: Extent) -> str:
 
 
 def _cell(content: Cell) -> str:
+    if content.has_names:
+        return in_cell(prose(content.text, 300))
     return f"**{content.text}**" if content.grave and content.text else content.text
 
 

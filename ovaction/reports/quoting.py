@@ -12,7 +12,7 @@ _HARMLESS = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 # A word between its punctuation. An index such as [0, 1] counts as one word.
-_WORD = re.compile(r'(\(?"?)(\[[0-9, ]*\]|\S+?)("?\)?[.,;:?]?)(?:\s+|$)')
+_WORD = re.compile(r'(\(?"?)(\[[0-9, ]*\]|\S+?)("?\)?"?[.,;:?]?)(?:\s+|$)')
 # cmark-gfm doesn't take more than 80 backticks for a delimiter, so no run inside may come near that.
 _LONG_RUN = re.compile("`{32}(?=`)")
 
@@ -25,9 +25,9 @@ def code(text: str, limit: int = 300) -> str:
     return f"{ticks} {text} {ticks}"
 
 
-def cell(text: str, limit: int = 100) -> str:
+def in_cell(quoted: str) -> str:
     """In a table, a bar ends the cell even inside a code span."""
-    return code(text, limit).replace("|", "\\|")
+    return quoted.replace("|", "\\|")
 
 
 def prose(text: str, limit: int = 700) -> str:

@@ -160,6 +160,8 @@ def _about_results(run: Run) -> list[Section]:
         early = Section(
             "No value checked", "warn", Level.BACKGROUND, homes["unchecked"], message, details, by_cause=True
         )
+    # Beside the changed models, their own bounds would be half the comment.
+    inputs = evidence.generated_inputs if run.against else details
     shifted = [model for model in homes["known"] if outline.changed_under_xfail(model)]
     noted = [model for model in homes["known"] if model.note and model.xfail is None]
     passing_noted = [model for model in run.models if model.verdict == "ok" and model.note and not model.unchanged]
@@ -183,7 +185,7 @@ def _about_results(run: Run) -> list[Section]:
         Section("Known failures", "known", Level.BACKGROUND, homes["known"], standing, by_cause=True),
         early,
         Section("Models with warnings", "warn", Level.BACKGROUND, warned, saying(_warnings), role="aside"),
-        Section("Passed on generated inputs", "good", Level.DETAIL, generated, message, details, "aside"),
+        Section("Passed on generated inputs", "good", Level.DETAIL, generated, message, inputs, "aside"),
         Section("Values match", "good", Level.PAGE, homes["ok"], message),
         Section("Skipped", "idle", Level.DETAIL, homes["skipped"], message),
         Section("Unchanged", "idle", Level.PAGE, homes["unchanged"], message),

@@ -319,7 +319,7 @@ def test_changed_models_lead_and_each_has_its_plots_and_its_rule(show):
     expect(page.locator(".tile")).to_contain_text(["3 Changed", "1 Accepted", "1 Values match", "1 Unchanged"])
     page.get_by_role("button", name="retrained").click()
     evidence = page.locator(".model[open] .evidence")
-    expect(evidence).to_contain_text('The first tensor that moves is "/fc/out" (Gemm, 49 of 49).')
+    expect(evidence).to_contain_text('The first tensor that moves is "/fc/out", from Gemm: number 49 of 49')
     expect(evidence.locator(".bars")).to_have_text("generated0.4%sample_13.2%")
     smaller, larger = (bar.bounding_box()["width"] for bar in evidence.locator(".bars i").all())
     assert smaller < larger

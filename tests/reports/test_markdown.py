@@ -100,6 +100,10 @@ def test_quoting_loses_no_character_and_makes_no_element(text):
         assert "".join(page.text_content().split()) == "".join(text.split()) + "end"
 
 
+def test_a_set_name_in_quotes_reads_as_plain_words():
+    assert prose('on the set "generated inputs (seed 0)".') == 'on the set "generated inputs (seed 0)".'
+
+
 def test_a_sentence_keeps_its_plain_words_and_sets_the_rest_as_code():
     text = 'set_0: "y" (float32, 2x2) at [0, 1]: got 6.7e-05. Try atol=8, GH-1, abc1234 or @me.'
     assert (
@@ -164,7 +168,8 @@ def test_the_changed_models_lead_and_the_rules_that_accept_them_follow():
         [cell.text_content().replace("\N{MULTIPLICATION SIGN}", "x") for cell in row]
         for row in page.find(".//table").iter("tr")
     ]
-    retrained = "opset, operators, 1 of 42 weights, moves from tensor 49 of 49 | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
+    retrained = "opset 13 to 17; 1 more Conv; the weight fc.weight; moves from Gemm, tensor 49 of 49"
+    retrained += " | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
     assert [" | ".join(row).replace("\xa0", " ") for row in rows] == [
         "Model | Verdict | Interface | Drift | Top-1 | Graph | Size | Time | Memory",
         f"retrained | ❌ changed | same | 3.2% | 99.9% | {retrained}",
@@ -176,6 +181,7 @@ def test_the_changed_models_lead_and_the_rules_that_accept_them_follow():
     assert [rule["match"] for rule in rules_in(page)] == ["./retrained", "./frozen", "./heavy"]
     for text in ("batch was dynamic", "No inputs suit", "compile time 1.30", "ovaction accept", "Reason: int8 for"):
         assert text in page.text_content()
+    assert "Not judged: time (too quick), memory (too little" in page.text_content()
     assert not page.xpath("//code[. = 'same']")
 
 

@@ -94,9 +94,11 @@ function fold(selector, summary, build, open) {
 // A heading that starts with "#" is that of a column of figures.
 function table(headings, items, cells, page) {
   const numeric = headings.map((heading) => (heading.startsWith("#") ? ".number" : ""));
-  const head = el("tr", headings.map((text, i) => el("th" + numeric[i], { scope: "col" }, text.replace("#", ""))));
+  const labels = headings.map((heading) => heading.replace("#", ""));
+  const head = el("tr", labels.map((label, i) => el("th" + numeric[i], { scope: "col" }, label)));
+  const row = (item) => el("tr", cells(item).map((cell, i) => el("td" + numeric[i], { "data-label": labels[i] }, cell)));
   const body = el("tbody");
-  const more = paged(body, items, (item) => el("tr", cells(item).map((cell, i) => el("td" + numeric[i], cell))), page);
+  const more = paged(body, items, row, page);
   return [el("div.scroll", el("table", el("thead", head), body)), more];
 }
 
