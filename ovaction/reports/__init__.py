@@ -1,1 +1,1 @@
-"""The reports. Each is a pure function of a `Run`, and takes its wording from `story`."""
+"""The reports. Each is a pure function of the `Run`: `outline` gives the answer, and `sections` the rest."""

@@ -29,10 +29,10 @@ def operator_coverage(models: Sequence[Judged], standard: Iterable[str]) -> Cove
             imported += keys
         if all(result.status == "passed" and result.stage == "compare" for result in results):
             passed += keys
-        if unsupported := {(operator.domain, operator.op_type) for operator in operators if operator.unsupported}:
-            blocks.update(unsupported)
-            if len(unsupported) == 1:
-                blocks_alone.update(unsupported)
+        unsupported = {(operator.domain, operator.op_type) for operator in operators if operator.unsupported}
+        blocks.update(unsupported)
+        if len(unsupported) == 1:
+            blocks_alone.update(unsupported)
 
     uses, imports, passes = Counter(used), Counter(imported), Counter(passed)
     if any(model.unchanged for model in models):

@@ -53,7 +53,7 @@ def _fault(model: Judged) -> CaseOutcome:
     what = (model.message if model.failed else model.note) or model.cause
     message = f"{reason_code(model)}: {what}".removesuffix(": ")
     if not blamed(model):
-        excuse = f"xfail: {model.xfail}" if model.xfail else "in the baseline" if model.xfail is None else "xfail"
+        excuse = "in the baseline" if model.xfail is None else f"xfail: {model.xfail}".removesuffix(": ")
         return CaseOutcome("skipped", one_line(f"Known failure ({excuse}): {message}", MAX_MESSAGE), details(model))
     message = one_line(f"Regressed: {message}" if model.verdict == "regressed" else message, MAX_MESSAGE)
     return CaseOutcome("error" if model.status in ("crashed", "timed_out") else "failure", message, details(model))

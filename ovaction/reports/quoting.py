@@ -33,7 +33,7 @@ def in_cell(quoted: str) -> str:
 def prose(text: str, limit: int = 700) -> str:
     """Plain words stay as they are, so that a sentence wraps and reads as one. All else becomes code."""
     words = _WORD.findall(_tamed(text, limit))
-    line = " ".join(f"{a}{word if _HARMLESS.fullmatch(word) else code(word, len(word) + 1)}{z}" for a, word, z in words)
+    line = " ".join(before + _word(word) + after for before, word, after in words)
     # At the start of a line, "1." would open a list.
     return re.sub(r"^([0-9]+)([.)])( |$)", r"\1\\\2\3", line)
 
@@ -42,6 +42,10 @@ def block(content: Block) -> str:
     text = "\n".join(_tamed(line, None) for line in content.text.split("\n"))
     fence = _delimiter(text, 3)
     return f"{fence}{content.language}\n{text}\n{fence}"
+
+
+def _word(word: str) -> str:
+    return word if _HARMLESS.fullmatch(word) else code(word, len(word) + 1)
 
 
 def _tamed(text: str, limit: int | None) -> str:

@@ -41,8 +41,10 @@ def _id_first(model: Judged) -> bytes:
 def _one_a_line(entries: list[bytes], indent: bytes) -> list[bytes]:
     if not entries:
         return [b"[]"]
-    between = b",\n  " + indent
-    return [b"[\n  " + indent, *[part for entry in entries for part in (between, entry)][1:], b"\n" + indent + b"]"]
+    separator = b",\n  " + indent
+    parts = [part for entry in entries for part in (separator, entry)]
+    parts[0] = b"[\n  " + indent
+    return [*parts, b"\n" + indent + b"]"]
 
 
 def to_json(value: object) -> bytes:
