@@ -6,7 +6,6 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from ovaction.config.matching import found_in
-from ovaction.config.matching import matcher as matcher
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
 from ovaction.config.samples import find_samples

@@ -190,7 +190,7 @@ def test_backend_may_answer_in_any_usual_form_but_not_with_too_little(tmp_path):
     assert [model.message.removeprefix("test_data_set_0: ") for model in results.failed] == [
         "The backend gave 0 outputs for the model's 1.",
         "The backend gave 0 outputs for the model's 1.",
-        "KeyError: 'key'",
+        "The backend raised KeyError: 'key'",
         "The backend's prepare returned None, not a model to run.",
     ]
 
