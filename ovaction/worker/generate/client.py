@@ -17,7 +17,7 @@ from ovaction.worker.context import Context
 from ovaction.worker.dataflow import known_types
 from ovaction.worker.datasets import Sample, Value
 from ovaction.worker.external_data import externals_in
-from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
 from ovaction.worker.generate.inputs import Generator
 from ovaction.worker.generate.recipes import Recipe
 from ovaction.worker.generate.remarks import no_data
@@ -102,6 +102,7 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
             if run:
                 run(inputs)
         except Exception as error:
+            raise_machine_trouble(error)
             raise Fault("no-inputs", fault_from(error, "no-inputs").message) from None
         return []
 

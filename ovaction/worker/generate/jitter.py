@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from ovaction.worker.dataflow import FLOAT_TYPES, downstream, replace_nodes, small_constants, varying
 from ovaction.worker.generate.operators import PASS_THROUGH, names
+from ovaction.worker.generate.perturbation import Manner, perturbed
 from ovaction.worker.graph import with_nested
 
 # Their results depend on the order of a sum, or on an approximation.
@@ -53,7 +54,7 @@ class Sensitivity:
         self._types = types
         self._whole = self._whole_numbers(model.graph) if has_exact_sums else set()
         self._varying = varying(model)
-        self._has_sign = any(not entry.domain and entry.version >= 9 for entry in model.opset_import)
+        self._opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=0)
 
         def varies(node: onnx.NodeProto) -> bool:
             return not self._varying.isdisjoint(node.output)
@@ -105,15 +106,15 @@ class Sensitivity:
         nodes = []
         for position, size in self._input_jitter(node, epsilon):
             source, target = node.input[position], f"ovaction jitter {next(numbers)}"
-            how = "spread" if node.op_type in _THRESHOLDS and self._has_sign else "Mul"
-            nodes += _noise(source, target, self._kind(source), size, how, next(numbers))
+            manner: Manner = "spread" if node.op_type in _THRESHOLDS else "relative"
+            nodes += perturbed(source, target, self._kind(source), size, manner, next(numbers), self._opset)
             node.input[position] = target
         nodes.append(node)
         if _is_inexact(node) and node.output and self._is_noisy(node.output[0]):
             source, target = f"ovaction jitter {next(numbers)}", node.output[0]
             node.output[0] = source
-            size, how = (epsilon / 8, "Add") if node.op_type in _BOUNDED else (epsilon, "Mul")
-            nodes += _noise(source, target, self._kind(target), size, how, next(numbers))
+            size, manner = (epsilon / 8, "absolute") if node.op_type in _BOUNDED else (epsilon, "relative")
+            nodes += perturbed(source, target, self._kind(target), size, manner, next(numbers), self._opset)
         return nodes
 
     def _input_jitter(self, node: onnx.NodeProto, epsilon: float) -> Iterator[tuple[int, float]]:
@@ -124,20 +125,3 @@ class Sensitivity:
                 if self._is_noisy(name):
                     margin = _QUANTIZED_SELECTOR_JITTER if name in self.quantized else epsilon * _SELECTOR_MARGIN
                     yield position, min(margin, _QUANTIZED_SELECTOR_JITTER)
-
-
-def _noise(source: str, target: str, kind: int, size: float, how: str, seed: int) -> list[onnx.NodeProto]:
-    """Mul is relative noise and Add absolute. Spread is relative to the tensor's mean, so that it can cross zero."""
-    centre = 1.0 if how == "Mul" else 0.0
-    nodes: list[onnx.NodeProto] = []
-
-    def add(op_type: str, *inputs: str, **attributes: float) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"{target} noise {len(nodes)}"], **attributes))  # type: ignore[arg-type]
-        return nodes[-1].output[0]
-
-    noise = add("RandomUniformLike", source, low=centre - size, high=centre + size, seed=float(seed), dtype=1)
-    if kind != TensorProto.FLOAT:
-        noise = add("Cast", noise, to=kind)
-    if how == "spread":
-        noise = add("Mul", add("Mul", noise, add("Sign", source)), add("ReduceMean", add("Abs", source), keepdims=0))
-    return [*nodes, helper.make_node("Mul" if how == "Mul" else "Add", [source, noise], [target])]

@@ -107,11 +107,10 @@ class _Maker:
         # Where ties spoil every draw of the first set, they would spoil the others.
         is_hopeless = len(left_out) == len(self._outputs) and self._tied(left_out)
         for found in () if self._job.first_only or is_hopeless else search.others(first, self._job.settings.corners):
-            bounds = self._measurer.bounds(found.inputs, found.outputs)
-            if len(self._left_out([bounds])) < len(self._outputs):
-                self.sets.append(self._made_set(found.name, "generated", found.inputs, found.outputs, bounds))
-            else:
-                search.dropped[found.name] = "no output can be compared by value"
+            try:
+                self._add_further(found)
+            except Exception as error:
+                search.drop(found.name, fault_from(error, "no-inputs"))
         names = (one_line(text_of(port.name)) for port in self._inputs)
         generated = GeneratedInputs(
             generator.seed,
@@ -135,6 +134,12 @@ class _Maker:
             made = replace(made, since=1, format_1_bounds=self._measurer.format_1_bounds(first.inputs, noises))
         self.sets.append(made)
         return first
+
+    def _add_further(self, found: ValidSet) -> None:
+        bounds = self._measurer.bounds(found.inputs, found.outputs)
+        if len(self._left_out([bounds])) == len(self._outputs):
+            raise Fault("nondeterministic", "no output can be compared by value")
+        self.sets.append(self._made_set(found.name, "generated", found.inputs, found.outputs, bounds))
 
     def add_given(self, given: GivenSet) -> None:
         try:

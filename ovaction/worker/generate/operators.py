@@ -74,7 +74,7 @@ DEFINED_FOR_NAN = _COMPARISONS | names(
     "Identity Reshape Squeeze Unsqueeze Flatten Transpose Slice Expand Tile Gather GatherElements GatherND Split "
     "Concat Where Pad DepthToSpace SpaceToDepth Shape Size Not And Or IsNaN IsInf Add Sub Mul Div Sum Mean Neg Abs "
     "Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Floor Ceil Round "
-    "Relu LeakyRelu Sigmoid MatMul ReduceSum ReduceMean"
+    "Cast CastLike Relu LeakyRelu Sigmoid MatMul ReduceSum ReduceMean"
 )
 
 

@@ -10,7 +10,7 @@ import onnx
 
 from ovaction.worker.datasets import Value
 from ovaction.worker.external_data import load_externals
-from ovaction.worker.faults import fault_from
+from ovaction.worker.faults import raise_machine_trouble
 from ovaction.worker.generate.exact import with_exact_products
 from ovaction.worker.generate.weights import read_with_weights_on_disk
 from ovaction.worker.graph import fed_inputs
@@ -24,9 +24,7 @@ def unless_refused() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        fault = fault_from(error, "no-reference")
-        if fault.reason == "out-of-memory":
-            raise fault from None
+        raise_machine_trouble(error)
 
 
 class OnnxRuntime:

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from ovaction.config.schema import InputRule
 from ovaction.worker.compare import is_float
 from ovaction.worker.datasets import Value, bad_data, check_inputs
-from ovaction.worker.faults import Fault, native_text
+from ovaction.worker.faults import Fault, native_text, raise_machine_trouble
 from ovaction.worker.generate.values import Input, between
 
 
@@ -44,6 +44,7 @@ def ruled_array(rule: InputRule, port: onnx.ValueInfoProto) -> Value:
     except Fault:
         raise
     except Exception as error:
+        raise_machine_trouble(error)
         raise bad_data(f'The rule for the input "{port.name}" can\'t be used: {native_text(error)}.') from None
     check_inputs([array], [port], "The input rules")
     return array

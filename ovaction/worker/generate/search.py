@@ -56,6 +56,7 @@ class Search:
                 found = ValidSet(set_name(None, self._generator.seed), recipe, inputs, self._judge(inputs, None))
             except Fault as fault:
                 objections.append(fault)
+                self.ran_out_of_memory |= fault.reason == "out-of-memory"
                 continue
             is_empty = any(isinstance(value, np.ndarray) and not value.size for value in found.outputs)
             if not is_empty and _MISFIT not in self._flaws(found.outputs):
@@ -76,8 +77,7 @@ class Search:
             try:
                 found = self._vary(name, variation, seen, forgiven, has_room=size < MAX_BYTES)
             except Fault as fault:
-                self.dropped[name] = fault.message
-                self.ran_out_of_memory |= fault.reason == "out-of-memory"
+                self.drop(name, fault)
                 if variation.tries == BATCH and isinstance(fault, RunFailedError) and fault.reason == "no-inputs":
                     self.batch_refusal = fault.message
                 continue
@@ -85,6 +85,10 @@ class Search:
                 variations.base = found.recipe if variation.lasts else variations.base
                 size += _size_of(found)
                 yield found
+
+    def drop(self, name: str, fault: Fault) -> None:
+        self.dropped[name] = fault.message
+        self.ran_out_of_memory |= fault.reason == "out-of-memory"
 
     def _vary(
         self, name: str, variation: Variation, seen: set[bytes], forgiven: set[str], has_room: bool

@@ -34,6 +34,7 @@ _INTEGER_RESULTS: dict[str, tuple[Callable[..., Any], int]] = {
     "Sub": (np.subtract, 2),
     "Mul": (np.multiply, 2),
     "Pow": (lambda base, exponent: np.where(exponent < 0, np.inf, base**exponent), 2),
+    "BitShift": (lambda value, places: value * 2**places, 2),
     "ReduceProd": (lambda values: np.maximum(np.abs(values), 1).prod(), 1),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceL1", "CumSum"), (_total, 1)),
     **dict.fromkeys(("ReduceSumSquare", "ReduceL2"), (lambda values: _total(values**2), 1)),
@@ -77,7 +78,9 @@ def _conditions_on_values(
     elif op_type in ("Cast", "CastLike") and taken in FLOAT_TYPES and given in _INTEGERS:
         otherwise = "a float is cast to an integer type that can't hold it"
         yield Condition([node.input[0]], partial(_fits, given, np.trunc), otherwise)
-    elif op_type in _INTEGER_RESULTS and given in _INTEGERS:
+    elif op_type == "DynamicQuantizeLinear":
+        yield Condition([node.input[0]], np.any, "a DynamicQuantizeLinear has only zeros, and so no scale")
+    elif op_type in _INTEGER_RESULTS and given in _INTEGERS and attributes_of(node).get("direction") != b"RIGHT":
         result, count = _INTEGER_RESULTS[op_type]
         yield Condition(node.input[:count], partial(_fits, given, result), f"an integer {op_type} overflows")
     elif op_type in _PARTIAL_FUNCTIONS and (op_type != "Pow" or constants.get(node.input[1]) not in (2, 3)):

@@ -90,7 +90,7 @@ def test_each_set_tries_what_its_name_says(made):
 
 def test_the_sets_are_the_same_on_every_machine(made):
     inputs = b"".join(tensor for each in made(encoder(), corners=True).data.sets for tensor in each.inputs)
-    assert hashlib.sha256(inputs).hexdigest()[:16] == "756e491679f329b5"
+    assert hashlib.sha256(inputs).hexdigest()[:16] == "98f10ed34a3dbdaf"
 
 
 @settings(max_examples=10, deadline=None)
@@ -165,6 +165,7 @@ def test_a_batch_that_is_dynamic_only_in_name_draws_a_warning(made):
         ("float[8] x) => (uint8[8]", "t = Tanh(x) u = Add(t, t) y = Cast<to=2>(u)", "negative values", "cast"),
         ("float[8] x) => (float[8]", "t = Relu(x) y = Div(x, t)", "negative values", "divides by zero"),
         ("int32[64] x) => (int32[1]", "y = ReduceProd(x)", "wide integers", "overflows"),
+        ("float[8] x) => (uint8[8]", "y, s, z = DynamicQuantizeLinear(x)", "zeros", "no scale"),
         ("float[8] x) => (int64[1]", "y = ArgMax(x)", "NaN", "ArgMax"),
     ],
 )
@@ -259,6 +260,14 @@ def test_a_wide_bound_draws_a_warning_and_still_limits_the_whole_output(made):
     assert "Wide bound" in found.data.warnings[0]
     assert all(each.bounds["y"].relative_rms for each in found.data.sets)
     assert not made("(float[64] x) => (float[64] y) { y = Tanh(x) }").data.warnings
+
+
+@pytest.mark.parametrize("reference", ["onnxruntime", "onnx"])
+@pytest.mark.parametrize("opset", [7, 21, 23])
+def test_noise_is_measured_at_any_opset(made, opset, reference):
+    steps = "a = Exp(x) b = Exp(x) y = Sub(a, b)"
+    found = made(parsed(f"(float[64] x) => (float[64] y) {{ {steps} }}", opset), reference=reference)
+    assert 1e-5 < found.sets[FIRST].bounds["y"].atol < 1e-4
 
 
 def test_large_weights_stay_in_the_file_even_behind_a_link(tmp_path):
