@@ -57,6 +57,7 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     since: int = 1  # the first baseline format whose release made this check, and held it to this much
     only_reused: bool = False  # it fails on an infer request that has run before, and passes on a fresh one
     drift: float | None = None  # against a source: |got - expected| / |expected|, where that can be told
+    unstable: bool = False  # its values differ from run to run: they are random, or memory that was never set
 
     @property
     def compared(self) -> bool:

@@ -26,6 +26,7 @@ from ovaction.worker.input_sets import ModelSets, SetFinder
 from ovaction.worker.interface import interface_of
 from ovaction.worker.ir_check import ir_result
 from ovaction.worker.staging import loadable_path
+from ovaction.worker.unstable import with_random_marked, with_unset_memory_marked
 from ovaction.worker.validate import ModelFile, externals_of_data, read_model
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
@@ -55,7 +56,7 @@ def check(job: Check, context: Context) -> Checked:
         seconds=round(sum(seconds.values()), 4),
         stage_seconds=seconds,
         peak_memory=peak,
-        memory_growth=max(test.size, peak - memory("RssFile") - held_before),
+        memory_growth=max(test.size, result.memory_growth, peak - memory("RssFile") - held_before),
     )
     return Checked(result, test.named(), context.repeatable)
 
@@ -72,6 +73,7 @@ class ModelTest:
         job, context = self._job, self._context
         if job.model.is_ir:
             self._externals = externals_of_source(job.model)
+            context.enter("validate", named=self.named())
             return ir_result(job, context)
         model = self._validated()
         if job.until == "validate":
@@ -133,7 +135,9 @@ class ModelTest:
         if by_chance:
             context.repeatable = False
             found.warnings.append(chance_warning(by_chance))
-        else:
+            result = with_random_marked(result, by_chance)
+        elif result.failed:
+            result = with_unset_memory_marked(result, found.sets, engine)
             result = with_advice(result, found.sets, engine, finder, self._known.operators)
         if not result.checks:
             result = self._with_nothing_compared(result, found)

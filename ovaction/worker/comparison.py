@@ -1,5 +1,6 @@
 """Pairs a model's outputs with the expected ones, and gives each its bound."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -119,7 +120,8 @@ def through_functions(functions: Functions, outputs: list[Value]) -> list[Value]
     count = len(outputs)
     for function in functions:
         try:
-            outputs = list(function(outputs))
+            # A function may change its argument, and the same outputs can be compared more than once.
+            outputs = list(function(copy.deepcopy(outputs)))
         except BaseException as error:
             raise fault_of_foreign_code(error, "bad-test-data", "The postprocess function") from None
         if len(outputs) != count:

@@ -34,6 +34,7 @@ class Execution:
     def __init__(self, engine: Engine, announce: Announce = lambda *_: None, reuse: bool = False) -> None:
         self._engine, self._announce, self._reuse = engine, announce, reuse
         self._request: Request | None = None  # one that has run before
+        self._first: tuple[Sample, list[Value]] | None = None  # the first set, and what it gave
         self._outcomes: dict[str, SetOutcome] = {}
         self._seconds: dict[str, float] = {}
 
@@ -58,38 +59,49 @@ class Execution:
 
     def _repeat(self, first: InputSet, request: Request) -> None:
         fresh = self._outcomes[first.name]
-        if any(check.passed for check in fresh.checks):
-            if_it_dies = fresh.with_reused(SetOutcome(_not_compared(first, "error", _DIED)))
-            again = self._outcome(first, request, if_it_dies)
-            self._outcomes[first.name] = fresh.with_reused(again)
-            if not again.failed:
-                self._time_again(first, request)
+        if not self._first or not any(check.passed for check in fresh.checks):
+            return
+        sample, earlier = self._first
+        self._announce_with(first, fresh.with_reused(SetOutcome(_not_compared(first, "error", _DIED))))
+        try:
+            got = self._outputs(request, sample)
+            # Most often they are the same bits, and a digest costs less than a comparison.
+            again = fresh if fingerprint(got) == fingerprint(earlier) else self._compared(first, got, sample)
+        except Fault as fault:
+            again = _stopped_by(fault, first, fresh.checks[0].inputs)
+        self._outcomes[first.name] = fresh.with_reused(again)
+        if not again.failed:
+            self._time_again(sample, request)
 
-    def _time_again(self, first: InputSet, request: Request) -> None:
+    def _time_again(self, sample: Sample, request: Request) -> None:
         """A busy machine makes a tiny model look slow enough to be worth timing."""
         least, most = _DOUBTFUL_SECONDS
         with contextlib.suppress(Fault):
             for _ in range(_FURTHER_RUNS):
-                if least < self._seconds[first.name] < most:
-                    self._outputs(request, first.read())
+                if least < self._seconds[sample.name] < most:
+                    self._outputs(request, sample)
 
-    def _outcome(self, given: InputSet, request: Request, if_it_dies: SetOutcome | None = None) -> SetOutcome:
-        if_it_dies = if_it_dies or SetOutcome(_not_compared(given, "error", _DIED))
-        outcomes = self._outcomes | {given.name: if_it_dies}
-        self._announce("execute", tuple(check for outcome in outcomes.values() for check in outcome.checks))
-        inputs = ""
+    def _outcome(self, given: InputSet, request: Request) -> SetOutcome:
+        self._announce_with(given, SetOutcome(_not_compared(given, "error", _DIED)))
+        sample = None
         try:
             sample = given.read()
-            inputs = fingerprint(sample.inputs)
             got = self._outputs(request, sample)
-            self._announce("compare", None)
-            checks = _checks(given, got, sample)
+            if self._reuse and not self._outcomes:
+                self._first = sample, got
+            return self._compared(given, got, sample)
         except Fault as fault:
-            if fault.reason == "out-of-memory":
-                raise
-            kind: CheckFault = "bad-data" if fault.reason == "bad-test-data" else "error"
-            return SetOutcome(_not_compared(given, kind, fault.cause, inputs), fault=fault)
-        return SetOutcome([replace(check, origin=given.origin, inputs=inputs) for check in checks], sample.warnings)
+            return _stopped_by(fault, given, fingerprint(sample.inputs) if sample else "")
+
+    def _compared(self, given: InputSet, got: list[Value], sample: Sample) -> SetOutcome:
+        self._announce("compare", None)
+        inputs = fingerprint(sample.inputs)
+        checks = [replace(check, origin=given.origin, inputs=inputs) for check in _checks(given, got, sample)]
+        return SetOutcome(checks, sample.warnings)
+
+    def _announce_with(self, given: InputSet, if_it_dies: SetOutcome) -> None:
+        outcomes = self._outcomes | {given.name: if_it_dies}
+        self._announce("execute", tuple(check for outcome in outcomes.values() for check in outcome.checks))
 
     def _outputs(self, request: Request, sample: Sample) -> list[Value]:
         wall, cpu = time.perf_counter(), time.process_time()
@@ -117,6 +129,13 @@ def _checks(given: InputSet, got: list[Value], sample: Sample) -> list[OutputChe
 def _since(check: OutputCheck, passed_then: bool | None) -> int:
     is_new = passed_then is None or (passed_then and not check.passed)
     return 2 if is_new else 1
+
+
+def _stopped_by(fault: Fault, given: InputSet, inputs: str) -> SetOutcome:
+    if fault.reason == "out-of-memory":
+        raise fault
+    kind: CheckFault = "bad-data" if fault.reason == "bad-test-data" else "error"
+    return SetOutcome(_not_compared(given, kind, fault.cause, inputs), fault=fault)
 
 
 def _not_compared(given: InputSet, fault: CheckFault, why: str, inputs: str = "") -> list[OutputCheck]:

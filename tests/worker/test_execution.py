@@ -16,12 +16,15 @@ from ovaction.worker.faults import Fault
 from ovaction.worker.fingerprint import fingerprint
 from ovaction.worker.input_sets import InputSet
 from ovaction.worker.other_backend import OtherBackend
+from ovaction.worker.unstable import with_unset_memory_marked
 
 DEFAULT = Comparison(["y"], Settings())
 
 
 class Engine:
     """Negates its input. `spoil` takes that output, and the inputs that the request has had before."""
+
+    has_requests = True
 
     def __init__(self, spoil=lambda output, earlier: output):
         self.spoil, self.requests = spoil, []
@@ -81,6 +84,13 @@ def test_a_fault_of_a_fresh_request_too_is_an_old_check():
     assert "request" not in result.message
 
 
+@pytest.mark.parametrize(("spoil", "unstable"), [(lambda y, _: np.empty(4096, "f"), True), (lambda y, _: y * 0, False)])
+def test_an_output_of_unset_memory_is_marked_as_unstable(spoil, unstable):
+    engine, sets = Engine(spoil), [a_set("a", np.ones(4096, "f"))]
+    result = with_unset_memory_marked(Execution(engine).run(sets), sets, engine)
+    assert (result.checks[0].unstable, "never set" in result.message) == (unstable, unstable)
+
+
 def unreadable():
     raise bad_data("It is cut off.")
 
@@ -130,6 +140,15 @@ def test_whatever_a_postprocess_function_raises_reads_as_what_it_is(error, reaso
     result = Execution(Engine()).run([a_set("a", held_to=Comparison(["y"], Settings(), [function]))])
     assert result.reason == reason
     assert said in result.message
+
+
+def test_a_postprocess_function_may_change_its_argument():
+    def doubled(outputs):
+        outputs[0] *= 2
+        return outputs
+
+    comparison = Comparison(["y"], Settings(from_reference=True), [doubled])
+    assert not Execution(Engine(), reuse=True).run([a_set("a", held_to=comparison)]).failed
 
 
 def test_a_backend_that_exits_is_that_models_failure(tmp_path):

@@ -120,6 +120,7 @@ def test_a_miss_within_the_noise_names_the_setting_that_passes_it(done):
 
 def test_a_random_output_with_shipped_data_draws_a_warning_and_is_not_cached(done):
     assert any('random operator shapes "y"' in warning for warning in done.models["random"]["warnings"])
+    assert done.models["random"]["checks"][0]["unstable"]
     again = ovaction(done.out.parent, "run", "zoo", "--explain-budget", "0", "--out", "again")
     assert [name for name, model in again.models.items() if not model["cached"]] == ["random"]
 
