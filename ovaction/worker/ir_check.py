@@ -1,5 +1,7 @@
 """An IR's way through the stages. Its only test is the comparison with its source."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from ovaction.protocol.checking import Check
@@ -7,7 +9,7 @@ from ovaction.records.results import Result
 from ovaction.worker.context import Context
 from ovaction.worker.drift.likeness import failed
 from ovaction.worker.drift.source import compared_with_source, source_of
-from ovaction.worker.drift.version import MEMORY_FACTOR, Version
+from ovaction.worker.drift.version import MEMORY_FACTOR
 from ovaction.worker.engines import hooks_from
 from ovaction.worker.faults import Fault
 from ovaction.worker.ir_file import read_ir
@@ -33,7 +35,7 @@ def ir_result(job: Check, context: Context) -> Result:
         model, interface = in_order_of(source.graph, model)
     except Fault as fault:
         return failed(result, fault)
-    copy = Version(job.model, source.settings, source.hooks, source.file, source.path, interface, ir)
+    copy = dataclasses.replace(source, model=job.model, interface=interface, ir=ir)
     context.enter("compile", so_far=result)
     engine = copy.engine_with(model, source.graph)
     context.hold(engine)

@@ -46,9 +46,7 @@ def in_order_of(source: onnx.GraphProto, model: Any) -> tuple[Any, Interface]:
         and len(outputs) == len(wanted.outputs) == len(own.outputs)
         and all(_takes_same(wanted.inputs[theirs], own.inputs[ours]) for theirs, ours in inputs.items())
         # Exporters often declare wrong shapes for outputs, so those are left to the comparison.
-        and all(
-            wanted.outputs[i].dtype in (own.outputs[position].dtype, "unknown") for i, position in outputs.items()
-        )
+        and all(wanted.outputs[i].dtype in (own.outputs[position].dtype, "unknown") for i, position in outputs.items())
     )
     if not fit:
         raise ports_differ(own, wanted)

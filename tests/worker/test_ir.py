@@ -174,3 +174,15 @@ def test_a_damaged_ir_is_refused_before_openvino_reads_it(tmp_path, damage, reas
     with pytest.raises(Fault) as raised:
         read_ir(str(xml))
     assert raised.value.reason == reason
+
+
+def test_any_edit_of_an_irs_text_is_read_or_refused_with_a_fault(tmp_path):
+    xml = save_ir(tmp_path / "model.xml", linear())
+    text, random, refused = xml.read_bytes(), np.random.default_rng(0), 0
+    for start in random.integers(0, len(text), 300):
+        write(xml, text[:start] + random.bytes(random.integers(3)) + text[start + random.integers(40) :])
+        try:
+            read_ir(str(xml))
+        except Fault:
+            refused += 1
+    assert 100 < refused < 300

@@ -2,26 +2,26 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.protocol.drift import ComparedModels, CompareModels
 from ovaction.records.drift import ModelDifference, OutputDrift
-from ovaction.text import counted, one_line
+from ovaction.text import one_line
 from ovaction.worker.comparison import label_of
 from ovaction.worker.context import Context
 from ovaction.worker.drift.graphs import graph_difference, outline_of
 from ovaction.worker.drift.input_sets import SharedSets
-from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs, top1_agreement
+from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs
+from ovaction.worker.drift.summary import lost_sets, notes_on, output_drift, why_no_inputs
 from ovaction.worker.drift.version import MEMORY_FACTOR, Version, version_of
 from ovaction.worker.engines import hooks_from
 from ovaction.worker.faults import Fault, fault_from
 
-# The bound of a quantized model can be wider than retraining moves it. Past this, it excuses no change of weights.
-_WIDEST_FOR_OTHER_WEIGHTS = 0.01
-_LISTED_SETS = 12
+# A quantized model's bound can be wider than damage moves it, so it excuses only this much drift.
+_MOST_EXCUSED = 0.05
+_MOST_EXCUSED_FOR_OTHER_WEIGHTS = 0.01
 
 
 def compare_models(job: CompareModels, context: Context) -> ComparedModels:
@@ -72,7 +72,7 @@ class _Comparison:
         """Whether the two must give the same outputs."""
         before, after = outline_of(old.path), outline_of(new.path)
         self.record(graph=graph_difference(before, after))
-        self._same_weights = set(before.weights.values()) <= set(after.weights.values())
+        self._same_weights = set(before.weights.values()) == set(after.weights.values())
         compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
         return before.digest == after.digest and compiled_as[0] == compiled_as[1]
 
@@ -82,7 +82,7 @@ class _Comparison:
         before, precision = self._run_old(old, sets)
         ran = [shared for shared in sets.sets if shared.name in before.values]
         if not ran:
-            self.record(problem=_why_no_inputs(sets, before))
+            self.record(problem=why_no_inputs(sets, before))
             return
         self.if_it_fails = "The new model doesn't run"
         after, engine = Outputs(), new.compiled()
@@ -92,14 +92,16 @@ class _Comparison:
         self.if_it_fails = "The outputs can't be compared"
         measurer = Movements(old, new, sets, precision)
         ran = [shared for shared in ran if shared.name in after.values]
-        movements = [m for s in ran for m in measurer.between(s, after.values[s.name], before.values[s.name])]
+        movements = []
+        for shared in ran:
+            movements += measurer.between(shared, after.values[shared.name], before.values[shared.name])
         self._judge(measurer, movements)
         by_output = [[m for m in movements if m.position == index] for index in measurer.pairs] if ran else []
         self.record(
-            outputs=tuple(map(_summary, by_output)),
+            outputs=tuple(map(output_drift, by_output)),
             set_count=len(ran),
-            problem=_lost_sets(after),
-            notes=_notes(sets, before, by_output, measurer.unmeasured),
+            problem=lost_sets(after),
+            notes=notes_on(sets, before, by_output, measurer.unmeasured),
         )
         self._trace(old, new, measurer, movements)
 
@@ -120,21 +122,20 @@ class _Comparison:
         measured = [movement for movement in differing if movement.shared.bounds is not None]
         unmeasured = [movement for movement in differing if movement.shared.bounds is None]
         measurer.hold_to_bounds(measured)
-        moved = {movement.position for movement in measured if not movement.same and not movement.unstable}
+        moved = {movement.position for movement in measured if movement.moved}
         measurer.hold_to_bounds([movement for movement in unmeasured if movement.position not in moved])
-        if self._same_weights:
-            return
+        most = _MOST_EXCUSED if self._same_weights else _MOST_EXCUSED_FOR_OTHER_WEIGHTS
         for movement in differing:
             allowed = movement.bound.relative_rms if movement.bound else None
-            if min(allowed or 0.0, movement.distance.drift or 0.0) > _WIDEST_FOR_OTHER_WEIGHTS:
+            if min(allowed or 0.0, movement.distance.drift or 0.0) > most:
                 movement.same = False
 
     def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
-        moved = [movement for movement in movements if not movement.same and not movement.unstable]
+        moved = [movement for movement in movements if movement.moved]
         if not moved or not self.difference.graph or self._hooks.backend:
             return
-        worst = max(moved, key=_severity)
+        worst = max(moved, key=lambda movement: movement.severity)
         drift = worst.distance.drift
         if drift is not None and drift <= (new.settings.max_drift or 0.0):
             return
@@ -144,70 +145,6 @@ class _Comparison:
         with contextlib.suppress(Exception):
             output = measurer.pairs[worst.position]
             self.record(graph=with_trace(self.difference.graph, old, new, worst.shared, output, drift))
-
-
-def _severity(movement: Movement) -> tuple[bool, bool, float]:
-    drift = movement.distance.drift
-    return not movement.same, drift is None and not movement.same, drift or 0.0
-
-
-def _summary(movements: Sequence[Movement]) -> OutputDrift:
-    """Of one output. A set on which it is unstable counts only if all are."""
-    name, telling = movements[0].output, [movement for movement in movements if not movement.unstable]
-    if not telling:
-        return OutputDrift(name, problem=f"{movements[0].unstable}, so it can't be compared by value")
-    worst = max(telling, key=_severity)
-    drifts = {m.shared.name: m.distance.drift for m in telling if m.distance.drift is not None}
-    listed = sorted(drifts, key=drifts.__getitem__, reverse=True)[:_LISTED_SETS]
-    return OutputDrift(
-        name,
-        worst.distance.drift or 0.0 if worst.same else worst.distance.drift,
-        worst.shared.name,
-        worst.same,
-        top1_agreement(telling),
-        None if worst.same else worst.distance.problem,
-        {key: drift for key, drift in drifts.items() if key in listed},
-    )
-
-
-def _why_no_inputs(sets: SharedSets, before: Outputs) -> str:
-    if before.faults:
-        name, fault = next(iter(before.faults.items()))
-        return f"The old model runs on none of the inputs. {name}: {fault.message}"
-    if sets.untaken:
-        return "No set of inputs fits both models, since they take different inputs."
-    return f"The two models can't be compared: {sets.why_none}. Give the model samples, or a rule for its inputs."
-
-
-def _lost_sets(after: Outputs) -> str | None:
-    if not after.faults:
-        return None
-    name, fault = next(iter(after.faults.items()))
-    count = counted(len(after.faults), "set")
-    return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
-
-
-def _notes(
-    sets: SharedSets, before: Outputs, by_output: Sequence[Sequence[Movement]], unmeasured: bool
-) -> tuple[str, ...]:
-    notes = []
-    if sets.untaken:
-        notes.append(f"Left out, since only one of the models takes them: {_some(sets.untaken)}.")
-    if before.faults:
-        notes.append(f"Left out, since the old model fails on them: {_some(list(before.faults))}.")
-    for movements in by_output:
-        unstable = [movement for movement in movements if movement.unstable]
-        if 0 < len(unstable) < len(movements):
-            where = _some([movement.shared.name for movement in unstable])
-            notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
-    if unmeasured:
-        notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
-    return tuple(one_line(note, 500) for note in notes[:_LISTED_SETS])
-
-
-def _some(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more" if distinct[3:] else "")
 
 
 def _without_folders(text: str, job: CompareModels) -> str:

@@ -98,8 +98,8 @@ def _digest_of_external(external: External) -> bytes:
 def _constants(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
     yield from ((tensor.name, tensor) for tensor in model.graph.initializer)
     yield from ((sparse.values.name, sparse.values) for sparse in model.graph.sparse_initializer)
-    for body in (model.graph, *model.functions):
-        for node in with_nested(body.node):
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in with_nested(nodes):
             yield from ((tensor.name, tensor) for graph in subgraphs(node) for tensor in graph.initializer)
             if node.op_type == "Constant" and node.output:
                 yield from ((node.output[0], attribute.t) for attribute in node.attribute if attribute.HasField("t"))

@@ -18,7 +18,7 @@ from ovaction.worker.drift.version import Version
 from ovaction.worker.engines import Engine
 from ovaction.worker.faults import Fault
 from ovaction.worker.fingerprint import fingerprint
-from ovaction.worker.generate.client import ask_reference, inputs_alone, sample_of
+from ovaction.worker.generate.client import ask_reference, given_set, inputs_alone, sample_of
 from ovaction.worker.generate.tensors import packed, unpacked
 from ovaction.worker.graph import fed_inputs, text_of
 from ovaction.worker.input_sets import named_samples, read_real_inputs
@@ -45,6 +45,7 @@ class SharedSets:
         self.untaken: list[str] = []  # the sets that only one of the two takes
         self.unreadable: list[Fault] = []  # of samples
         self._obstacle = ""  # why none could be generated
+        self._old_samples: list[Sample] = []
         self._asked: set[str] = set()  # the sets that the reference was given
 
     @property
@@ -57,9 +58,13 @@ class SharedSets:
             for model in _with_its_data(owner):
                 for name, path in named_samples(model).items():
                     try:
-                        self._add(read_real_inputs(name, path, owner.graph), "sample", owner)
+                        sample = read_real_inputs(name, path, owner.graph)
                     except Fault as fault:
                         self.unreadable.append(fault)
+                        continue
+                    self._add(sample, "sample", owner)
+                    if model is self._old.model and not model.data.sets:
+                        self._old_samples.append(sample)
 
     def add_test_data(self) -> None:
         for owner in (self._new, self._old):
@@ -96,12 +101,18 @@ class SharedSets:
     def _generate(
         self, owner: Version, settings: Settings, engine: "Engine | None", precision: str, suffix: str = ""
     ) -> list[Sample]:
-        made = ask_reference(MakeData(owner.path, settings, precision), self._context)
-        samples = [sample_of(made_set) for made_set in made.sets]
-        for sample, made_set in zip(samples, made.sets, strict=True):
-            shared = self._add(sample, "generated", owner, suffix)
+        # With its samples, this is what the old model's own test asked, so the answer is in the cache.
+        own = self._old_samples if owner is self._old and not suffix else []
+        given = tuple(given_set(sample, "sample") for sample in own)
+        made = ask_reference(MakeData(owner.path, settings, precision, given), self._context)
+        samples = []
+        for made_set in made.sets:
+            sample = sample_of(made_set)
+            shared = self._add(sample, made_set.origin, owner, suffix)
             if shared and owner is self._old:
                 shared.bounds, shared.expected = made_set.bounds, sample.expected
+            if made_set.origin == "generated":
+                samples.append(sample)
         if made.reason == "no-reference":
             try:
                 samples = inputs_alone(owner.path, settings, engine.run if engine else None)

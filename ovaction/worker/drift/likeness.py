@@ -43,9 +43,8 @@ class Likeness:
 
     @property
     def worst(self) -> Movement | None:
-        """Of those that fail: one with no drift, which no rule mends, or else the farthest."""
         failing = filter(self._fails, self.movements)
-        return max(failing, key=lambda m: (m.distance.drift is None, m.distance.drift or 0.0), default=None)
+        return max(failing, key=lambda movement: movement.severity, default=None)
 
     def compare(self, truth: Outputs, engine: Engine) -> None:
         """`engine` has the copy."""
@@ -83,7 +82,7 @@ class Likeness:
 
     def _fails(self, movement: Movement) -> bool:
         drift = movement.distance.drift
-        return not (movement.same or movement.unstable or (drift is not None and drift <= self.max_drift))
+        return movement.moved and (drift is None or drift > self.max_drift)
 
     def _checks(self) -> tuple[OutputCheck, ...]:
         checks = [self._check(movement) for movement in self.movements if not movement.unstable]
@@ -141,6 +140,10 @@ class Likeness:
         warnings = [f'Not compared with {original}: "{name}" {why}.' for name, why in list(unstable.items())[:5]]
         if not self.movements and not checks:
             warnings.append(f"Not compared with {original}: {self.sets.why_none}.")
+        excused = max((m.distance.drift or 0.0 for m in self.movements if m.same), default=0.0)
+        if excused > self.max_drift:
+            facts = f"It drifts by {excused:.3g} from {original}, which is above max-drift"
+            warnings.append(f"{facts}, and passes because rounding alone moves that model as far.")
         lacking = len(self.original.output_names) - len(self.copy.output_names)
         if lacking > 0:
             warnings.append(f"It has {counted(lacking, 'output')} fewer than {original}.")

@@ -1,5 +1,6 @@
 """Runs two models on the same inputs, one after the other, and finds how far each output moves."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from ovaction.worker.drift.input_sets import SharedSet, SharedSets
 from ovaction.worker.drift.ports import converted, counterparts
 from ovaction.worker.drift.version import Version
 from ovaction.worker.engines import Engine
-from ovaction.worker.faults import Fault, native_text
+from ovaction.worker.faults import Fault
 from ovaction.worker.generate.noise import grade_of
 from ovaction.worker.postprocess import steps_by_output, transformed
 
@@ -38,7 +39,8 @@ class Outputs:
         except Fault as fault:
             if fault.reason == "out-of-memory":
                 raise
-            self.faults[name] = fault
+            # A copy, since the traceback would keep the compiled model alive.
+            self.faults[name] = Fault(fault.reason, fault.message, fault.cause)
         else:
             # A busy machine inflates the one, and several threads the other.
             seconds = round(min(time.perf_counter() - wall, time.process_time() - cpu), 6)
@@ -60,6 +62,16 @@ class Movement:
     bound: Bound | None = None
     unstable: str | None = None  # why a difference means nothing here
 
+    @property
+    def moved(self) -> bool:
+        return not (self.same or self.unstable)
+
+    @property
+    def severity(self) -> tuple[bool, bool, float]:
+        """Ranks highest what moved and has no drift, since no max-drift allows that."""
+        drift = self.distance.drift
+        return self.moved, self.moved and drift is None, drift or 0.0
+
 
 class Movements:
     """The old model's settings decide how outputs are compared, so that a change can't hide itself."""
@@ -72,7 +84,9 @@ class Movements:
 
     def between(self, shared: SharedSet, new: list[Value], old: list[Value]) -> list[Movement]:
         functions = self._new.hooks.postprocess
-        new, old = through_functions(functions, new), through_functions(functions, old)
+        # Functions and steps may be written for the shapes of the test data. Where they fail, raw outputs are compared.
+        with contextlib.suppress(Fault):
+            new, old = through_functions(functions, new), through_functions(functions, old)
         return [self._movement(shared, index, new[position], old[index]) for index, position in self.pairs.items()]
 
     def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
@@ -84,7 +98,8 @@ class Movements:
         for movement in movements:
             bounds, name = movement.shared.bounds, self._old.output_names[movement.position]
             is_random = self._old.graph.output[movement.position].name in random
-            if is_random if bounds is None else bounds.get(name, True) is None:
+            is_unstable = is_random if bounds is None else name in bounds and bounds[name] is None
+            if is_unstable:
                 why = "depends on a random operator" if is_random else "changes with the least rounding"
                 movement.unstable = why
             elif movement.distance.fault in ("norm", "values"):
@@ -94,13 +109,9 @@ class Movements:
 
     def _movement(self, shared: SharedSet, index: int, new: Value, old: Value) -> Movement:
         output = label_of(self._new.output_names[self.pairs[index]])
-        try:
+        with contextlib.suppress(ValueError, TypeError):
             new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
-        except (ValueError, TypeError) as error:
-            problem = f"has a shape that doesn't fit its postprocess steps ({native_text(error)})"
-            found = Distance(None, problem=problem, fault="shape")
-        else:
-            found = distance(new, old)
+        found = distance(new, old)
         top1 = top1_matches(self._old.graph, index, new, old) if shared.origin == "sample" else (0, 0)
         return Movement(shared, index, output, new, old, found, top1, same=found.equal)
 

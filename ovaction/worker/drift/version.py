@@ -1,6 +1,6 @@
 """One of the two models, validated and ready to be compiled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
@@ -32,6 +32,7 @@ class Version:
     file: ModelFile
     path: str  # of `file`, in a form that runtimes load
     interface: Interface
+    context: Context
     ir: IrFile | None = None
 
     @property
@@ -46,13 +47,17 @@ class Version:
     def size(self) -> int:
         return (self.ir or self.file).size
 
+    @property
+    def uses_strings(self) -> bool:
+        return any(port.dtype == "string" for port in (*self.interface.inputs, *self.interface.outputs))
+
     def imported(self) -> Engine:
         if self.ir:
             from ovaction.worker.ir_model import in_order_of, load_ir
 
             model, _ = in_order_of(self.graph, load_ir(self.ir))
             return self.engine_with(model, self.graph)
-        engine = engine_for(self.settings, self.hooks)
+        engine = self._guarded(engine_for(self.settings, self.hooks))
         engine.load(self.path, self.graph, operators_of(self.file.proto))
         return engine
 
@@ -67,6 +72,13 @@ class Version:
 
         engine = OpenVino(self.settings)
         engine.adopt(model, graph)
+        return self._guarded(engine)
+
+    def _guarded(self, engine: Engine) -> Engine:
+        # Strings can corrupt OpenVINO's heap, which shows when the model is released, or in the next job.
+        if self.uses_strings:
+            self.context.spent = True
+            self.context.hold(engine)
         return engine
 
 
@@ -77,10 +89,7 @@ def version_of(model: Model, settings: Settings, hooks: Hooks, context: Context)
     if model.is_ir:
         return _version_of_ir(model, settings, hooks, context)
     file = validated(model)
-    interface = interface_of(file.proto.graph)
-    # Strings can corrupt OpenVINO's heap, and the next model would pay for it.
-    context.spent |= any(port.dtype == "string" for port in (*interface.inputs, *interface.outputs))
-    return Version(model, settings, hooks, file, loadable_path(file, context), interface)
+    return Version(model, settings, hooks, file, loadable_path(file, context), interface_of(file.proto.graph), context)
 
 
 def _version_of_ir(model: Model, settings: Settings, hooks: Hooks, context: Context) -> Version:
@@ -91,4 +100,4 @@ def _version_of_ir(model: Model, settings: Settings, hooks: Hooks, context: Cont
     ir = read_ir(model.path)
     source = version_of(model.source, settings, hooks, context)
     _, interface = in_order_of(source.graph, load_ir(ir))
-    return Version(model, settings, hooks, source.file, source.path, interface, ir)
+    return replace(source, model=model, interface=interface, ir=ir)

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import onnx
+import openvino as ov
 import pytest
 from msgspec.structs import replace
 from zoos import write, write_set
@@ -103,6 +104,15 @@ def test_a_noisy_new_model_does_not_bring_its_own_bound(differ):
     assert not only(differ(parsed(), coarse)).same
 
 
+def test_the_wide_bound_of_a_quantized_model_excuses_no_retraining(differ):
+    def quantized(bias):
+        rounding = "h = MatMul(x, w) big = Add(h, k) q, s, z = DynamicQuantizeLinear(big) d = DequantizeLinear(q, s, z)"
+        return parsed(f"{rounding} c = Sub(d, k) y = Mul(c, b)", k=np.float32(300), b=np.float32(bias))
+
+    output = only(differ(quantized(1), quantized(1.015)))
+    assert not output.same and output.drift == pytest.approx(0.015, rel=1e-3)
+
+
 def test_the_first_tensor_that_moves_tells_the_head_from_the_normalisation(differ):
     def network(start="n = Mul(x, k)", **weights):
         steps = f"{start} h = MatMul(n, w) r = Relu(h) m = MatMul(r, v) y = Tanh(m)"
@@ -195,6 +205,24 @@ def test_only_the_old_postprocess_steps_excuse_a_difference(plan, differ):
     assert only(differ(plan(models[0], postprocess=sort), plan(models[1], postprocess=sort))).same
     for steps in (sort, ignore):
         assert not only(differ(models[0], plan(models[1], postprocess=steps))).same
+
+
+def test_steps_that_fit_only_the_test_data_leave_the_other_sets_compared(plan, differ):
+    steps = (PostprocessStep("y", reshape=(64,)),)
+    old = plan(parsed("y = Neg(x)"), data=[W, -W], postprocess=steps)
+    difference = differ(old, parsed("z = Sub(x, x) y = Sub(z, x)"))
+    assert only(difference).same and difference.set_count > 1
+
+
+def test_two_irs_are_compared_through_their_sources_ports(plan, differ):
+    def converted(weights):
+        source = plan(parsed("y = MatMul(x, w)", w=weights))
+        path = source.model.path.replace(".onnx", ".xml")
+        ov.save_model(ov.Core().read_model(source.model.path), path)
+        return replace(source, model=Model("model.xml", path, source=source.model))
+
+    difference = differ(converted(W), converted(2 * W))
+    assert only(difference).drift == pytest.approx(1) and difference.graph is None
 
 
 def test_a_postprocess_function_applies_to_both_sides(differ):
