@@ -60,6 +60,8 @@ def gather_both(resources: RunResources, progress: Progress, base: Revision | No
             sides = open_source(options, make_side, contents)
         resources.options = _with_wheel(sides.ours)
         return _Pairing(sides, contents, resources).gather()
+    except RecursionError:
+        raise SideError("The sources hold folders that are hundreds deep, too many to compare. Flatten them.") from None
     except OSError as error:
         if isinstance(error, SourceError):
             raise

@@ -96,12 +96,10 @@ class Mirror:
         if folder in self.left_out:
             os.mkdir(folder)
         if entry.kind == "submodule":
-            working = os.path.join(revision.checkout, below)
-            if not os.path.exists(f"{working}/.git"):
-                self.notes.append(f"The submodule {below} isn't checked out, so any models in it were not compared.")
+            inner = self._submodule(os.path.join(revision.checkout, below), entry.id)
+            if inner is None:
                 return
-            revision = git.submodule(working, entry.id or "HEAD", os.path.relpath(working))
-            revision, below = (revision if entry.id else WorkingFolder(revision, ())), ""
+            revision, below = inner, ""
         for name, entry in revision.entries(below).items():
             path = posixpath.join(below, name)
             try:
@@ -113,6 +111,20 @@ class Mirror:
                     f'{revision.label} holds the path "{one_line(path, 200)}", which git itself would refuse to check '
                     "out. Compare with a commit that doesn't."
                 ) from None
+
+    def _submodule(self, working: str, commit: str | None) -> Revision | None:
+        name = os.path.relpath(working)
+        if not os.path.exists(f"{working}/.git"):
+            self.notes.append(f"The submodule {name} isn't checked out, so any models in it were not compared.")
+            return None
+        try:
+            revision = git.submodule(working, commit or "HEAD", name)
+        except SideError:
+            if any(layout.may_be_model(file) for _, _, files in os.walk(working) for file in files):
+                raise
+            self.notes.append(f"The submodule {name} has no models, and its earlier commit wasn't searched for any.")
+            return None
+        return revision if commit else WorkingFolder(revision, ())
 
     def _make(self, path: str, revision: Revision, name: str, entry: Entry) -> None:
         if entry.kind == "file":

@@ -259,6 +259,8 @@ def test_a_submodule_is_read_at_the_commit_that_the_base_pins(tmp_path):
     commit({"models/b/model.onnx": COS}, "vendor")
     with pytest.raises(NoVerdictError, match=r"git -C vendor fetch origin \w{40}"):
         pair("vendor/models")
+    change({"vendor/models": None, "own.onnx": NEG})
+    assert "vendor has no models" in pair(".").notes
 
 
 def test_a_shallow_clone_is_told_the_fetch_that_mends_it(repository, monkeypatch):
