@@ -185,7 +185,7 @@ for _ in range(600):
 
 
 def test_it_holds_bytecode_and_no_compiler_or_package_cache():
-    script = "command -v cc gcc; find /root/.cache -type f 2>/dev/null; find /opt/ovaction -name 'cli.*.pyc'"
+    script = "command -v cc gcc; find /root/.cache -type f 2>/dev/null; find /opt/ovaction -name 'action.*.pyc'"
     lines = container(["--network=none", "--entrypoint=sh"], "-c", script)[1].splitlines()
     assert all(line.endswith(".pyc") for line in lines)
     assert any(line.startswith("/opt/ovaction/src/ovaction/") for line in lines)
