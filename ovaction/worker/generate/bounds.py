@@ -15,7 +15,7 @@ from ovaction.worker.generate.reference import OnnxRuntime, ReferenceRuntime, Ru
 from ovaction.worker.graph import text_of, with_nested
 
 _TRIALS, _TRIALS_WITH_TIES = 3, 8
-_MANY_VALUES = 1000
+_MANY_VALUES = 5000
 
 
 class Measurer:

@@ -172,7 +172,7 @@ def test_models_without_test_data_get_an_execution_test(tmp_path):
         3,
         {"x": [1, 64]},
     )
-    assert [check["output"] for check in done.models["half-random"]["checks"]] == ["z"]
+    assert {check["output"] for check in done.models["half-random"]["checks"]} == {"z"}
     assert done.models["evaluator"]["generated"]["reference"].startswith("onnx ")
     assert "32 bits" in done.models["wraps"]["diagnosis"]["hints"][0]
 
