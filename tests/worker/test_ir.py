@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import openvino as ov
 import pytest
-from zoos import BAD_DATA, LFS_POINTER, MISMATCH, PASSED, graph_model, node, ovaction, tensor, value, write
+from zoos import BAD_DATA, LFS_POINTER, MISMATCH, PASSED, add, graph_model, node, ovaction, tensor, value, write
 
 from ovaction.config.options import load_options
 from ovaction.config.plan import plan_for
@@ -49,6 +49,7 @@ def zoo(tmp_path_factory):
     for name, weights in {"close": W * 1.001, "stale": W.T.copy(), "allowed": W * 1.05}.items():
         write(folder / f"plain/{name}.onnx", linear(weights))
     write(folder / "plain/second.onnx", linear(W * 1.051))
+    add(folder / "plain/twice", linear(-W), [W], [W])
     write(folder / "broken/copy.onnx", linear())
     write(folder / "sampled/negated.onnx", linear(-W))
     write(folder / "sampled/positive.onnx", linear(before=[node("Relu", ["x"], ["r"])]))
@@ -62,14 +63,18 @@ def zoo(tmp_path_factory):
     rules = [
         rule(match) for match in ("*.xml", "close.onnx", "stale.onnx", "copy.onnx", "negated.onnx", "positive.onnx")
     ]
-    rules += [rule("allowed.onnx", more="max-drift = 0.06"), rule("second.onnx", "allowed.onnx")]
+    rules += [
+        rule("allowed.onnx", more="max-drift = 0.06"),
+        rule("second.onnx", "allowed.onnx"),
+        rule("twice", "../model.onnx"),
+    ]
     write(root / "ovaction.toml", "".join(rules) + '[[model]]\nmatch = "sampled"\nsamples = "*.npz"\n')
     return root
 
 
 @pytest.fixture(scope="module")
 def run(zoo):
-    return ovaction(zoo, "run", "zoo", "--exclude", "model.onnx")
+    return ovaction(zoo, "run", "zoo", "--exclude", "^[^/]+/model.onnx")
 
 
 def test_a_copy_passes_within_max_drift_of_a_source_that_is_not_selected(run):
@@ -95,6 +100,11 @@ def test_samples_decide_where_there_are_any(run):
     assert run.outcomes["sampled/positive.onnx"] == PASSED
     message = run.models["sampled/negated.onnx"]["message"]
     assert "drifts by 2 " in message and "Top-1 agreement on the samples is 0% (0 of 8)" in message
+
+
+def test_a_failure_of_its_own_test_does_not_hide_the_drift(run):
+    own, _, more = run.models["plain/twice"]["message"].partition("Also: ")
+    assert own.startswith("test_data_set_0") and "drifts by 2 from its source" in more
 
 
 def test_an_ir_with_other_ports_fails_with_both_interfaces(run):

@@ -58,11 +58,12 @@ class Likeness:
         measurer.hold_to_bounds(list(filter(self._fails, self.movements)))
 
     def added_to(self, result: Result, finding: str = "") -> Result:
-        """A failure of the model's own tests keeps the message."""
+        """A failure of the model's own tests keeps its reason, and its message comes first."""
         checks = self._checks()
         result = replace(result, checks=result.checks + checks, warnings=result.warnings + self._warnings(checks))
+        worst = self.worst
         if result.failed:
-            return result
+            return failed(result, Fault("mismatch", self._evidence(worst))) if worst else result
         if not checks:
             return result if result.reason or result.checks else self._unchecked(result)
         if result.reason:
@@ -72,7 +73,6 @@ class Likeness:
         for name, fault in self.outputs.faults.items():
             message = f"{name}{self.wording.suffix}: {fault.message}"
             return failed(result, Fault(fault.reason, message, fault.cause))
-        worst = self.worst
         return self._mismatch(result, worst, finding) if worst else result
 
     def _unchecked(self, result: Result) -> Result:
@@ -120,13 +120,16 @@ class Likeness:
             return f"{found.problem}, compared with {original}"
         return f"drifts by {found.drift:.3g} from {original}, and max-drift is {self.max_drift:g}"
 
-    def _mismatch(self, result: Result, worst: Movement, finding: str) -> Result:
+    def _evidence(self, worst: Movement) -> str:
         sentences = [f'{worst.shared.name}: {self.wording.opening} "{worst.output}" {self._problem(worst)}.']
         of_output = [movement for movement in self.movements if movement.position == worst.position]
         if top1_agreement(of_output) is not None:
             agreeing, rows = (sum(movement.top1[side] for movement in of_output) for side in (0, 1))
             sentences.append(f"Top-1 agreement on the samples is {agreeing / rows:.0%} ({agreeing:,} of {rows:,}).")
-        sentences += [finding, self.wording.remedy]
+        return " ".join(sentences)
+
+    def _mismatch(self, result: Result, worst: Movement, finding: str) -> Result:
+        sentences = [self._evidence(worst), finding, self.wording.remedy]
         rule: tuple[str, ...] = ()
         if worst.distance.drift is not None:
             sentences.append("If this drift is acceptable, this rule passes it:")
@@ -151,9 +154,12 @@ class Likeness:
 
 
 def failed(result: Result, fault: Fault) -> Result:
-    """An earlier failure keeps the message."""
+    """After an earlier failure, this one only adds to what is said."""
     if result.failed and fault.reason != "out-of-memory":
-        return replace(result, warnings=(*result.warnings, one_line(fault.message, 500)))
+        if result.rule:
+            # The message ends by leading up to the rule.
+            return replace(result, warnings=(*result.warnings, fault.message))
+        return replace(result, message=f"{result.message} Also: {fault.message}")
     stage: Stage = "compare" if fault.reason == "mismatch" else "execute"
     return replace(
         result, status="failed", stage=stage, reason=fault.reason, message=fault.message, cause=fault.cause, rule=()
