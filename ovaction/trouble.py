@@ -71,7 +71,8 @@ def shortage_behind(error: BaseException) -> int | None:
         return errno.ENOMEM
     if isinstance(error, OSError) and error.errno:
         return error.errno if error.errno in _FIXES else None
-    return shortage_named_in(str(error)[:20_000]) or (error.__cause__ and shortage_behind(error.__cause__))
+    named = shortage_named_in(str(error)[:20_000])
+    return shortage_behind(error.__cause__) if error.__cause__ and not named else named
 
 
 def stop_for_trouble(error: BaseException, doing: str) -> None:
