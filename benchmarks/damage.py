@@ -129,8 +129,8 @@ def run(work, source):
         (missed if found == "passed" else caught).append(moved)
         print(f"  {tensor.name} {name}: moves an output by {moved:.2%}; {found}", flush=True)
     serious = sum(moved >= MUST_CATCH for moved in missed)
-    print(f"  Caught {len(caught)} of {len(DAMAGES)}. Of those missed, {serious} move an output by {MUST_CATCH:.0%}")
-    print(f"  or more, and the largest by {max(missed, default=0):.2%}.")
+    print(f"  caught: {len(caught)} of {len(DAMAGES)}; missed at {MUST_CATCH:.0%} or more: {serious}", end="; ")
+    print(f"largest missed: {max(missed, default=0):.2%}")
 
 
 if __name__ == "__main__":
