@@ -128,9 +128,12 @@ def test_a_change_to_the_sources_weights_file_reaches_a_cached_ir(tmp_path):
 
 
 def test_frontend_ir_names_the_constant_that_fp16_ruins(tmp_path):
-    table = np.geomspace(1, 30_000, 8).astype(np.float32)
+    # OpenVINO 2026.5 leaves a constant alone if fp16 would move a value by over 1, or most values by much.
+    table = np.array([1, 2, 4, 8, 3000.4, 6000.4, 12000.4, 30_000], np.float32)
+    harmless = np.round(W * 100)
+    harmless[0, 0] = 3000.9  # fp16 moves it further than any value of the table
     nodes = [node("Mul", ["x", "table"], ["angles"]), node("Cos", ["angles"], ["waves"])]
-    waves = linear(W * 100_000 / 3, before=nodes)  # fp16 moves these weights further, and that does no harm
+    waves = linear(harmless, before=nodes)
     waves.graph.initializer.append(tensor(table, "table"))
     write(tmp_path / "waves/model.onnx", waves)
     write(tmp_path / "sound/model.onnx", linear())
