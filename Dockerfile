@@ -5,7 +5,7 @@ FROM ${BASE}
 RUN if command -v apt-get; then \
         apt-get update \
         && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends git git-lfs \
-        && rm -rf /var/lib/apt/lists/*; \
+        && apt-get clean && rm -rf /var/lib/apt/lists/*; \
     fi \
     && printf '[safe]\n\tdirectory = *\n' >> /etc/gitconfig
 
