@@ -1,6 +1,7 @@
 """Compares the time and the memory of each model with those of its other side."""
 
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,17 @@ from ovaction.records.results import Result
 from ovaction.records.timing import Ratio, Timing
 from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
-from ovaction.run.timing_ratios import combined, is_narrow, median_ratio, spans
+from ovaction.run.timing_ratios import is_narrow, median_ratio, spans
 from ovaction.run.timing_turns import QUICKEST_SECONDS, Measurement, Side, Turns, Unfinished, answer_of
 from ovaction.text import one_line
 
-# For one model, of which the first measurement gets half. What is left of 10 s is for ending the processes.
+# For one model. What is left of 10 s is for ending the processes.
 BUDGET_SECONDS = 9.0
 LIGHTEST_BYTES = 64 * 2**20
+# A set that fails is run only once, and that first run has this much to set up.
+_COLD_SECONDS = 0.004
+# Up to this, a model can do with one thread, and spinning would be a large part of its CPU time.
+_ONE_THREAD_SECONDS = 0.05
 
 Ran = tuple[Plan, Result]
 
@@ -32,67 +37,83 @@ def time_pairs(
     for (old_plan, old_result), (new_plan, new_result) in pairs:
         if old_result.inference_seconds is None or new_result.inference_seconds is None or new.options.backend:
             continue
-        takes_time = max(old_result.inference_seconds, new_result.inference_seconds) >= QUICKEST_SECONDS
-        takes_memory = max(old_result.memory_growth, new_result.memory_growth) >= LIGHTEST_BYTES
-        untimed = Timing("too-quick" if new_plan.max_slowdown else "off")
-        to_time = takes_time and new_plan.max_slowdown > 0
-        to_weigh = takes_memory and new_plan.max_memory_growth > 0
-        if not (to_time or to_weigh):
+        seconds = max(_warm_seconds(old_result), _warm_seconds(new_result))
+        memory = old_result.memory_growth, new_result.memory_growth
+        untimed = _why_untimed(new_plan, seconds, sum(memory))
+        if untimed and not (new_plan.max_memory_growth and max(memory) >= LIGHTEST_BYTES):
             yield new_plan.model.id, untimed
             continue
-        if to_time and old_result.memory_growth + new_result.memory_growth > free_memory():
-            to_time = False
-            untimed = Timing("unfinished", note="It wasn't timed: the two sides don't fit in memory together.")
         progress.timing(new_plan.model.id)
         try:
             with tempfile.TemporaryDirectory() as folder:
                 old_side = Side("The other side", old_plan, old, os.path.join(folder, "old"))
                 new_side = Side("This side", new_plan, new, os.path.join(folder, "new"))
-                timing = _compare(old_side, new_side, untimed=None if to_time else untimed)
+                timing = _compare(old_side, new_side, untimed, one_thread=seconds < _ONE_THREAD_SECONDS)
         except (Unfinished, OSError) as error:
             timing = Timing("unfinished", note=one_line(f"Time and memory weren't compared. {error}", 500))
         yield new_plan.model.id, timing
 
 
-def _compare(old: Side, new: Side, untimed: Timing | None) -> Timing:
+def _warm_seconds(result: Result) -> float:
+    return (result.inference_seconds or 0.0) - (_COLD_SECONDS if result.failed else 0.0)
+
+
+def _why_untimed(plan: Plan, seconds: float, memory_of_both: int) -> Timing | None:
+    if not plan.max_slowdown:
+        return Timing("off")
+    if seconds < QUICKEST_SECONDS:
+        return Timing("too-quick")
+    if memory_of_both > free_memory():
+        return Timing("unfinished", note="It wasn't timed: the two sides don't fit in memory together.")
+    return None
+
+
+def _compare(old: Side, new: Side, untimed: Timing | None, one_thread: bool) -> Timing:
     """`untimed` says why, where the model is only to be weighed."""
-    started, plan = time.monotonic(), new.plan
+    plan, deadline = new.plan, time.monotonic() + BUDGET_SECONDS
     choosing = ChooseInputs(old.plan, plan, old.inputs, new.inputs)
     answer_of(new.resources.pool.call(choosing, plan.settings.timeout), "Choosing the inputs")
-    turns = Turns(old, new)
-    first = turns.weigh() if untimed else turns.weigh_and_time(started + BUDGET_SECONDS / 2)
+    turns = Turns(old, new, one_thread)
+    halfway = (time.monotonic() + deadline) / 2
+    first = turns.weigh() if untimed else turns.weigh_and_time(halfway)
     second = None
-    if is_slower(first, plan):
-        second = turns.weigh_and_time(started + BUDGET_SECONDS)
+    if _is_worth_repeating(first, plan, deadline - time.monotonic()):
+        second = turns.weigh_and_time(deadline)
     elif is_larger(first, plan):
         second = turns.weigh()
-    timing = untimed or time_verdict(first, second, plan)
     return replace(
-        timing,
+        untimed or time_verdict(first, second, plan),
         memory_ratio=_memory_ratio(first, plan),
         compile_ratio=round(turns.seconds(first.new) / turns.seconds(first.old), 3),
         larger=second is not None and is_larger(first, plan) and is_larger(second, plan),
     )
 
 
+def _is_worth_repeating(first: Measurement, plan: Plan, seconds_left: float) -> bool:
+    """A slowdown always needs confirming. Mere doubt gets more rounds if there is time for them."""
+    if not first.ratios:
+        return False
+    ratio = median_ratio(first.ratios)
+    has_time = seconds_left > 2 * first.loading_seconds
+    return ratio.value > plan.max_slowdown or (spans(ratio, plan.max_slowdown) and has_time)
+
+
 def time_verdict(first: Measurement, second: Measurement | None, plan: Plan) -> Timing:
     if first.too_quick or (second and second.too_quick):
         return Timing("too-quick")
-    if second and second.ratios:
-        ratio = _rounded(combined(first.ratios, second.ratios))
-        if is_slower(second, plan):
-            return Timing("measured", ratio, slower=True)
-        return Timing("noisy", ratio, note="It looked slower than is allowed, but fresh processes didn't confirm that.")
-    ratio = median_ratio(first.ratios)
-    if not spans(ratio, plan.max_slowdown):
-        return Timing("measured", _rounded(ratio))
+    again, limit = second.ratios if second else [], plan.max_slowdown
+    ratio = median_ratio(first.ratios + again)
+    shown = Ratio(round(ratio.value, 3), round(ratio.low, 3), round(ratio.high, 3))
+    if ratio.low > limit:
+        # Two processes can differ for as long as they live, so each pair must show it.
+        if again and min(statistics.median(first.ratios), statistics.median(again)) > limit:
+            return Timing("measured", shown, slower=True)
+        return Timing("noisy", shown, note="It looked slower than is allowed, but fresh processes didn't confirm that.")
+    if not spans(ratio, limit):
+        return Timing("measured", shown)
     if is_narrow(ratio):
-        return Timing("measured", _rounded(ratio), note="Its time is too near max-slowdown to tell which is higher.")
-    return Timing("noisy", _rounded(ratio), note="Its times vary too much to tell whether it is within max-slowdown.")
-
-
-def is_slower(measurement: Measurement, plan: Plan) -> bool:
-    return bool(measurement.ratios) and median_ratio(measurement.ratios).low > plan.max_slowdown
+        return Timing("measured", shown, note="Its time is too near max-slowdown to tell which is higher.")
+    return Timing("noisy", shown, note="Its times vary too much to tell whether it is within max-slowdown.")
 
 
 def is_larger(measurement: Measurement, plan: Plan) -> bool:
@@ -104,8 +125,5 @@ def _memory_ratio(measurement: Measurement, plan: Plan) -> float | None:
     old, new = measurement.old.memory, measurement.new.memory
     if not plan.max_memory_growth or max(old, new) < LIGHTEST_BYTES:
         return None
+    # A tiny model may add nothing at all to its process.
     return round(max(new, 2**20) / max(old, 2**20), 3)
-
-
-def _rounded(ratio: Ratio) -> Ratio:
-    return Ratio(round(ratio.value, 3), round(ratio.low, 3), round(ratio.high, 3))

@@ -42,9 +42,3 @@ def is_clear(ratios: Sequence[float], limit: float) -> bool:
         return False
     ratio = median_ratio(ratios)
     return is_narrow(ratio) and not spans(ratio, limit)
-
-
-def combined(first: Sequence[float], second: Sequence[float]) -> Ratio:
-    """Two processes differ a little for as long as they live, so the interval covers that of each measurement."""
-    one, other = median_ratio(first), median_ratio(second)
-    return Ratio(statistics.median([*first, *second]), min(one.low, other.low), max(one.high, other.high))

@@ -3,26 +3,25 @@
 import math
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
+from ovaction.pool.worker import Ending, Worker, wait_for
 from ovaction.protocol.timing import LoadModel, TakeTurn, Timed, TimingJob
 from ovaction.run.resources import RunResources
 from ovaction.run.timing_ratios import FEWEST_ROUNDS, is_clear
 
-if TYPE_CHECKING:
-    from ovaction.pool.worker import Ending, Worker
-
-# OpenVINO's threads spin for about a millisecond after each piece of work, which hides any change in less.
+# The start and the end of an inference cost about a millisecond of spinning, which hides any change in less.
 QUICKEST_SECONDS = 0.002
 # A turn counts for its quickest inference. One that is about this long has an inference that nothing disturbed.
-_TURN_SECONDS = 0.04
+_TURN_SECONDS = 0.025
 _USUAL_INFERENCES = 3
 _MOST_ROUNDS = 60
 
 
 class Unfinished(Exception):
-    """A side gave out. The message says how."""
+    """A side failed. The message says how."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +38,15 @@ class Measurement:
     new: Timed
     ratios: list[float] = field(default_factory=list)  # of the new side's time to the old side's, for each round
     too_quick: bool = False  # on these inputs, once warm
+    loading_seconds: float = 0.0
 
 
 class Turns:
-    def __init__(self, old: Side, new: Side) -> None:
-        self._old, self._new = old, new
+    def __init__(self, old: Side, new: Side, one_thread: bool) -> None:
+        """With `one_thread`, no thread spins while it waits for another, which on a busy machine counts as work."""
+        self._sides = old, new
         self._on_cpu = old.plan.settings.device == new.plan.settings.device == "CPU"
+        self._one_thread = one_thread and self._on_cpu
 
     def seconds(self, timed: Timed) -> float:
         """Other work on the machine hardly changes CPU time, but that misses what another device does."""
@@ -53,59 +55,67 @@ class Turns:
     def weigh(self) -> Measurement:
         """Loads one side after the other, so that they needn't fit in memory together."""
         loads = []
-        for side in (self._old, self._new):
+        for side in self._sides:
             with side.resources.pool.own_worker() as worker:
-                loads.append(self._load(side, worker))
-        return Measurement(*loads)
+                loads.append(_ask(side, worker, self._loading(side)))
+        return Measurement(loads[0], loads[1])
 
     def weigh_and_time(self, deadline: float) -> Measurement:
         """Goes on until the answer is clear, or until the deadline if the fewest rounds are done by then."""
-        with self._old.resources.pool.own_worker() as old, self._new.resources.pool.own_worker() as new:
-            measurement = Measurement(self._load(self._old, old), self._load(self._new, new))
+        old, new = self._sides
+        with old.resources.pool.own_worker() as old_worker, new.resources.pool.own_worker() as new_worker:
+            workers = {old_worker: old, new_worker: new}
+            measurement = self._load_at_once(workers)
+            # Where loading has used up the time, a few hurried rounds would waste all that it cost.
+            deadline = max(deadline, time.monotonic() + measurement.loading_seconds / 2)
             ratios, inferences = measurement.ratios, 1
-            while len(ratios) < _MOST_ROUNDS and not is_clear(ratios, self._new.plan.max_slowdown):
+            while len(ratios) < _MOST_ROUNDS and not is_clear(ratios, new.plan.max_slowdown):
                 started = time.monotonic()
-                before, after = self._round(old, new, inferences, old_first=len(ratios) % 2 == 0)
+                order = (new_worker, old_worker) if len(ratios) % 2 else (old_worker, new_worker)
+                turns = {worker: _ask(workers[worker], worker, TakeTurn(inferences)) for worker in order}
                 ended = time.monotonic()
-                if self._is_quick(before) and self._is_quick(after):
+                if all(map(self._is_quick, turns.values())):
                     return Measurement(measurement.old, measurement.new, too_quick=True)
-                ratios.append(self.seconds(after) / self.seconds(before))
+                ratios.append(self.seconds(turns[new_worker]) / self.seconds(turns[old_worker]))
                 if len(ratios) >= FEWEST_ROUNDS and ended + (ended - started) > deadline:
                     break
-                rounds_owed = max(FEWEST_ROUNDS - len(ratios), 1)
-                inferences = _inferences_for((ended - started) / (2 * inferences), (deadline - ended) / rounds_owed)
+                wanted = max(_USUAL_INFERENCES, math.ceil(_TURN_SECONDS / max(map(self.seconds, turns.values()))))
+                # With room to spare, since the machine may get busier.
+                round_seconds = (deadline - ended) / max(FEWEST_ROUNDS - len(ratios), 1) / 1.5
+                affordable = int(round_seconds * inferences / (ended - started))
+                inferences = max(1, min(wanted, affordable))
         return measurement
-
-    def _round(self, old: "Worker", new: "Worker", inferences: int, old_first: bool) -> tuple[Timed, Timed]:
-        order = [(self._old, old), (self._new, new)]
-        if not old_first:
-            order.reverse()
-        times = {worker: _ask(side, worker, TakeTurn(inferences)) for side, worker in order}
-        return times[old], times[new]
 
     def _is_quick(self, timed: Timed) -> bool:
         # A busy machine adds to the wall time, and many idle threads add to the CPU time.
         return min(self.seconds(timed), timed.wall_seconds) < QUICKEST_SECONDS
 
-    def _load(self, side: Side, worker: "Worker") -> Timed:
-        return _ask(side, worker, LoadModel(side.plan.model, side.plan.settings, side.inputs))
+    def _load_at_once(self, workers: dict[Worker, Side]) -> Measurement:
+        started = time.monotonic()
+        for worker, side in workers.items():
+            worker.start(self._loading(side), side.plan.settings.timeout)
+        loads = []
+        for worker, side in workers.items():
+            ending = None
+            while ending is None:
+                ending = worker.advance(wait_for([worker]))
+            loads.append(answer_of(ending, side.name))
+        return Measurement(loads[0], loads[1], loading_seconds=time.monotonic() - started)
+
+    def _loading(self, side: Side) -> LoadModel:
+        settings = side.plan.settings
+        if self._one_thread:
+            settings = replace(settings, properties={"INFERENCE_NUM_THREADS": 1, **settings.properties})
+        return LoadModel(side.plan.model, settings, side.inputs)
 
 
-def _inferences_for(inference_seconds: float, round_seconds: float) -> int:
-    """How many inferences the next turn gets, where a round of two turns may take so long."""
-    wanted = max(_USUAL_INFERENCES, math.ceil(_TURN_SECONDS / inference_seconds))
-    # With room to spare, since the machine may get busier.
-    affordable = int(round_seconds / (3 * inference_seconds))
-    return max(1, min(wanted, affordable))
-
-
-def _ask(side: Side, worker: "Worker", job: TimingJob) -> Timed:
+def _ask(side: Side, worker: Worker, job: TimingJob) -> Timed:
     return answer_of(worker.call(job, side.plan.settings.timeout), side.name)
 
 
-def answer_of(ending: "Ending", subject: str) -> Timed:
+def answer_of(ending: Ending, subject: str) -> Timed:
     if ending.death:
-        raise Unfinished(f"{subject} failed ({ending.death.reason}).")
+        raise Unfinished(f"{subject} failed: {ending.how}.")
     assert isinstance(ending.answer, Timed)
     if ending.answer.problem:
         raise Unfinished(f"{subject} failed. {ending.answer.problem}")

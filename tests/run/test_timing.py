@@ -103,11 +103,15 @@ def measured(*ratios, old=0, new=0):
         (measured(0.9, 1.1), None, "measured", False),
         (measured(1.23, 1.27), None, "measured", False),
         (measured(1.2, 3), None, "noisy", False),
-        (measured(1.4, 1.6), measured(1.2, 1.6), "noisy", False),
+        (measured(1.4, 1.6), None, "noisy", False),
+        (measured(1.4, 1.6), measured(1.0, 1.6), "noisy", False),
+        (measured(*[1.5] * 10), measured(1.0, 1.0), "noisy", False),
         (measured(1.4, 1.6), measured(1.3, 1.5), "measured", True),
     ],
 )
-def test_a_model_is_slower_only_where_both_intervals_lie_beyond_the_limit(first, second, state, slower):
+def test_a_model_is_slower_only_where_the_interval_lies_beyond_the_limit_and_fresh_processes_agree(
+    first, second, state, slower
+):
     timing = time_verdict(first, second, PLAN)
     assert (timing.state, timing.slower) == (state, slower)
     assert timing.note or state == "measured"
