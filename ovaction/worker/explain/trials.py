@@ -11,7 +11,7 @@ from ovaction.pool.scheduler import Pool
 from ovaction.protocol.checking import Check, Checked
 from ovaction.protocol.explaining import Explain
 from ovaction.records.results import Result
-from ovaction.records.terms import STAGES
+from ovaction.records.terms import STAGES, Stage
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
@@ -88,7 +88,7 @@ class Trials:
         # A message starts with its set's name.
         data = ShippedData((DataSet("Cut out", inputs, outputs),) if cutout.has_values else ())
         settings = replace(self.settings, recorded=cutout.bounds)
-        until = "import" if self._original.stage == "import" else "compare"
+        until: Stage = "import" if self._original.stage == "import" else "compare"
         return Check(Model("cutout", str(self._folder / "model.onnx"), data), settings, until)
 
 
