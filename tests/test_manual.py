@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pytest
@@ -16,11 +17,13 @@ from ovaction.cli.arguments import build_parser
 from ovaction.config.schema import parse_config
 from ovaction.gate.entries import Entry
 from ovaction.github.inputs import INPUTS
+from ovaction.records.terms import Reason, Verdict
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-NEEDS_NETWORK = re.compile(r"://|--openvino")
+# These need a network, a repository or a device. test_tutorial.py runs the tutorial's.
+ONLY_PARSED = re.compile(r"://|--openvino|openvino:|--good|git:|--device")
 
 
 def blocks(page, language):
@@ -50,7 +53,7 @@ def test_a_pages_commands_run_in_their_order(page, tmp_path):
         assert shell("ovaction run examples/faulty").returncode == 1
     for code in blocks(page, "sh"):
         for command in commands(code):
-            if NEEDS_NETWORK.search(code):
+            if ONLY_PARSED.search(code) or page.stem == "tutorial":
                 assert build_parser().parse_args(shlex.split(command, comments=True)[1:]).command
                 continue
             done = shell(command)
@@ -92,5 +95,16 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_troubleshooting_has_every_reason_and_verdict():
+    headings = re.findall(r"^### (.*)", (PROJECT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert set(headings) == {*get_args(Reason), *get_args(Verdict)} - {"ok"}
+
+
+def test_the_architecture_names_every_package_and_top_level_module():
+    named = re.findall(r"`([\w/]+)`", (PROJECT / "docs/architecture.md").read_text())
+    paths = [path for path in (PROJECT / "ovaction").iterdir() if path.suffix == ".py" or any(path.glob("*.py"))]
+    assert {f"{path.name}/" if path.is_dir() else path.stem for path in paths} - set(named) == {"__init__"}
+
+
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(PROJECT)})" not in PAGES[0].read_text()] == []
