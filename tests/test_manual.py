@@ -64,7 +64,7 @@ def test_a_pages_commands_run_in_their_order(page, tmp_path):
 
 @pytest.mark.parametrize("code", examples("toml"))
 def test_a_config_example_is_valid(code):
-    assert parse_config(code.encode(), "ovaction.toml").model
+    assert parse_config(code.encode(), "ovaction.toml") != parse_config(b"", "ovaction.toml")
 
 
 def test_the_baseline_example_is_an_entry():

@@ -10,8 +10,6 @@ from ovaction.text import round_up
 
 Key = tuple[str, str, Precision | None]
 
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
-
 
 class CheckEntry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     set: str
@@ -64,13 +62,12 @@ def entry_of(key: Key, result: Result, data: str | None, digest: str | None) -> 
     outline = Entry(*key, result.status, result.stage, result.reason, data)
     if digest is None:
         return outline
-    is_random = result.failed and any(operator.op_type in _RANDOM for operator in result.operators)
     return replace(
         outline,
         digest=digest,
         computed_in=None if result.computed_in == outline.precision else result.computed_in,
         interface=result.interface,
-        checks=tuple([_check_entry(check, is_random) for check in result.checks]),
+        checks=tuple(map(_check_entry, result.checks)),
     )
 
 
@@ -78,8 +75,10 @@ def entry_of_judged(model: Judged) -> Entry:
     return entry_of((model.id, model.device, model.precision), model, model.data_digest, model.digest)
 
 
-def _check_entry(check: OutputCheck, is_random: bool) -> CheckEntry:
-    has_error = check.fault in ("values", "norm") and not is_random
+def _check_entry(check: OutputCheck) -> CheckEntry:
+    has_error = check.fault in ("values", "norm") and not check.unstable
+    # Unset memory holds a NaN in one run, and none in the next.
+    fault = "values" if check.unstable and check.fault in ("norm", "nan") else check.fault
     bound = check.bound
     if bound and bound.measured:
         bound = replace(bound, source="measured")
@@ -87,7 +86,7 @@ def _check_entry(check: OutputCheck, is_random: bool) -> CheckEntry:
         check.data_set,
         check.output,
         check.passed,
-        fault=None if check.passed else check.fault or "values",
+        fault=None if check.passed else fault or "values",
         error=round_up(min(check.largest_error, 1e300)) if has_error else None,
         origin=check.origin,
         inputs=check.inputs,

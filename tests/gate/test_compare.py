@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from ovaction.config.plan import Xfail
 from ovaction.gate.baseline import Baseline, encode_baseline, parse_baseline
 from ovaction.gate.compare import compare
-from ovaction.gate.entries import CheckEntry, Entry
+from ovaction.gate.entries import CheckEntry, Entry, entry_of
 from ovaction.gate.history import History
 from ovaction.gate.interface import interface_differences
 from ovaction.gate.judge import judge
 from ovaction.gate.weaker_checks import weaker_checks
-from ovaction.records.checks import Bound
-from ovaction.records.results import Interface, Port
+from ovaction.records.checks import Bound, OutputCheck
+from ovaction.records.results import Interface, Port, Result
 
 BOUND = Bound(1e-3, 1e-7, "the default")
 
@@ -86,6 +86,14 @@ def test_a_known_failure_hides_no_other(before, after, verdict, said):
 def test_a_check_that_the_baseline_never_made_closes_no_gate(as_stored, first, fault, more):
     after = entry(first, new_check(fault), **more)
     assert judged(as_stored(entry(first)), after).verdict == "known"
+
+
+def test_an_output_of_unset_memory_gives_one_entry_whatever_it_holds():
+    def held(fault, error):
+        varying = OutputCheck("set 0", "y", "float32", (), False, fault=fault, largest_error=error, unstable=True)
+        return entry_of(("m", "CPU", "f32"), Result("failed", "compare", "mismatch", checks=(varying,)), "t", "d")
+
+    assert held("values", 0.9) == held("values", 2e16) == held("nan", 0)
 
 
 def test_a_new_finding_says_that_it_is_one():
