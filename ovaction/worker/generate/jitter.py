@@ -120,6 +120,9 @@ class Sensitivity:
     def _input_jitter(self, node: onnx.NodeProto, epsilon: float) -> Iterator[tuple[int, float]]:
         if node.op_type in _QUANTIZERS and node.input[0] in self._varying and self._kind(node.input[0]) in FLOAT_TYPES:
             yield 0, max(epsilon, _QUANTIZER_JITTER)
+        elif node.op_type == "Attention" and node.input[0] in self._varying:
+            # It rounds its scores inside, and the softmax magnifies that.
+            yield 0, epsilon
         elif self._selects(node):
             for position, name in enumerate(node.input[:2]):
                 if self._is_noisy(name):
