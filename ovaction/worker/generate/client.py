@@ -71,7 +71,8 @@ def _cache_key(job: MakeData) -> bytes | None:
     try:
         for path in (job.path, *weights, *(rule.file for rule in settings.inputs.values() if rule.file)):
             with open(path, "rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+                # Twice as fast as SHA-256 on a CPU with no instructions for that.
+                digest.update(hashlib.file_digest(file, "blake2b").digest())
     except OSError:
         return None
     return digest.digest()
