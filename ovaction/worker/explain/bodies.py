@@ -1,5 +1,6 @@
 """Makes the branches of an If, and the body of a Loop or a Scan, into models of their own."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from ovaction.worker.explain.cutouts import Cutout, described, prune
 from ovaction.worker.explain.trace import ReferenceTrace, Tracer, Types, copy_of
 from ovaction.worker.graph import declared_shape
 
+CONTROL_FLOW = ("If", "Loop", "Scan")
 _MOST_ITERATIONS = 8
 
 
@@ -28,6 +30,13 @@ class Body:
 def bodies_of(cutout: Cutout, tracer: Tracer, runs: bool) -> Iterator[Body]:
     """Of the cut-out's last node. With `runs`, the branch that is taken or the first iterations; else each once."""
     node = cutout.model.graph.node[-1]
+    if node.op_type in CONTROL_FLOW:
+        # A node that is malformed, or of Scan's first opset, is still the suspect as a whole.
+        with contextlib.suppress(KeyError, IndexError, ValueError):
+            yield from _bodies(node, cutout, tracer, runs)
+
+
+def _bodies(node: onnx.NodeProto, cutout: Cutout, tracer: Tracer, runs: bool) -> Iterator[Body]:
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     given = [_value_of(name, cutout) for name in node.input]
     if node.op_type == "If":
@@ -36,7 +45,7 @@ def bodies_of(cutout: Cutout, tracer: Tracer, runs: bool) -> Iterator[Body]:
             branches = branches[:1] if given[0].all() else branches[1:]
         for branch in branches:
             yield _hoisted(cutout, branch, attributes[branch], [], tracer)
-    elif node.op_type in ("Loop", "Scan"):
+    else:
         iterations = _loop if node.op_type == "Loop" else _scan
         for body in iterations(cutout, attributes, given, tracer):
             yield body

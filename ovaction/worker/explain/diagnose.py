@@ -11,6 +11,7 @@ from ovaction.records.checks import OutputCheck
 from ovaction.records.diagnosis import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context
+from ovaction.worker.explain.bodies import CONTROL_FLOW
 from ovaction.worker.explain.cutouts import Cutter, working_nodes
 from ovaction.worker.explain.hints import hints_for
 from ovaction.worker.explain.nodes import NodeSearch, Suspect
@@ -20,7 +21,7 @@ from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
 from ovaction.worker.explain.whole import write_whole
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.graph import subgraphs, text_of
+from ovaction.worker.graph import text_of
 
 # Drift only just crosses a bound that is sized for it. A fault overshoots.
 _OVERSHOOT = 10
@@ -106,7 +107,7 @@ class _Explainer:
         sentences = [f'The {op_type} node "{_name_of(node)}"{place} {what}.']
         if others:
             sentences.append(f"It does so only with {counted(others, 'other node')}, which points to a fusion.")
-        if any(subgraphs(node)):
+        if node.op_type in CONTROL_FLOW:
             sentences.append("None of the nodes inside it was seen to fail on its own.")
         sentences += [failure.result.message, self._doubt()]
         cutout = failure.cutout

@@ -6,7 +6,7 @@ from typing import TypeVar
 import onnx
 
 from ovaction.worker.dataflow import known_types
-from ovaction.worker.explain.bodies import bodies_of
+from ovaction.worker.explain.bodies import CONTROL_FLOW, bodies_of
 from ovaction.worker.explain.cutouts import Cutout, prune
 from ovaction.worker.explain.search import fewest_failing
 from ovaction.worker.explain.subgraph_edits import InnerNodes, keep_outputs
@@ -32,7 +32,7 @@ class Shrinker:
         node = first.cutout.model.graph.node[-1]
         if node.op_type == "If":
             self._keep_fewest(range(len(node.output)), keep_outputs)
-        if node.op_type in ("If", "Loop", "Scan"):
+        if node.op_type in CONTROL_FLOW:
             cutout = Cutout(self._failure.cutout.model, ReferenceTrace(values=self._inputs))
             inner = InnerNodes(cutout.model, list(bodies_of(cutout, self._tracer, runs=False)))
             self._inputs |= inner.values
@@ -51,7 +51,10 @@ class Shrinker:
             if self._trials.count >= last_trial:
                 return False
             model = copy_of(whole)
-            keep(model, kept)
+            try:
+                keep(model, kept)
+            except (IndexError, TypeError, ValueError):
+                return False  # a malformed node or weight, which may be the very fault
             prune(model)
             if model == self._failure.cutout.model:
                 return True
