@@ -17,7 +17,7 @@ each_format = pytest.mark.parametrize(
 
 @each_format
 def test_a_stored_config_baseline_and_recording_still_run(tmp_path, stored):
-    done = ovaction(shutil.copytree(stored, tmp_path / "project"), "run")
+    done = ovaction(shutil.copytree(stored, tmp_path / "project"), "run", "--against", "")
     assert (done.code, done.outcomes) == (0, {"model.onnx": PASSED})
     assert done.models["model.onnx"]["checks"][0]["bound"]["source"].startswith("measured")
     assert len(done.results["removed"]) == 2

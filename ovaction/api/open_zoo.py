@@ -32,7 +32,7 @@ class OpenZoo:
         with RunResources(options) as resources:
             self._zoo = gather(resources, Progress())
         self.plans = self._zoo.plans
-        _warn(unmatched_rules(options, self._zoo.ids))
+        _warn([*self._zoo.warnings, *unmatched_rules(options, self._zoo.ids)])
         # Other tests may change the working folder before ours run.
         self._working_folder = os.getcwd()
         self._options = replace(
@@ -59,6 +59,8 @@ class OpenZoo:
         if model_id not in examiner.judged:
             examiner.examine([plans[model_id]])
             examiner.explain()
+            weakened = [one for one in examiner.weakened if one.subject == model_id]
+            _warn([f"Weakened check ({one.kind}) for {model_id}: {one.detail}" for one in weakened])
         judged = examiner.judged[model_id]
         return judged, case_outcomes(judged)[TESTS.index(test)]
 

@@ -46,6 +46,17 @@ def test_a_change_to_one_of_three_models_downloads_two_objects_and_the_command_r
     assert ovaction(clone, *command[1:]).verdicts == ended.verdicts
 
 
+def test_a_forks_change_is_gated_and_the_second_workflow_posts_its_accept_rule(job, github):
+    change_one_of_three(job)
+    github.head["repo"], github.read_only = {"full_name": "fork/zoo"}, True
+    ended = job.step(models="models", against="base")
+    assert (ended.code, github.bodies) == (1, [])
+    token = ended.results["models"][1]["change"]["token"]
+    github.read_only = False
+    assert job.step("workflow_run", command="comment", models="ovaction-report").code == 0
+    assert f'accept = "{token}"' in github.bodies[0]
+
+
 @pytest.mark.parametrize("event", ["pull_request", "merge_group"])
 def test_requests_follow_the_change_and_not_the_zoo(against_base, job, github, event):
     data = {f"models/{n}/{name}": github.store(b"%d" % n) for n in range(20) for name in ("model.onnx", "input_0.pb")}
