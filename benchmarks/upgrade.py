@@ -31,9 +31,8 @@ def main(zoo, release):
         run("--baseline", "old.json")
         assert regressed() == by_sides, set(regressed()) ^ set(by_sides)
     print("\n".join(by_sides))
-    print(
-        f"One cold run: {alone.seconds:.1f} s. Both releases: {both.seconds:.1f} s, {both.seconds / alone.seconds:.2f} times."
-    )
+    ratio = both.seconds / alone.seconds
+    print(f"One cold run: {alone.seconds:.1f} s. Both releases: {both.seconds:.1f} s, {ratio:.2f} times.")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,11 @@ class Pool:
         self._idle: dict[Isolation, list[Worker]] = {"shared": [], "confirming": []}
         self._running: dict[Worker, _Running] = {}
 
+    def launch(self) -> Launcher:
+        """Starts the process that workers are forked from, without waiting for it."""
+        self._launcher = self._launcher or Launcher(self._setup)
+        return self._launcher
+
     def call(self, job: Job, timeout: float, isolation: Isolation = "shared") -> Ending:
         """Runs one job and waits for it."""
         endings = []
@@ -125,8 +130,7 @@ class Pool:
 
     def _new_worker(self) -> Worker:
         try:
-            self._launcher = self._launcher or Launcher(self._setup)
-            return Worker(self._launcher)
+                return Worker(self.launch())
         except OSError as error:
             stop_for_trouble(error, "starting a worker")
             raise

@@ -40,7 +40,7 @@ class Explainer:
         if left := len(jobs) - len(found):
             self._resources.notes.append(
                 f"No faulty node was looked for, or found in time, in {left} of the mismatches: a run spends at most "
-                f"{self._budget:g} s on at most {MOST_EXPLAINED}. For any other, run: ovaction explain MODEL --out DIR"
+                f"{self._budget:g} s on at most {MOST_EXPLAINED}. For any other, use ovaction explain."
             )
 
     def _explain(self, job: Explain, deadline: float, found: list[tuple[Explain, Diagnosis]]) -> "Task":

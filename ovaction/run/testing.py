@@ -60,6 +60,8 @@ class Tester:
                 if reused := self._reused(plan, content):
                     self._on_tested(reused)
                 else:
+                    # The libraries load while the other models are looked up.
+                    self._resources.pool.launch()
                     pending.append((plan, content))
         if pending:
             self._run_all(pending)
