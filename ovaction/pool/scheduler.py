@@ -49,7 +49,11 @@ class Pool:
 
     def launch(self) -> Launcher:
         """Starts the process that workers are forked from, without waiting for it."""
-        self._launcher = self._launcher or Launcher(self._setup)
+        try:
+            self._launcher = self._launcher or Launcher(self._setup)
+        except OSError as error:
+            stop_for_trouble(error, "starting a worker")
+            raise
         return self._launcher
 
     def call(self, job: Job, timeout: float, isolation: Isolation = "shared") -> Ending:
@@ -130,7 +134,7 @@ class Pool:
 
     def _new_worker(self) -> Worker:
         try:
-                return Worker(self.launch())
+            return Worker(self.launch())
         except OSError as error:
             stop_for_trouble(error, "starting a worker")
             raise
