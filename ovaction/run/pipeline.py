@@ -14,6 +14,7 @@ from ovaction.gate.history import History
 from ovaction.gate.judge import conclude
 from ovaction.gate.weakening import joined, weakened_by_sides
 from ovaction.models import Model
+from ovaction.pool.machine import physical_cores
 from ovaction.records.runs import Judged, Removed, Run, Selection, Weakening, Whole
 from ovaction.records.terms import Record
 from ovaction.reports.coverage import operator_coverage
@@ -73,7 +74,8 @@ def examiner_for(
     resources: RunResources, zoo: Zoo, other: "OtherSide | None", gate: Gate, progress: Progress
 ) -> Examiner:
     if other is None:
-        return Examiner(resources, History.of_baseline(gate.baseline, zoo.ids), progress)
+        history = History.of_baseline(gate.baseline, zoo.ids, one_core=physical_cores() == 1)
+        return Examiner(resources, history, progress)
     from ovaction.run.against import AgainstExaminer
 
     return AgainstExaminer(resources, other, progress, zoo.working_folder)

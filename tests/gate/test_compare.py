@@ -151,6 +151,13 @@ def test_a_moved_model_finds_its_entry_and_a_copy_doesnt():
     assert History.of_baseline(baseline, ["moved", "m", "a"]).before(moved) is None
 
 
+@pytest.mark.parametrize(("one_core", "verdict"), [(True, "known"), (False, "regressed")])
+def test_format_1_on_one_core_holds_a_run_time_error_as_a_mismatch(one_core, verdict):
+    after = entry(check(fault="error"))
+    history = History.of_baseline(Baseline(1, None, "", (format_1(entry(OFF)),)), ["m"], one_core)
+    assert judged(history.before(after), after).verdict == verdict
+
+
 X, Y, Z = ("x", ("batch", 3)), ("y", (2,)), ("z", None)
 
 
