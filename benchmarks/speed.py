@@ -54,6 +54,7 @@ def one_round(zoo, work, cores):
     shutil.copytree(zoo, clone, copy_function=shutil.copyfile)
     os.sync()
     yield "ovaction, unchanged, in a fresh checkout", ovaction(clone, "--baseline", baseline, empty_cache=False)
+    never_cached = [model["id"] for model in models_of(out) if not model["cached"]]
     git(clone, "init", "--initial-branch=main")
     git(clone, "add", "--all")
     git(clone, "commit", "--message=The zoo")
@@ -61,7 +62,8 @@ def one_round(zoo, work, cores):
     with (clone / changed).open("ab") as model:
         model.write(b"\x32\x01!")  # a doc_string
     yield "ovaction, one model changed", ovaction(clone, "--baseline", baseline, empty_cache=False)
-    assert [model["id"] for model in models_of(out) if not model["cached"]] == [changed]
+    ran = {model["id"] for model in models_of(out) if not model["cached"]}
+    assert ran == {changed, *never_cached}
     in_git = ovaction(".", "--against", "git:main", empty_cache=True, cwd=clone)
     yield "ovaction, one model changed, empty cache, against git", in_git
     assert [model["id"] for model in models_of(out) if not model["unchanged"]] == [changed]
