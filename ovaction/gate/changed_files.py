@@ -8,6 +8,7 @@ import msgspec
 
 from ovaction.config.options import Options
 from ovaction.models import Model
+from ovaction.text import first_few
 from ovaction.zoo import layout
 from ovaction.zoo.sources import is_local, split_name
 
@@ -69,8 +70,7 @@ class DataFiles:
         in_use = [os.path.realpath(file) for data_set in model.data.sets for file in data_set.files]
         findings = []
         if lost := [os.path.relpath(path, folder) for path in data if path not in self.changes.added]:
-            more = f" and {len(lost) - 3:,} more" if len(lost) > 3 else ""
-            findings.append(("changed test data", f"Changed or removed: {', '.join(lost[:3])}{more}."))
+            findings.append(("changed test data", f"Changed or removed: {first_few(lost, 3)}."))
         elif in_use and all(path in self.changes.added for path in in_use):
             findings.append(("changed test data", "New data takes the place of what it was compared with."))
         old = self._old_tolerances(f"{folder}/{own}") or self._old_tolerances(folder)

@@ -17,7 +17,7 @@ from ovaction.gate.sides.sameness import is_text
 from ovaction.models import Model
 from ovaction.records.runs import Run, Weakening
 from ovaction.records.terms import FailOn
-from ovaction.text import printable
+from ovaction.text import first_few, printable
 from ovaction.zoo.address import redact
 from ovaction.zoo.layout import may_be_model
 
@@ -149,7 +149,7 @@ def uncompared_models(run: Run, found: Sequence[Model], modified: Set[str]) -> l
                 ids.append(model.id)
     if not ids:
         return []
-    names = ", ".join(ids[:5]) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
+    names = first_few(ids, 5)
     subject = "has no test data, so it was" if len(ids) == 1 else "have no test data, so each was"
     return [
         f"{printable(names)} changed and {subject} not compared with its earlier self: other outputs would pass. "

@@ -15,7 +15,7 @@ from ovaction.gate.history import History
 from ovaction.gate.weaker_checks import is_looser, weaker_checks
 from ovaction.models import Model
 from ovaction.records.checks import Bound, bound_in_words
-from ovaction.records.runs import Run, Weakening
+from ovaction.records.runs import Weakening
 from ovaction.zoo.sources import redact
 
 __all__ = ["Changes", "joined", "weakened_baseline", "weakened_by_sides", "weakened_checks"]
@@ -47,7 +47,6 @@ def weakened_by_sides(
 def weakened_checks(
     before: Options,
     after: Options,
-    run: Run,
     found: Sequence[Model],
     unfetched: Sequence[str],
     baseline: Baseline | None,

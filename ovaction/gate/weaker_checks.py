@@ -6,7 +6,7 @@ from ovaction.gate.compare import CheckPairs
 from ovaction.gate.entries import CheckEntry, Entry
 from ovaction.records.checks import Bound, bound_in_words
 from ovaction.records.runs import Weakening
-from ovaction.text import counted
+from ovaction.text import counted, first_few
 
 _EXACT = Bound(0.0, 0.0, "exact")
 
@@ -98,5 +98,4 @@ def _others(number: int) -> str:
 
 def _first_sets(checks: Sequence[CheckEntry]) -> str:
     names = list(dict.fromkeys(check.set for check in checks))
-    more = f" and {len(names) - 3:,} more" if names[3:] else ""
-    return ", ".join(names[:3]) + more
+    return first_few(names, 3)

@@ -51,7 +51,7 @@ class PullRequestReview(Review):
         with tempfile.TemporaryDirectory() as scratch:
             changes = self._changes(files, Path(scratch))
             self.weakened += weakened_checks(
-                self.before, self.options, outcome.run, outcome.found, outcome.unfetched, self.baseline, changes
+                self.before, self.options, outcome.found, outcome.unfetched, self.baseline, changes
             )
         if self.proposed:
             self.weakened += weakened_baseline(self.accepted, self.proposed, self.options)
