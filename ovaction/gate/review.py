@@ -13,13 +13,12 @@ from ovaction.config.options import Options, overlay
 from ovaction.config.schema import DEFAULT_CONFIG, Config, parse_config
 from ovaction.errors import ConfigError
 from ovaction.gate.baseline import Baseline, load_baseline, parse_baseline
-from ovaction.gate.sides.sameness import is_text
 from ovaction.models import Model
 from ovaction.records.runs import Run, Weakening
 from ovaction.records.terms import FailOn
 from ovaction.text import first_few, printable
 from ovaction.zoo.address import redact
-from ovaction.zoo.layout import may_be_model
+from ovaction.zoo.layout import may_be_model, may_be_prose_or_code
 
 _STRICTEST_FIRST = get_args(FailOn)
 
@@ -139,7 +138,7 @@ class Review:
 def uncompared_models(run: Run, found: Sequence[Model], modified: Set[str]) -> list[str]:
     """A warning for the changed models that have no test data, and so nothing that remembers what they did."""
     tested = {model.id for model in run.models if model.status != "skipped"}
-    weights = [path for path in modified if not (may_be_model(path) or is_text(path))]
+    weights = [path for path in modified if not (may_be_model(path) or may_be_prose_or_code(path))]
     ids = []
     for model in found if modified else ():
         if model.id in tested and not model.data.present:

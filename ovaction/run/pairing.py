@@ -157,7 +157,9 @@ class _Pairing:
 
     def _pair(self, zoo: Zoo, found: dict[str, Model]) -> None:
         theirs, other = self._theirs, self._other
-        partners = {model.id: found[model.id] for model in zoo.found if model.id in found} | self._moves(zoo, found)
+        gone, added = self._unpaired(zoo, found)
+        partners = {model.id: found[model.id] for model in zoo.found if model.id in found}
+        partners |= self._moves(zoo, gone, added)
         kept = {*zoo.ids, *(model.id for model in partners.values())}
         other.removed = [id for id in other.ids if id not in kept and theirs.options.wants(id)]
         pairs = []
@@ -167,7 +169,8 @@ class _Pairing:
                 other.unchanged[model_id] = old.id
             elif old and theirs.options.selects(old.id):
                 pairs.append((self._their_plan(old, found), new))
-        self._sameness.know([*found.values(), *zoo.found, *(plan.model for pair in pairs for plan in pair)])
+        planned = [plan.model for pair in pairs for plan in pair]
+        self._sameness.know([*found.values(), *zoo.found, *planned], unpaired=[*gone, *added])
         for before, new in pairs:
             # The other side says nothing about a model that it didn't open.
             if (before.skip and not new.skip) or (before.model.refusal and not new.model.refusal):
@@ -186,14 +189,17 @@ class _Pairing:
             self._other.notes.append(f"In {self._other.label}: {error}")
             return replace(plan, derived_from=None, skip=str(error) if model.is_ir else plan.skip)
 
-    def _moves(self, zoo: Zoo, found: dict[str, Model]) -> dict[str, Model]:
-        """Over all shards, so that each comes to the same answer."""
+    def _unpaired(self, zoo: Zoo, found: dict[str, Model]) -> tuple[list[Model], list[Model]]:
+        """Theirs and ours. Over all shards, so that each comes to the same answer."""
         our_ids, their_ids = set(zoo.ids), set(self._other.ids)
         gone = [model for model in found.values() if model.id not in our_ids and self._theirs.options.selects(model.id)]
         added = [model for model in zoo.found if model.id not in their_ids and self._ours.options.selects(model.id)]
+        return gone, added
+
+    def _moves(self, zoo: Zoo, gone: list[Model], added: list[Model]) -> dict[str, Model]:
         # As in `ovaction run new.onnx --against old.onnx`.
         names_one_file = not self._theirs.mirror and all(source.only for source in zoo.sources)
-        if names_one_file and len(our_ids) == len(their_ids) == len(gone) == len(added) == 1:
+        if names_one_file and len(zoo.ids) == len(self._other.ids) == len(gone) == len(added) == 1:
             return {added[0].id: gone[0]}
         return find_moves(gone, added, self._contents)
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -14,9 +13,7 @@ from ovaction.gate.baseline import Baseline
 from ovaction.models import Model
 from ovaction.records.runs import Whole
 from ovaction.run.gathering import Zoo
-
-_SNIFFED_BYTES = 4096
-_CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+from ovaction.zoo.content import head_of, is_lfs_pointer, is_text
 
 
 def whole_of(options: Options, zoo: Zoo, baseline: Baseline | None, digester: Digester) -> Whole | None:
@@ -52,7 +49,7 @@ def _files_of(models: Sequence[Model], working_folder: str) -> list[str]:
     folders = dict.fromkeys(os.path.dirname(as_checked_out(model.path)) for model in models)
     neighbours = [path for folder in folders for path in _files_in(folder) if path not in files]
     # Only a worker can tell which of these a model names. Text is no weights, and may be a shard's own log.
-    return [*files, *(path for path in neighbours if not _is_text(path))]
+    return [*files, *(path for path in neighbours if not _is_text(head_of(path)))]
 
 
 def _files_in(folder: str) -> list[str]:
@@ -61,9 +58,8 @@ def _files_in(folder: str) -> list[str]:
     return sorted(path for path in paths if os.access(path, os.R_OK))
 
 
-def _is_text(path: str) -> bool:
-    with open(path, "rb") as file:
-        return _CONTROL_BYTE.search(file.read(_SNIFFED_BYTES)) is None
+def _is_text(head: bytes) -> bool:
+    return is_text(head) and not is_lfs_pointer(head)
 
 
 def _digest(facts: object) -> str:

@@ -1,5 +1,6 @@
 """What a file is, by its first bytes."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,6 +13,7 @@ LFS_FIX = 'Run "git lfs pull", or set "lfs: true" on actions/checkout.'
 _LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/")
 _LFS_OBJECT = re.compile(rb"^oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,19})\r?$", re.MULTILINE)
 _IR = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<net\s[^>]*\bversion\s*=")
+_CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s|!--|\?xml\s|(html|head|body|meta|script|title|h1)[\s>])", re.I)
 
 
@@ -34,6 +36,14 @@ class Impostor(NamedTuple):
 def head_of(path: str | Path) -> bytes:
     with open(path, "rb") as file:
         return file.read(HEAD_SIZE)
+
+
+def is_text(head: bytes) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)  # a head may end within a character
+    except UnicodeDecodeError:
+        return False
+    return not _CONTROL_BYTE.search(head)
 
 
 def is_lfs_pointer(head: bytes) -> bool:

@@ -13,6 +13,7 @@ SHARED_TEXT_SUFFIXES = (".textproto", ".txtpb", ".pbtxt", ".prototxt")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".tar.bz2", ".tar.xz")
 OWN_DATA_SUFFIX = ".test_data"
 TOLERANCE_FILES = ("config.txt", "data.json")
+_PROSE_OR_CODE = re.compile(r"\.(md|rst|txt|json|toml|ya?ml|py|sh|gitattributes|gitignore)$", re.IGNORECASE)
 
 SET_FOLDER = re.compile(r"test_data_(set.*|\d+)", re.IGNORECASE)
 # A folder of such a name may hold a set, or anything else.
@@ -42,6 +43,10 @@ def may_be_model(name: str) -> bool:
 
 def may_be_ir(name: str) -> bool:
     return name.lower().endswith(IR_SUFFIX)
+
+
+def may_be_prose_or_code(name: str) -> bool:
+    return bool(_PROSE_OR_CODE.search(name))
 
 
 def is_archive(name: str) -> bool:

@@ -4,12 +4,13 @@ import hashlib
 import re
 import shlex
 
+import numpy as np
 import pytest
 from gate.sides.pairs import ABS, COS, NEG, change, commit, git, pair
 from github.fake import BASE, FORBIDDEN, TOKEN
 from github.job import WORKFLOW
 from github.stories import SIN, THREE, change_one_of_three
-from zoos import ovaction
+from zoos import W, ovaction, stored_in, times
 
 from ovaction.errors import NoVerdictError
 from ovaction.github.base import Base
@@ -65,6 +66,25 @@ def test_requests_follow_the_change_and_not_the_zoo(against_base, job, github, e
     assert (paired.old["b.onnx"]["b.onnx"], paired.new["b.onnx"]["b.onnx"], len(paired.unchanged)) == (ABS, SIN, 22)
     assert len(github.downloads) == 2
     assert len([call for call in github.log if call.route.startswith("/repos")]) <= 3
+
+
+@pytest.mark.parametrize("name", ["w.bin", "w.md", "w.toml", "w.onnx", "sub/w.py"])
+@pytest.mark.parametrize("weights", [2 * W, np.full_like(W, 0.1), None], ids=["other", "no control byte", "gone"])
+def test_weights_under_any_name_are_a_change_of_their_model(against_base, job, github, name, weights):
+    files = {"models/m.onnx": times(stored_in(name)).SerializeToString(), f"models/{name}": W.tobytes()}
+    change({path: github.store(content) for path, content in files.items()}, job.workspace)
+    change({"ovaction.toml": 'exclude = ["w.onnx"]'}, job.workspace)
+    job.commit_base()
+    change({f"models/{name}": None if weights is None else github.store(weights.tobytes())}, job.workspace)
+    assert against_base("models").differ == {"m.onnx"}
+
+
+def test_text_and_other_models_beside_a_model_are_no_reason_to_download_it(against_base, job, github):
+    change_one_of_three(job, {"models/README.md": "Old", "models/old.py": "pass", "models/config.json": "{}"})
+    change({"models/README.md": "Né", "models/old.py": None, "models/config.json": "[]"}, job.workspace)
+    change({"models/c.onnx": None}, job.workspace)
+    paired = against_base("models")
+    assert (paired.unchanged, sorted(github.downloads)) == ({"a.onnx"}, sorted([ABS, SIN]))
 
 
 def test_a_checkout_with_content_downloads_only_the_old_version(against_base, job, github):

@@ -2,9 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -15,11 +14,10 @@ from ovaction.files import stamp_of
 from ovaction.gate.sides.contents import Contents
 from ovaction.gate.sides.side import Side
 from ovaction.models import Model
+from ovaction.zoo.content import head_of, is_text
+from ovaction.zoo.layout import may_be_model, may_be_prose_or_code
+from ovaction.zoo.ports import port_names
 from ovaction.zoo.source import ListExternalData
-
-# How likely it is that external data is among the files that differ at or below a model's folder.
-Doubt = Literal["none", "slight", "real"]
-_TEXT = (".md", ".rst", ".toml", ".yml", ".yaml", ".py", ".sh", ".gitattributes", ".gitignore", "baseline.json")
 
 
 class Sameness:
@@ -27,12 +25,14 @@ class Sameness:
         self._theirs, self._ours, self._contents = theirs, ours, contents
         self._list_external_data = list_external_data
         self._ignored = {*theirs.ignored, *ours.ignored}
-        self._owned: set[str] = set()
-        self._doubts: dict[tuple[str | None, str | None], Doubt] = {}
+        self._no_weights: set[str] = set()
+        self._differences: dict[tuple[str | None, str | None, bool], bool] = {}
 
-    def know(self, models: Collection[Model]) -> None:
-        """These models' own files are hardly another model's external data."""
-        self._owned.update(file for model in models for file in (*model.files, *model.data.tolerance_files))
+    def know(self, models: Collection[Model], unpaired: Collection[Model]) -> None:
+        """Test data is no model's external data. Nor is a model that the report lists as new, moved or removed."""
+        files = (file for model in models for file in (*model.files, *model.data.tolerance_files))
+        self._no_weights.update(file for file in files if not may_be_model(file))
+        self._no_weights.update(model.path for model in unpaired)
 
     def holds(self, old: Plan, new: Plan) -> bool:
         if _outline(old) != _outline(new):
@@ -55,9 +55,9 @@ class Sameness:
         self._contents.fill(filter(None, external))
 
     def _same_external_data(self, old: str, new: str) -> bool:
-        doubts = {self._doubt_between(*pair) for pair in zip(_homes(old), _homes(new), strict=True)}
-        # A slight doubt is not worth a download.
-        if doubts == {"none"} or ("real" not in doubts and self._contents.needs_download(new)):
+        # Only the model can say which files it names. Before it is downloaded, see whether any could be its weights.
+        weights_only = self._contents.needs_download(new)
+        if not any(self._differ(*homes, weights_only) for homes in zip(_homes(old), _homes(new), strict=True)):
             return True
         self._contents.fill([new])
         try:
@@ -82,25 +82,30 @@ class Sameness:
         self._theirs.reach(path)
         self._ours.reach(path)
 
-    def _doubt_between(self, old: str | None, new: str | None) -> Doubt:
-        if (old, new) not in self._doubts:
-            found: Doubt = "none"
-            for doubt in self._doubts_in(old, new):
-                found = found if doubt == "none" else doubt
-                if found == "real":
-                    break
-            self._doubts[old, new] = found
-        return self._doubts[old, new]
+    def _differ(self, old: str | None, new: str | None, weights_only: bool) -> bool:
+        """Whether any file at or below these two folders does."""
+        if (old, new, weights_only) not in self._differences:
+            self._differences[old, new, weights_only] = self._find_difference(old, new, weights_only)
+        return self._differences[old, new, weights_only]
 
-    def _doubts_in(self, old: str | None, new: str | None) -> Iterator[Doubt]:
+    def _find_difference(self, old: str | None, new: str | None, weights_only: bool) -> bool:
         old_files, old_folders = self._listing(old)
         new_files, new_folders = self._listing(new)
-        for name in old_files | new_files:
-            before, after = old_files.get(name), new_files.get(name)
-            if not (before and after and self._same_file(before, after)):
-                yield "slight" if is_text(name) or before in self._owned or after in self._owned else "real"
-        for name in old_folders | new_folders:
-            yield self._doubt_between(old_folders.get(name), new_folders.get(name))
+        for name, newest in (old_files | new_files).items():
+            is_same = name in old_files and name in new_files and self._same_file(old_files[name], newest)
+            if not is_same and (not weights_only or self._may_be_weights(newest)):
+                return True
+        names = old_folders | new_folders
+        return any(self._differ(old_folders.get(name), new_folders.get(name), weights_only) for name in names)
+
+    def _may_be_weights(self, path: str) -> bool:
+        """External data can have any name, so a name that says otherwise counts only where the content agrees."""
+        if path in self._no_weights:
+            return False
+        if not (os.path.isfile(path) and (may_be_model(path) or may_be_prose_or_code(path))):
+            return True
+        self._contents.fill([path])
+        return not (is_text(head_of(path)) or port_names(path))
 
     def _same_file(self, old: str, new: str) -> bool:
         if os.path.isdir(old) or os.path.isdir(new):  # a link; what it may lead to is below the model's folder too
@@ -120,10 +125,6 @@ class Sameness:
         for path in filter(os.path.islink, files.values()):
             self._reach(path)
         return files, folders
-
-
-def is_text(name: str) -> bool:
-    return name.endswith(_TEXT)
 
 
 def _outline(plan: Plan) -> object:
