@@ -1,7 +1,7 @@
 """What the tensors of a graph depend on, and what is known of their types."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -58,6 +58,24 @@ def downstream(
 
     spread(model.graph.node)
     return reached
+
+
+def upstream(graph: onnx.GraphProto, start: Iterable[str], barriers: Collection[str] = ()) -> set[str]:
+    """The tensors whose values can reach `start` without passing a barrier, with those inside subgraphs."""
+    producers = {name: node for node in graph.node for name in node.output}
+    reached: set[str] = set()
+    inner: set[str] = set()
+    pending = list(start)
+    while pending:
+        name = pending.pop()
+        if name in reached or name in barriers:
+            continue
+        reached.add(name)
+        node = producers.get(name)
+        if node is not None and node.op_type not in SHAPE_ONLY:
+            pending += reads(node)
+            inner.update(read for nested in with_nested([node]) if nested is not node for read in nested.input)
+    return reached | inner
 
 
 def varying(model: onnx.ModelProto) -> set[str]:

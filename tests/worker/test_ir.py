@@ -38,6 +38,12 @@ def rule(match, source="model.onnx", more=""):
     return f'[[model]]\nmatch = "{match}"\nderived-from = "{source}"\n{more}\n'
 
 
+def finds_nothing(weights):
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Sub", ["h", "far"], ["above"]), node("Relu", ["above"], ["y"])]
+    ports = [[value(name, weights, ["batch", 8])] for name in ("x", "y")]
+    return graph_model(nodes, *ports, weights=[tensor(weights, "w"), tensor(np.float32(1e6), "far")])
+
+
 @pytest.fixture(scope="module")
 def zoo(tmp_path_factory):
     root = tmp_path_factory.mktemp("derived")
@@ -51,6 +57,8 @@ def zoo(tmp_path_factory):
     write(folder / "plain/second.onnx", linear(W * 1.051))
     add(folder / "plain/twice", linear(-W), [W], [W])
     write(folder / "broken/copy.onnx", linear())
+    write(folder / "silent/model.onnx", finds_nothing(W))
+    write(folder / "silent/copy.onnx", finds_nothing(-W))
     write(folder / "sampled/negated.onnx", linear(-W))
     write(folder / "sampled/positive.onnx", linear(before=[node("Relu", ["x"], ["r"])]))
     np.savez(folder / "sampled/photo.npz", x=np.abs(W))
@@ -94,6 +102,12 @@ def test_a_stale_copy_is_a_mismatch_with_the_rule_that_would_pass(run, name):
     failed = [check for check in model["checks"] if not check["passed"]]
     assert all(check["drift"] > 0.01 for check in failed)
     assert {(c["origin"], c["since"], c["bound"]["relative_rms"]) for c in failed} == {("source", 2, 0.01)}
+
+
+def test_a_copy_whose_source_finds_nothing_passes_with_a_warning(run):
+    assert run.outcomes["silent/copy.onnx"] == PASSED
+    assert any('"y" is empty or holds one value' in warning for warning in run.models["silent/copy.onnx"]["warnings"])
+    assert not run.models["plain/close.onnx"]["warnings"]
 
 
 def test_samples_decide_where_there_are_any(run):

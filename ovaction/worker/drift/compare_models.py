@@ -11,9 +11,10 @@ from ovaction.records.drift import ModelDifference, OutputDrift
 from ovaction.text import one_line
 from ovaction.worker.comparison import label_of
 from ovaction.worker.context import Context
-from ovaction.worker.drift.graphs import graph_difference, outline_of
+from ovaction.worker.drift.graphs import Outline, graph_difference, outline_of
 from ovaction.worker.drift.input_sets import SharedSets
 from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs
+from ovaction.worker.drift.silence import SILENT, silence_in
 from ovaction.worker.drift.summary import lost_sets, notes_on, output_drift, why_no_inputs
 from ovaction.worker.drift.version import MEMORY_FACTOR, Version, version_of
 from ovaction.worker.engines import hooks_from
@@ -22,6 +23,10 @@ from ovaction.worker.faults import Fault, fault_from
 # A quantized model's bound can be wider than damage moves it, so it excuses only this much drift.
 _MOST_EXCUSED = 0.05
 _MOST_EXCUSED_FOR_OTHER_WEIGHTS = 0.01
+_UNSEEN_WEIGHTS = (
+    "Weights differ, yet no output moves at all. The inputs may not reach them, as with the row of a rare token: "
+    "give the model samples that do."
+)
 
 
 def compare_models(job: CompareModels, context: Context) -> ComparedModels:
@@ -44,6 +49,7 @@ class _Comparison:
         self._job, self._context = job, context
         self._hooks = hooks_from(job.hooks)
         self._same_weights = False
+        self._outlines: tuple[Outline, Outline] | None = None  # an IR has none
         self.difference = ModelDifference()
         self.if_it_fails = ""  # opens the sentence about a fault in the present step
 
@@ -70,7 +76,7 @@ class _Comparison:
 
     def _compare_graphs(self, old: Version, new: Version) -> bool:
         """Whether the two must give the same outputs."""
-        before, after = outline_of(old.path), outline_of(new.path)
+        before, after = self._outlines = outline_of(old.path), outline_of(new.path)
         self.record(graph=graph_difference(before, after))
         self._same_weights = set(before.weights.values()) == set(after.weights.values())
         compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
@@ -103,6 +109,7 @@ class _Comparison:
             problem=lost_sets(after),
             notes=notes_on(sets, before, by_output, measurer.unmeasured),
         )
+        self._admit_blind_spots(old, measurer, movements)
         self._trace(old, new, measurer, movements)
 
     def _run_old(self, old: Version, sets: SharedSets) -> tuple[Outputs, str]:
@@ -129,6 +136,27 @@ class _Comparison:
             allowed = movement.bound.relative_rms if movement.bound else None
             if min(allowed or 0.0, movement.distance.drift or 0.0) > most:
                 movement.same = False
+
+    def _admit_blind_spots(self, old: Version, measurer: Movements, movements: list[Movement]) -> None:
+        """Equal outputs prove nothing where the inputs couldn't have shown a difference."""
+        silence, notes = silence_in(old, movements), self.difference.notes
+        if silence is None:
+            if self._has_unseen_weights(movements):
+                self.record(notes=(*notes, _UNSEEN_WEIGHTS))
+            return
+        hides_a_weight = self._outlines and silence.hides_a_weight(*self._outlines, measurer.pairs)
+        if not (silence.is_total or hides_a_weight):
+            self.record(notes=(*notes, silence.sentence))
+            return
+        outputs = dict(zip(measurer.pairs, self.difference.outputs, strict=True))
+        outputs |= {position: OutputDrift(name, problem=SILENT) for position, name in silence.outputs.items()}
+        self.record(outputs=tuple(outputs.values()))
+
+    def _has_unseen_weights(self, movements: list[Movement]) -> bool:
+        if not (self._outlines and movements and all(movement.distance.equal for movement in movements)):
+            return False
+        before, after = (outline.weights for outline in self._outlines)
+        return before.keys() == after.keys() and not self._same_weights
 
     def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""

@@ -54,12 +54,16 @@ def outline_of(path: str) -> Outline:
     return Outline(proto, weights)
 
 
+def weights_only_in(model: Outline, other: Outline) -> list[str]:
+    """Those with values that the other lacks: under that name where both use the same names, else under any."""
+    if model.weights.keys() == other.weights.keys():
+        return [name for name, digest in model.weights.items() if digest != other.weights[name]]
+    known = set(other.weights.values())
+    return [name for name, digest in model.weights.items() if digest not in known]
+
+
 def graph_difference(old: Outline, new: Outline) -> GraphDifference:
-    if old.weights.keys() == new.weights.keys():
-        changed = [name for name, digest in new.weights.items() if digest != old.weights[name]]
-    else:
-        known = set(old.weights.values())
-        changed = [name for name, digest in new.weights.items() if digest not in known]
+    changed = weights_only_in(new, old)
     return GraphDifference(
         opsets=_differing(_opsets(old.proto), _opsets(new.proto)),
         operators=_differing(_operator_counts(old.proto), _operator_counts(new.proto)),

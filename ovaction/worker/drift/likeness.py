@@ -14,6 +14,7 @@ from ovaction.worker.comparison import label_of
 from ovaction.worker.datasets import dtype_name
 from ovaction.worker.drift.input_sets import SharedSet, SharedSets
 from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs, top1_agreement
+from ovaction.worker.drift.silence import silence_in
 from ovaction.worker.drift.version import Version
 from ovaction.worker.engines import Engine
 from ovaction.worker.faults import Fault
@@ -143,6 +144,9 @@ class Likeness:
         warnings = [f'Not compared with {original}: "{name}" {why}.' for name, why in list(unstable.items())[:5]]
         if not self.movements and not checks:
             warnings.append(f"Not compared with {original}: {self.sets.why_none}.")
+        silence = silence_in(self.original, self.movements)
+        if silence:
+            warnings.append(f"Weakly compared with {original}. {silence.sentence}")
         excused = max((m.distance.drift or 0.0 for m in self.movements if m.same), default=0.0)
         if excused > self.max_drift:
             facts = f"It drifts by {excused:.3g} from {original}, which is above max-drift"

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from ovaction.records.drift import GraphDifference, TensorDrift
 from ovaction.text import one_line
-from ovaction.worker.dataflow import in_order, varying
+from ovaction.worker.dataflow import in_order, upstream, varying
 from ovaction.worker.datasets import Value
 from ovaction.worker.drift.distance import distance
 from ovaction.worker.drift.input_sets import SharedSet
 from ovaction.worker.drift.version import Version
-from ovaction.worker.graph import fed_inputs, reads, text_of
+from ovaction.worker.graph import fed_inputs, text_of
 from ovaction.worker.runtime import OpenVino
 
 MAX_TENSORS = 2000
@@ -40,7 +40,9 @@ def with_trace(
     ]
     least = max(_LEAST_MOVEMENT, _SHARE_OF_OUTPUT * min(drift or 0.0, 1.0))
     still = {name for name, tensor in zip(names, tensors, strict=True) if tensor.drift < least}
-    causes = _upstream(new.graph, new.graph.output[output].name, still)
+    end = new.graph.output[output].name
+    # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.
+    causes = upstream(new.graph, [end], barriers=still - {end}) - still
     first = next((tensor for name, tensor in zip(names, tensors, strict=True) if name in causes), None)
     if first is None:
         return graph
@@ -89,20 +91,6 @@ def _some_values(output: Value) -> Value:
     size = ops.shape_of(flat)
     step = ops.add(ops.divide(size, kept), one)
     return ops.convert(ops.slice(flat, zero, size, step), "f32").output(0)
-
-
-def _upstream(graph: onnx.GraphProto, output: str, still: set[str]) -> set[str]:
-    """The tensors whose movement can reach the output. One that a later step undoes is not among them."""
-    producers = {name: node for node in graph.node for name in node.output}
-    reached: set[str] = set()
-    pending = [output]
-    while pending:
-        name = pending.pop()
-        # The values kept of an output may miss those that moved, so the walk never ends there.
-        if name in producers and name not in reached and (name not in still or name == output):
-            reached.add(name)
-            pending += reads(producers[name])
-    return reached - still
 
 
 def _thinned(tensors: Sequence[TensorDrift], first: TensorDrift) -> tuple[TensorDrift, ...]:

@@ -180,6 +180,76 @@ def test_an_output_with_no_drift_says_why(differ, old, new, port, problem):
     assert not output.same and output.drift is None and problem in output.problem
 
 
+FINDS = "h = MatMul(x, w) found = Greater(h, least)"
+# Each draws nothing from inputs as small as the generated ones.
+QUIET_ENDS = {
+    "empty": ("boxes = NonZero(found)", "int64[2,?] boxes"),
+    "padded": ("boxes = Where(found, h, padding)", "float[n,8] boxes"),
+    "one label": ("hits = Cast<to=1>(found) boxes = ArgMax<axis=1>(hits)", "int64[n,1] boxes"),
+}
+
+
+def detector(end="empty", beside="", port="", **weights):
+    steps, output = QUIET_ENDS[end]
+    constants = {"least": np.float32(1e6), "padding": np.float32(-1), "v": V}
+    return parsed(f"{FINDS} {steps} {beside}", f"(float[n,8] x) => ({output}{port})", **constants | weights)
+
+
+@pytest.mark.parametrize("end", QUIET_ENDS)
+def test_a_retrained_detector_that_finds_nothing_is_not_called_the_same(plan, differ, end):
+    output = only(differ(detector(end), detector(end, w=V)))
+    assert not output.same and output.drift is None and "Give the model samples" in output.problem
+    loud = plan(detector(end), samples=[W * np.float32(1e7)])
+    output = only(differ(loud, detector(end, w=V)))
+    assert not output.same and "samples" not in (output.problem or "")
+
+
+def test_a_sample_on_which_a_detector_finds_something_lets_a_new_export_pass(plan, differ):
+    exported = detector(beside="unused = Neg(x)")
+    assert not only(differ(detector(), exported)).same
+    difference = differ(plan(detector(), samples=[W * np.float32(1e7)]), exported)
+    assert only(difference).same and not difference.notes
+
+
+@pytest.mark.parametrize("beside", ["y = MatMul(x, v)", "s = Shape(h) r = Reshape(x, s) y = MatMul(r, v)"])
+def test_another_output_does_not_vouch_for_weights_that_it_never_reads(differ, beside):
+    ports = {"beside": beside, "port": ", float[n,8] y"}
+    boxes, y = differ(detector(**ports), detector(**ports, w=V)).outputs
+    assert y.same and not boxes.same and boxes.problem
+
+
+def test_a_weight_inside_a_branch_is_hidden_too(differ):
+    def model(scale):
+        branch = f"g () => (float[n,8] t) {{ k = Constant<value = float {{{scale}}}>() t = Mul(x, k) }}"
+        steps = f"h = If<then_branch = {branch}, else_branch = {branch}>(on) found = Greater(h, least)"
+        ports = "(float[n,8] x) => (int64[2,?] boxes, float[n,8] y)"
+        return parsed(f"{steps} boxes = NonZero(found) y = Neg(x)", ports, on=np.True_, least=np.float32(1e6))
+
+    boxes, y = differ(model(2), model(3)).outputs
+    assert y.same and not boxes.same
+
+
+def test_a_quiet_output_is_only_noted_where_another_shows_every_change(differ):
+    ports = {"beside": "y = Tanh(h)", "port": ", float[n,8] y"}
+    difference = differ(detector(**ports), detector(**ports, w=np.nextafter(W, np.float32(9))))
+    assert all(output.same for output in difference.outputs)
+    assert '"boxes" is empty or holds one value' in difference.notes[0]
+
+
+def test_an_output_that_never_depends_on_the_inputs_is_compared_in_full(differ):
+    ports = "(float[4,8] x) => (int64 y)"
+    difference = differ(parsed("y = Size(x)", ports), parsed("n = Neg(x) y = Size(n)", ports))
+    assert only(difference).same and not difference.notes
+
+
+def test_weights_that_no_input_reaches_are_noted(differ):
+    unread = W.copy()
+    unread[5] += 1
+    steps = "row = Gather(w, first) y = Add(x, row)"
+    difference = differ(parsed(steps, first=0), parsed(steps, first=0, w=unread))
+    assert only(difference).same and "no output moves at all" in difference.notes[0]
+
+
 def test_integers_and_booleans_must_be_equal(differ):
     ports = "(int64[64] x) => (int64[64] y, bool[64] z)"
     old, new = (parsed("y = Add(x, k) z = Less(k, y)", ports, k=np.int64(k)) for k in (100_000, 100_001))
