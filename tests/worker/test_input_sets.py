@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import openvino as ov
 import pytest
 from zoos import BAD_DATA, MISMATCH, PASSED, X, add, add_good, graph_model, node, one_op, ovaction, tensor, value, write
 
@@ -131,11 +132,20 @@ def test_products_that_saturate_are_a_mismatch_that_names_the_remedies(done):
     assert ("reduce_range" in done.models["saturating"]["message"]) == saturates
 
 
+def what_this_cpu_gives_for(precision):
+    """From OpenVINO alone. A CPU without f16 falls back to bf16 if it has that, and else to f32."""
+    core = ov.Core()
+    compiled = core.compile_model(
+        core.read_model(one_op().SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": precision}
+    )
+    return compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+
+
 def test_a_result_has_its_interface_its_real_precision_and_the_digests_of_its_data(done):
     unsupported, half = done.models["unsupported"], done.models["half"]
     assert unsupported["interface"]["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["n", "?"]}]
     assert unsupported["computed_in"] is None
-    assert half["computed_in"] == ("f16" if FLAGS & {"avx512_fp16", "avx_ne_convert", "asimdhp"} else "f32")
+    assert half["computed_in"] == what_this_cpu_gives_for("f16")
     near, far = (done.models[name]["checks"][0] for name in ("near", "far"))
     assert near["inputs"] == far["inputs"] != half["checks"][0]["inputs"]
     assert near["expected"] != far["expected"]
