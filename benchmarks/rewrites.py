@@ -1,7 +1,7 @@
 """rewrites.py CORPUS: rewrites every model in two ways, and compares each copy with the original, without test data.
 
-A harmless rewrite passes each output through an Identity. A harmful one scales floats by 1.05, adds 1 to integers and
-negates booleans.
+A harmless rewrite passes the first output through an Identity. A harmful one scales floats by 1.05, adds 1 to integers
+and negates booleans.
 """
 
 import sys
