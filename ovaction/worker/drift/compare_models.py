@@ -13,7 +13,7 @@ from ovaction.worker.comparison import label_of
 from ovaction.worker.context import Context
 from ovaction.worker.drift.graphs import Outline, graph_difference, outline_of
 from ovaction.worker.drift.input_sets import SharedSets
-from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs
+from ovaction.worker.drift.movements import Movement, Movements, Outputs, by_position, compared_outputs
 from ovaction.worker.drift.silence import SILENT, silence_in
 from ovaction.worker.drift.summary import lost_sets, notes_on, output_drift, why_no_inputs
 from ovaction.worker.drift.version import MEMORY_FACTOR, Version, version_of
@@ -48,7 +48,6 @@ class _Comparison:
     def __init__(self, job: CompareModels, context: Context) -> None:
         self._job, self._context = job, context
         self._hooks = hooks_from(job.hooks)
-        self._same_weights = False
         self._outlines: tuple[Outline, Outline] | None = None  # an IR has none
         self.difference = ModelDifference()
         self.if_it_fails = ""  # opens the sentence about a fault in the present step
@@ -78,9 +77,15 @@ class _Comparison:
         """Whether the two must give the same outputs."""
         before, after = self._outlines = outline_of(old.path), outline_of(new.path)
         self.record(graph=graph_difference(before, after))
-        self._same_weights = set(before.weights.values()) == set(after.weights.values())
         compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
         return before.digest == after.digest and compiled_as[0] == compiled_as[1]
+
+    def _has_same_weights(self) -> bool:
+        """Under any names."""
+        if not self._outlines:
+            return False
+        before, after = (set(outline.weights.values()) for outline in self._outlines)
+        return before == after
 
     def _compare_outputs(self, old: Version, new: Version) -> None:
         self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
@@ -102,7 +107,7 @@ class _Comparison:
         for shared in ran:
             movements += measurer.between(shared, after.values[shared.name], before.values[shared.name])
         self._judge(measurer, movements)
-        by_output = [[m for m in movements if m.position == index] for index in measurer.pairs] if ran else []
+        by_output = list(by_position(movements).values())
         self.record(
             outputs=tuple(map(output_drift, by_output)),
             set_count=len(ran),
@@ -131,7 +136,7 @@ class _Comparison:
         measurer.hold_to_bounds(measured)
         moved = {movement.position for movement in measured if movement.moved}
         measurer.hold_to_bounds([movement for movement in unmeasured if movement.position not in moved])
-        most = _MOST_EXCUSED if self._same_weights else _MOST_EXCUSED_FOR_OTHER_WEIGHTS
+        most = _MOST_EXCUSED if self._has_same_weights() else _MOST_EXCUSED_FOR_OTHER_WEIGHTS
         for movement in differing:
             allowed = movement.bound.relative_rms if movement.bound else None
             if min(allowed or 0.0, movement.distance.drift or 0.0) > most:
@@ -156,7 +161,7 @@ class _Comparison:
         if not (self._outlines and movements and all(movement.distance.equal for movement in movements)):
             return False
         before, after = (outline.weights for outline in self._outlines)
-        return before.keys() == after.keys() and not self._same_weights
+        return before.keys() == after.keys() and not self._has_same_weights()
 
     def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""

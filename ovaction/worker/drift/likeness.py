@@ -13,7 +13,7 @@ from ovaction.text import counted, one_line, round_up
 from ovaction.worker.comparison import label_of
 from ovaction.worker.datasets import dtype_name
 from ovaction.worker.drift.input_sets import SharedSet, SharedSets
-from ovaction.worker.drift.movements import Movement, Movements, Outputs, compared_outputs, top1_agreement
+from ovaction.worker.drift.movements import Movement, Movements, Outputs, by_position, compared_outputs, top1_agreement
 from ovaction.worker.drift.silence import silence_in
 from ovaction.worker.drift.version import Version
 from ovaction.worker.engines import Engine
@@ -123,7 +123,7 @@ class Likeness:
 
     def _evidence(self, worst: Movement) -> str:
         sentences = [f'{worst.shared.name}: {self.wording.opening} "{worst.output}" {self._problem(worst)}.']
-        of_output = [movement for movement in self.movements if movement.position == worst.position]
+        of_output = by_position(self.movements)[worst.position]
         if top1_agreement(of_output) is not None:
             agreeing, rows = (sum(movement.top1[side] for movement in of_output) for side in (0, 1))
             sentences.append(f"Top-1 agreement on the samples is {agreeing / rows:.0%} ({agreeing:,} of {rows:,}).")

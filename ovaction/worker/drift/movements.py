@@ -146,6 +146,14 @@ def _within(movement: Movement) -> bool:
     return new is not None and compare(new, movement.old, movement.bound, "", "").passed
 
 
+def by_position(movements: Sequence[Movement]) -> dict[int, list[Movement]]:
+    """Those of each output, by its position in the old model."""
+    grouped: dict[int, list[Movement]] = {}
+    for movement in movements:
+        grouped.setdefault(movement.position, []).append(movement)
+    return grouped
+
+
 def top1_agreement(movements: Sequence[Movement]) -> float | None:
     rows = sum(movement.top1[1] for movement in movements)
     return sum(movement.top1[0] for movement in movements) / rows if rows else None

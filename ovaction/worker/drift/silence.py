@@ -10,7 +10,7 @@ from ovaction.text import first_few, one_line
 from ovaction.worker.compare import is_float
 from ovaction.worker.dataflow import upstream, varying
 from ovaction.worker.drift.graphs import Outline, weights_only_in
-from ovaction.worker.drift.movements import Movement
+from ovaction.worker.drift.movements import Movement, by_position
 from ovaction.worker.drift.version import Version
 from ovaction.worker.graph import text_of
 
@@ -42,14 +42,12 @@ class Silence:
 
 def silence_in(model: Version, movements: Sequence[Movement]) -> Silence | None:
     """`model` is the older of the two."""
-    by_position: dict[int, list[Movement]] = {}
-    for movement in movements:
-        by_position.setdefault(movement.position, []).append(movement)
-    flat = {position: of_one[0].output for position, of_one in by_position.items() if _is_flat(of_one)}
+    outputs = by_position(movements)
+    flat = {position: of_one[0].output for position, of_one in outputs.items() if _is_flat(of_one)}
     if not flat:
         return None
     tensors = varying(model.file.proto)
-    responsive = {position for position in by_position if model.graph.output[position].name in tensors}
+    responsive = {position for position in outputs if model.graph.output[position].name in tensors}
     silent = {position: name for position, name in flat.items() if position in responsive}
     return Silence(silent, is_total=silent.keys() == responsive) if silent else None
 
