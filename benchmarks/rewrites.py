@@ -4,6 +4,7 @@ A harmless rewrite passes the first output through an Identity. A harmful one sc
 and negates booleans.
 """
 
+import copy
 import sys
 import tempfile
 from collections import Counter
@@ -33,31 +34,33 @@ def harmful(source, port):
     return [constant, helper.make_node(operator, [source, constant.output[0]], [port.name])]
 
 
-def rewritten(path, rewrite):
-    """The first output is rewritten. None for a model that can't take both rewrites."""
-    model = onnx.load(path)
+def takes_both_rewrites(model):
     graph, port = model.graph, model.graph.output[0]
     opsets = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     is_read = any(port.name in node.input for node in graph.node)
-    makers = [node for node in graph.node if port.name in node.output]
-    kind = port.type.tensor_type.elem_type
-    if (
-        is_read
-        or not makers
-        or max(opsets, default=0) < OLDEST_OPSET
-        or kind not in (*FLOATS, *INTEGERS, TensorProto.BOOL)
-    ):
-        return None
+    is_computed = any(port.name in node.output for node in graph.node)
+    has_plain_type = port.type.tensor_type.elem_type in (*FLOATS, *INTEGERS, TensorProto.BOOL)
+    return is_computed and not is_read and has_plain_type and max(opsets, default=0) >= OLDEST_OPSET
+
+
+def rewritten(original, rewrite):
+    """A copy whose first output is rewritten."""
+    model = copy.deepcopy(original)
+    graph, port = model.graph, model.graph.output[0]
+    maker = next(node for node in graph.node if port.name in node.output)
     source = f"{port.name} before"
-    makers[0].output[list(makers[0].output).index(port.name)] = source
+    maker.output[list(maker.output).index(port.name)] = source
     graph.node.extend(rewrite(source, port))
     return model
 
 
 def main(corpus, work):
     for path in sorted(corpus.rglob("*.onnx")):
-        copies = {rewrite.__name__: rewritten(path, rewrite) for rewrite in (harmless, harmful)}
-        for name, model in (copies | {"original": onnx.load(path)}).items() if all(copies.values()) else ():
+        original = onnx.load(path)
+        if not takes_both_rewrites(original):
+            continue
+        copies = {rewrite.__name__: rewritten(original, rewrite) for rewrite in (harmless, harmful)}
+        for name, model in (copies | {"original": original}).items():
             (work / name / path.parent.relative_to(corpus)).mkdir(parents=True)
             onnx.save(model, work / name / path.relative_to(corpus))
     for name, expected in (("harmless", "ok"), ("harmful", "changed")):
