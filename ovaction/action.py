@@ -14,7 +14,7 @@ from ovaction.gate.merge import merge_folders
 from ovaction.github import runner
 from ovaction.github.base import Base, find_checkout
 from ovaction.github.client import Client
-from ovaction.github.comment import check_key, no_verdict_markdown
+from ovaction.github.comment import check_key, comment_on, no_verdict_markdown, read_artifact
 from ovaction.github.event import is_privileged, read_event, run_url
 from ovaction.github.inputs import (
     COMMANDS,
@@ -25,7 +25,6 @@ from ovaction.github.inputs import (
     result_folders,
     take_inputs,
 )
-from ovaction.github.relay import comment_on, read_artifact
 from ovaction.github.review import PullRequestReview
 from ovaction.records.runs import Run
 from ovaction.reports.console import show_progress
@@ -35,8 +34,8 @@ from ovaction.reports.outline import Counts, headline
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.run.publishing import publish, remove_reports
 from ovaction.run.signals import cancellable
+from ovaction.sources.address import redact
 from ovaction.text import log_safe, printable
-from ovaction.zoo.address import redact
 
 REPORTS = {"junit": JUNIT, "results": RESULTS, "report": REPORT}
 CONTAINER_HOME = "/github/home"

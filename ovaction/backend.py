@@ -10,10 +10,11 @@ import onnx
 from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties, to_config
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.protocol.setup import Probe, Probed
+from ovaction.protocol import Probe, Probed
 from ovaction.records.terms import Precision
-from ovaction.worker.graph import operators_of
-from ovaction.worker.onnx_interface import (
+from ovaction.worker.formats.graph import operators_of
+from ovaction.worker.runtimes.on_openvino import OpenVino
+from ovaction.worker.runtimes.onnx_interface import (
     AnyModel,
     BackendError,
     OutputsInfo,
@@ -21,8 +22,7 @@ from ovaction.worker.onnx_interface import (
     node_as_model,
     validated,
 )
-from ovaction.worker.probe import probe
-from ovaction.worker.runtime import OpenVino
+from ovaction.worker.runtimes.probe import probe
 
 __all__ = ["BackendError", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -47,11 +47,11 @@ def prepare(
         raise RuntimeUnavailableError(probed.problem)
     for warning in probed.warnings:
         warnings.warn(warning, stacklevel=2)
-    engine = OpenVino(Settings(device=device, precision=config.precision, properties=config.properties))
+    session = OpenVino(Settings(device=device, precision=config.precision, properties=config.properties))
     with validated(model) as (path, proto):
-        engine.load(path, proto.graph, operators_of(proto))
-        engine.compile()
-    return PreparedModel(proto.graph, engine.run)
+        session.load(path, proto.graph, operators_of(proto))
+        session.compile()
+    return PreparedModel(proto.graph, session.run)
 
 
 def run_model(model: AnyModel, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

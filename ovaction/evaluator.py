@@ -7,9 +7,9 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.worker.graph import fed_inputs
-from ovaction.worker.onnx_interface import AnyModel, OutputsInfo, PreparedModel, node_as_model, validated
-from ovaction.worker.other_backend import load_whole
+from ovaction.worker.formats.graph import fed_inputs
+from ovaction.worker.runtimes.onnx_interface import AnyModel, OutputsInfo, PreparedModel, node_as_model, validated
+from ovaction.worker.runtimes.sessions import load_whole
 
 __all__ = ["EvaluatorBackend"]
 

@@ -43,7 +43,7 @@ class Model(Record, frozen=True):
     downloaded: bool = False
     refusal: Result | None = None  # set where the file must not be opened
     samples: tuple[str, ...] = ()  # .npz files of real inputs, with no outputs
-    source: "Model | None" = None  # the ONNX model that this one was made from
+    original: "Model | None" = None  # the ONNX model that this one was made from
     roots: tuple[str, ...] = ()  # the real folders of all sources, which its files must stay within
     warnings: tuple[str, ...] = ()  # of files beside it that look like test data, but are not used
 
@@ -58,9 +58,9 @@ class Model(Record, frozen=True):
 
     @property
     def files(self) -> tuple[str, ...]:
-        """The model, then an IR's weights, its test data, its samples and all the files of its source."""
-        of_source = self.source.files if self.source else ()
-        return (self.path, *self.weights, *self.data.files, *self.samples, *of_source)
+        """The model, then an IR's weights, its test data, its samples and all the files of its original."""
+        of_original = self.original.files if self.original else ()
+        return (self.path, *self.weights, *self.data.files, *self.samples, *of_original)
 
 
 def weights_of_ir(path: str) -> str:

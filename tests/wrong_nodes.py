@@ -12,7 +12,7 @@ from zoos import node, tensor
 
 from ovaction.cli.explain import diagnose
 from ovaction.config.options import load_options
-from ovaction.protocol.explaining import Explain
+from ovaction.protocol import Explain
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import gather
 from ovaction.run.resources import RunResources

@@ -14,9 +14,9 @@ from ovaction.config.options import Options, load_options
 from ovaction.config.settings import RUN_SETTINGS
 from ovaction.errors import ConfigError, MissingSourceError, did_you_mean
 from ovaction.run.resources import RunResources
+from ovaction.sources.discover.finding import find_models
+from ovaction.sources.fetch.fetching import fetch_sources, is_local, split_name
 from ovaction.text import one_line
-from ovaction.zoo.discover import find_models
-from ovaction.zoo.sources import fetch_sources, is_local, split_name
 
 StrPath = str | os.PathLike[str]
 

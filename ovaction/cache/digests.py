@@ -85,7 +85,7 @@ def _layout_of(model: Model) -> tuple[object, ...]:
     """What the names of the files mean to a worker."""
     suffix = os.path.splitext(model.path)[1].lower()
     sets = [(each.name, each.since, _base_names(each.files)) for each in model.data.sets]
-    return suffix, sets, model.data.problem, _base_names(model.samples), model.source and _layout_of(model.source)
+    return suffix, sets, model.data.problem, _base_names(model.samples), model.original and _layout_of(model.original)
 
 
 def _base_names(paths: Sequence[str]) -> list[bytes]:

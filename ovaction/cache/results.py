@@ -10,7 +10,7 @@ from ovaction.cache.entries import Entries
 from ovaction.containment import EscapeError, is_plain, locate
 from ovaction.files import stamp_of
 from ovaction.models import Model
-from ovaction.protocol.checking import Checked
+from ovaction.protocol import Checked
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 
@@ -56,7 +56,7 @@ class ResultCache(Entries):
                 external[owner, location] = locate(owner, location)
         # `cp -p` can leave only the ctime changed, but so does a worker's hard link. It watches such files itself.
         linked = set()
-        for owner in (model.path, *([model.source.path] if model.source else ())):
+        for owner in (model.path, *([model.original.path] if model.original else ())):
             own = {location: path for (named_by, location), path in external.items() if named_by == owner}
             if not is_plain(owner, own):
                 linked |= {owner, *own.values(), *model.weights}

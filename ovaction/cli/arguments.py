@@ -10,7 +10,7 @@ from ovaction.config.options import DEFAULT_OUT
 from ovaction.config.schema import DEFAULT_CONFIG
 from ovaction.config.settings import Config, flags_of
 from ovaction.errors import ConfigError
-from ovaction.zoo.sources import redact
+from ovaction.sources.fetch.fetching import redact
 
 COMMANDS = {
     "run": "validate, import, execute and judge every model, and write the reports",

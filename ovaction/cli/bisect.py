@@ -17,8 +17,8 @@ from ovaction.config.schema import parse_size
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.files import write_atomically
 from ovaction.pool.launcher import without_secrets
-from ovaction.protocol.explaining import Explain
-from ovaction.records.diagnosis import Diagnosis
+from ovaction.protocol import Explain
+from ovaction.records.results import Diagnosis
 from ovaction.reports.console import LogProgress
 from ovaction.run.bisect import Bisection, Regression, Release, releases_between
 from ovaction.run.bisect_report import REGRESSIONS, Bisected, BisectFile, bisected, tracker_report

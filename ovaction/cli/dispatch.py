@@ -11,8 +11,8 @@ from ovaction.config.values import parse_size
 from ovaction.errors import NO_VERDICT, Cancelled, ConfigError, NoVerdictError
 from ovaction.run.publishing import remove_reports
 from ovaction.run.signals import cancellable
+from ovaction.sources.fetch.fetching import redact
 from ovaction.text import log_safe, printable
-from ovaction.zoo.sources import redact
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,9 +9,8 @@ from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import Plan
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.files import write_atomically
-from ovaction.protocol.explaining import Explain, Explained
-from ovaction.records.diagnosis import Diagnosis
-from ovaction.records.results import Result
+from ovaction.protocol import Explain, Explained
+from ovaction.records.results import Diagnosis, Result
 from ovaction.run.publishing import require_writable
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester

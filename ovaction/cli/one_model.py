@@ -13,10 +13,10 @@ from ovaction.errors import SourceError
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import plan_zoo
 from ovaction.run.resources import RunResources
+from ovaction.sources import layout
+from ovaction.sources.discover.finding import find_models
+from ovaction.sources.fetch.fetching import fetch_sources, is_local, split_name
 from ovaction.text import one_line
-from ovaction.zoo import layout
-from ovaction.zoo.discover import find_models
-from ovaction.zoo.sources import fetch_sources, is_local, split_name
 
 
 def one_model(resources: RunResources) -> Plan:

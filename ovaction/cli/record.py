@@ -10,13 +10,13 @@ from ovaction.config.rules import rule_text
 from ovaction.errors import ConfigError, SourceError
 from ovaction.models import Model
 from ovaction.pool.scheduler import Attempt, Task
-from ovaction.protocol.checking import Checked, RecordData
+from ovaction.protocol import Checked, RecordData
 from ovaction.records.results import Result
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import gather
 from ovaction.run.resources import RunResources
+from ovaction.sources.layout import is_own_data_folder, own_data_folder
 from ovaction.text import counted, log_safe, one_line
-from ovaction.zoo.layout import is_own_data_folder, own_data_folder
 
 
 def record_command(options: Options, overwrite: bool) -> int:

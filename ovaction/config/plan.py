@@ -13,8 +13,7 @@ from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
 from ovaction.config.values import InputRule, PostprocessStep
 from ovaction.models import Model
-from ovaction.records.checks import Bound
-from ovaction.records.recording import RecordedSet
+from ovaction.records.checks import Bound, RecordedSet
 from ovaction.records.terms import Precision, Record
 
 DEFAULT_RTOL = 1e-3

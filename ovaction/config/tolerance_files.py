@@ -13,9 +13,7 @@ from typing import Any
 import msgspec
 
 from ovaction.config.values import InputRule, Tolerance, portable_rules
-from ovaction.records.checks import Bound
-from ovaction.records.generated import GeneratedInputs
-from ovaction.records.recording import RecordedSet
+from ovaction.records.checks import Bound, GeneratedInputs, RecordedSet
 from ovaction.text import one_line
 
 RECORDED_FORMAT = 2

@@ -5,10 +5,8 @@ import hashlib
 from ovaction.config.plan import Plan
 from ovaction.gate.entries import Entry
 from ovaction.gate.interface import interface_differences
-from ovaction.records.changes import Change, Concern
-from ovaction.records.drift import ModelDifference, OutputDrift
+from ovaction.records.changes import Change, Concern, ModelDifference, OutputDrift, Timing
 from ovaction.records.terms import Record
-from ovaction.records.timing import Timing
 
 
 class Measured(Record, frozen=True):

@@ -8,9 +8,9 @@ import msgspec
 
 from ovaction.config.options import Options
 from ovaction.models import Model
+from ovaction.sources import layout
+from ovaction.sources.fetch.fetching import is_local, split_name
 from ovaction.text import first_few
-from ovaction.zoo import layout
-from ovaction.zoo.sources import is_local, split_name
 
 KindAndDetail = tuple[str, str]
 

@@ -27,9 +27,9 @@ _FAULTS: dict[CheckFault | None, str] = {
 }
 
 
-class Comparison(Record, frozen=True):
+class Trend(Record, frozen=True):
     # "unproven": it passes, but only because the checks that failed are gone.
-    trend: Literal["same", "worse", "better", "unproven"]
+    direction: Literal["same", "worse", "better", "unproven"]
     note: str = ""
 
 
@@ -86,50 +86,50 @@ def _whole_output(output: str) -> str:
     return output.partition("[")[0]
 
 
-def compare(before: Entry, after: Entry, place: str = "Before") -> Comparison:
+def compare(before: Entry, after: Entry, place: str = "Before") -> Trend:
     """Neither model was skipped. `place` starts a sentence about `before`."""
     if not before.failed and not after.failed and not after.stops_before(before):
-        return Comparison("same")
+        return Trend("same")
     comparison = _of_failure(before, after, place) if after.failed else _of_pass(before, after, place)
-    if comparison.trend == "worse" and before.is_detailed and before.checks and after.checks:
+    if comparison.direction == "worse" and before.is_detailed and before.checks and after.checks:
         was, now = (entry.computed_in or entry.precision for entry in (before, after))
         if was != now:
             return replace(comparison, note=f"{comparison.note} The device computed in {was} then, and in {now} now.")
     return comparison
 
 
-def _of_pass(before: Entry, after: Entry, place: str) -> Comparison:
+def _of_pass(before: Entry, after: Entry, place: str) -> Trend:
     was = _was(before, place)
     if after.stops_before(before):
-        return Comparison("worse", f"{was} Now it stops at {after.stage}, so less is checked.")
+        return Trend("worse", f"{was} Now it stops at {after.stage}, so less is checked.")
     pairs = CheckPairs(before, after)
     # Data that couldn't be read is mended under any name.
     failed = [check for check in before.checks if not check.passed and check.fault != "bad-data"]
     lost = [check for check in failed if not pairs.is_still_made(check)]
     lost_its_data = before.data and not after.data and before.stage in ("execute", "compare")
     if lost or lost_its_data:
-        return Comparison("unproven", f"{was} The check that failed is gone, so this pass is no fix.")
-    return Comparison("better", was)
+        return Trend("unproven", f"{was} The check that failed is gone, so this pass is no fix.")
+    return Trend("better", was)
 
 
-def _of_failure(before: Entry, after: Entry, place: str) -> Comparison:
+def _of_failure(before: Entry, after: Entry, place: str) -> Trend:
     pairs = CheckPairs(before, after)
     failing = [check for check in after.checks if not check.passed]
     held = [check for check in failing if not pairs.only_looks_harder(check)]
     new = [check for check in failing if pairs.only_looks_harder(check)]
     if new and not held and not before.failed:
-        return Comparison("same", _only_new_checks(new, place))
+        return Trend("same", _only_new_checks(new, place))
     if _only_new_checks_stop_it(held, new):
         after = replace(after, status="failed", stage="compare", reason="mismatch")
     newly_fatal = after.status not in ("failed", before.status)
     if not before.failed or newly_fatal or after.stops_before(before):
-        return Comparison("worse", _was(before, place))
+        return Trend("worse", _was(before, place))
     if worse := [words for check in held if (words := _worsening(check, pairs, before))]:
         more = f" {counted(len(worse) - 1, 'other check')} got worse too." if worse[1:] else ""
-        return Comparison("worse", f"{place}, {worse[0]}.{more}")
+        return Trend("worse", f"{place}, {worse[0]}.{more}")
     if (after.stage, after.reason) != (before.stage, before.reason):
-        return Comparison("same", _was(before, place))
-    return Comparison("same", _only_new_checks(new, place) if new and not held else "")
+        return Trend("same", _was(before, place))
+    return Trend("same", _only_new_checks(new, place) if new and not held else "")
 
 
 def _only_new_checks_stop_it(held: Sequence[CheckEntry], new: Sequence[CheckEntry]) -> bool:

@@ -7,7 +7,7 @@ from ovaction.records.results import Interface, Port
 from ovaction.records.terms import Record
 from ovaction.text import one_line, shape_in_words
 
-Side = Literal["input", "output"]
+PortKind = Literal["input", "output"]
 
 _UNNAMED_AXES = ("?", "-1", "None")
 
@@ -36,7 +36,7 @@ def earlier_names(old: Sequence[Port], new: Sequence[Port]) -> dict[str, str]:
     return earlier
 
 
-def _of_ports(side: Side, old: Sequence[Port], new: Sequence[Port]) -> Iterator[InterfaceDifference]:
+def _of_ports(side: PortKind, old: Sequence[Port], new: Sequence[Port]) -> Iterator[InterfaceDifference]:
     earlier = earlier_names(old, new)
     kept = set(earlier.values())
     old_ports = {port.name: port for port in old}
@@ -58,7 +58,7 @@ def _of_ports(side: Side, old: Sequence[Port], new: Sequence[Port]) -> Iterator[
         yield InterfaceDifference(line, breaks=True)
 
 
-def _of_port(side: Side, old: Port, new: Port) -> Iterator[InterfaceDifference]:
+def _of_port(side: PortKind, old: Port, new: Port) -> Iterator[InterfaceDifference]:
     if old.name != new.name:
         yield _difference(side, old, f'renamed to "{one_line(new.name, 200)}"')
     if old.dtype != new.dtype:
@@ -78,7 +78,7 @@ def _of_port(side: Side, old: Port, new: Port) -> Iterator[InterfaceDifference]:
             yield _difference(side, new, f"{_axis_name(axis, was, now)} was {_size(was)}, is now {_size(now)}", breaks)
 
 
-def _difference(side: Side, port: Port, what: str, breaks: bool = True) -> InterfaceDifference:
+def _difference(side: PortKind, port: Port, what: str, breaks: bool = True) -> InterfaceDifference:
     return InterfaceDifference(f'{side} "{one_line(port.name, 200)}": {what}', breaks)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ovaction.config.plan import Xfail
-from ovaction.gate.compare import Comparison
+from ovaction.gate.compare import Trend
 from ovaction.gate.entries import Entry
 from ovaction.records.changes import Change
 from ovaction.records.runs import Judged
@@ -31,35 +31,35 @@ class Judgement(Record, frozen=True):
 
 
 def judge(
-    after: Entry, before: Entry | None, comparison: Comparison | None, xfail: Xfail | None, flaky: bool = False
+    after: Entry, before: Entry | None, comparison: Trend | None, xfail: Xfail | None, flaky: bool = False
 ) -> Judgement:
     """`comparison` is that of the two entries, where there are two."""
     if after.status == "skipped":
         return Judgement("ok")
     if not after.failed:
-        return _judge_pass(after, comparison or Comparison("same"), xfail, flaky)
+        return _judge_pass(after, comparison or Trend("same"), xfail, flaky)
     if xfail and _covers(xfail, after):
         fails_otherwise = comparison and before and before.failed
         return Judgement("known", comparison.note if comparison and fails_otherwise else "", xfail.reason)
     uncovered = f" Its {xfail.test} xfail doesn't cover {after.reason} at {after.stage}." if xfail else ""
     if comparison is None:
         return Judgement("failing", uncovered.strip())
-    if comparison.trend == "worse":
+    if comparison.direction == "worse":
         return Judgement("regressed", comparison.note + uncovered)
     return Judgement("known", comparison.note)
 
 
-def _judge_pass(after: Entry, comparison: Comparison, xfail: Xfail | None, flaky: bool) -> Judgement:
-    if comparison.trend == "worse":
+def _judge_pass(after: Entry, comparison: Trend, xfail: Xfail | None, flaky: bool) -> Judgement:
+    if comparison.direction == "worse":
         # An xfail is the way to accept any regression, this one too.
         return Judgement("known", comparison.note, xfail.reason) if xfail else Judgement("regressed", comparison.note)
     if flaky:
         return Judgement("flaky")
-    if comparison.trend == "unproven":
+    if comparison.direction == "unproven":
         return Judgement("ok", comparison.note)
     if xfail and _disproves(after, xfail):
         return Judgement("fixed", "It passes, though an xfail expects a failure. Remove the xfail.", xfail.reason)
-    return Judgement("fixed", comparison.note) if comparison.trend == "better" else Judgement("ok")
+    return Judgement("fixed", comparison.note) if comparison.direction == "better" else Judgement("ok")
 
 
 def _covers(xfail: Xfail, entry: Entry) -> bool:

@@ -16,9 +16,9 @@ from ovaction.gate.baseline import Baseline, load_baseline, parse_baseline
 from ovaction.models import Model
 from ovaction.records.runs import Run, Weakening
 from ovaction.records.terms import FailOn
+from ovaction.sources.address import redact
+from ovaction.sources.layout import may_be_model, may_be_prose_or_code
 from ovaction.text import first_few, printable
-from ovaction.zoo.address import redact
-from ovaction.zoo.layout import may_be_model, may_be_prose_or_code
 
 _STRICTEST_FIRST = get_args(FailOn)
 

@@ -8,15 +8,14 @@ from msgspec.structs import replace
 from ovaction.config.differences import weaker_plan, weaker_run
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan, Settings, plan_for
-from ovaction.gate.baseline import Baseline
+from ovaction.gate.baseline import Baseline, History
 from ovaction.gate.changed_files import Changes, DataFiles, changed_archives, deleted_models
 from ovaction.gate.compare import compare
-from ovaction.gate.history import History
 from ovaction.gate.weaker_checks import is_looser, weaker_checks
 from ovaction.models import Model
 from ovaction.records.checks import Bound, bound_in_words
 from ovaction.records.runs import Weakening
-from ovaction.zoo.sources import redact
+from ovaction.sources.fetch.fetching import redact
 
 __all__ = ["Changes", "joined", "weakened_baseline", "weakened_by_sides", "weakened_checks"]
 
@@ -84,7 +83,7 @@ def weakened_baseline(accepted: Baseline | None, proposed: Baseline, options: Op
         if entry.status == "skipped" or not options.in_shard(entry.id):
             continue
         before = history.before(entry)
-        is_worse = compare(before, entry).trend == "worse" if before else entry.failed
+        is_worse = compare(before, entry).direction == "worse" if before else entry.failed
         if is_worse:
             detail = f"The new baseline accepts that it {entry.status.replace('_', ' ')} at {entry.stage}."
             yield Weakening("weaker baseline", entry.id, detail)

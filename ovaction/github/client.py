@@ -11,8 +11,8 @@ import requests
 
 from ovaction import __version__
 from ovaction.errors import ConfigError, NoVerdictError
+from ovaction.sources.fetch.network import Retrying, TryAgain, wait_asked_in
 from ovaction.text import one_line
-from ovaction.zoo.retrying import Retrying, TryAgain, wait_asked_in
 
 T = TypeVar("T")
 

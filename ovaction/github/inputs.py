@@ -14,8 +14,8 @@ from ovaction.config.options import DEFAULT_OUT, Options, load_options
 from ovaction.config.settings import flags_of
 from ovaction.errors import ConfigError
 from ovaction.github.runner import workspace_path
+from ovaction.sources.fetch.fetching import redact
 from ovaction.text import printable
-from ovaction.zoo.sources import redact
 
 COMMANDS = ("run", "merge", "comment")
 COMMENT_MODES = ("auto", "always", "never")

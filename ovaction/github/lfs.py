@@ -7,16 +7,15 @@ from pathlib import Path
 import requests
 
 from ovaction.errors import SourceError
-from ovaction.gate.sides.revision import Destination, SideError
 from ovaction.github.client import Client, GitHubError, decode, variable
 from ovaction.records.terms import Record
+from ovaction.sources.address import parse_address
+from ovaction.sources.content import LfsPointer
+from ovaction.sources.fetch.download import download
+from ovaction.sources.fetch.network import PASSING_STATUSES, TryAgain, in_parallel, wait_asked_in
+from ovaction.sources.git.revision import Destination, SideError
+from ovaction.sources.source import DownloadProgress
 from ovaction.text import one_line
-from ovaction.zoo.address import parse_address
-from ovaction.zoo.content import LfsPointer
-from ovaction.zoo.download import download
-from ovaction.zoo.parallel import in_parallel
-from ovaction.zoo.retrying import PASSING_STATUSES, TryAgain, wait_asked_in
-from ovaction.zoo.source import DownloadProgress
 
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 MAX_BATCH = 100

@@ -16,7 +16,7 @@ from ovaction.github.revision import GitHubRevision
 from ovaction.github.workflow import weakened_workflow
 from ovaction.records.runs import Run, Weakening
 from ovaction.run.pipeline import Gate, Outcome
-from ovaction.zoo.layout import TOLERANCE_FILES
+from ovaction.sources.layout import TOLERANCE_FILES
 
 MAX_TOLERANCE_FILES = 200  # each costs one of the token's 1,000 requests an hour
 

@@ -5,14 +5,14 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from ovaction.gate.sides.revision import Destination, Entry, SideError, by_folder, kind_of
 from ovaction.github import lfs
 from ovaction.github.base import Base, UnreadableBaseError
 from ovaction.github.client import RAW, GitHubError
 from ovaction.github.workflow import workflow_change
 from ovaction.records.terms import Record
-from ovaction.zoo.content import LfsPointer
-from ovaction.zoo.source import DownloadProgress
+from ovaction.sources.content import LfsPointer
+from ovaction.sources.git.revision import Destination, SideError, TreeEntry, by_folder, kind_of
+from ovaction.sources.source import DownloadProgress
 
 MANY_FILES = 200  # the default token has 1,000 requests an hour
 USE_GIT = 'Check out with "fetch-depth: 0", and set "against" to git:origin/BRANCH.'
@@ -34,9 +34,9 @@ class GitHubRevision:
         self._base, self._client = base, base.client
         self.commit, self.label = base.sha, f"the base commit {base.sha[:7]}"
         self.checkout = os.path.realpath(base.checkout)
-        self._folders: dict[str, dict[str, Entry]] = {}
+        self._folders: dict[str, dict[str, TreeEntry]] = {}
 
-    def entries(self, folder: str) -> Mapping[str, Entry]:
+    def entries(self, folder: str) -> Mapping[str, TreeEntry]:
         if folder not in self._folders:
             above, name = posixpath.split(folder)
             self._folders |= self._list(folder, str(self._folders[above][name].id) if folder else self.commit)
@@ -62,7 +62,7 @@ class GitHubRevision:
         except GitHubError:
             return False
 
-    def _list(self, folder: str, tree: str) -> dict[str, dict[str, Entry]]:
+    def _list(self, folder: str, tree: str) -> dict[str, dict[str, TreeEntry]]:
         """All below the folder, or just its own entries where that is too much for one answer."""
         whole = self._tree(tree, recursive="1")
         if not whole.truncated:
@@ -79,5 +79,5 @@ class GitHubRevision:
             raise UnreadableBaseError(error) from None
 
 
-def _entries_in(tree: _Tree) -> dict[str, Entry]:
-    return {item.path: Entry(kind_of(item.mode), item.sha) for item in tree.tree}
+def _entries_in(tree: _Tree) -> dict[str, TreeEntry]:
+    return {item.path: TreeEntry(kind_of(item.mode), item.sha) for item in tree.tree}

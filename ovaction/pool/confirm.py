@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ovaction.pool.scheduler import Attempt, Isolation
 from ovaction.pool.worker import Ending
-from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol import Check, Checked
 from ovaction.records.results import Result
 from ovaction.records.terms import STAGES
 

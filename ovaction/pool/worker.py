@@ -13,8 +13,7 @@ from multiprocessing import connection
 import msgspec
 
 from ovaction.pool.launcher import Launcher
-from ovaction.protocol import Answer, Job, WorkerMessage
-from ovaction.protocol.messages import Clock, Entering, Idle, Needs
+from ovaction.protocol import Answer, Clock, Entering, Idle, Job, Needs, WorkerMessage
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Reason, Stage, Status
 from ovaction.text import one_line

@@ -1,10 +1,79 @@
-"""What differs between a model as it was and as it is."""
+"""What differs between a model as it was and as it is: its graph, its outputs, its time and its memory."""
 
 from typing import Literal
 
-from ovaction.records.drift import ModelDifference
 from ovaction.records.terms import Record
-from ovaction.records.timing import Timing
+
+
+class OutputDrift(Record, frozen=True, omit_defaults=True):
+    """One output, on the set of inputs that moves it most."""
+
+    output: str
+    drift: float | None = None  # |new - old| / |old|; None where `problem` says why there is none
+    data_set: str = ""
+    same: bool = False  # within the measured bound on every set
+    top1_agreement: float | None = None  # on the samples, where the output is class scores
+    problem: str | None = None  # completes 'The output "y" …', with no full stop
+    by_set: dict[str, float] = {}  # the drift on each set of inputs, or on the dozen that move it most
+
+
+class TensorDrift(Record, frozen=True):
+    """A tensor that both graphs have."""
+
+    name: str
+    operator: str  # that which makes it
+    position: int  # among the matched tensors, in the order of the new graph, from 1
+    drift: float  # estimated from some thousands of its values
+
+
+class GraphDifference(Record, frozen=True, omit_defaults=True):
+    """Of opsets and operators, only those that differ."""
+
+    opsets: dict[str, tuple[int, int]] = {}  # old and new, by domain; 0 where there is none
+    operators: dict[str, tuple[int, int]] = {}  # old and new count
+    changed_weights: tuple[str, ...] = ()  # the first few
+    changed_weight_count: int = 0  # weights of the new model with values that the old one lacked
+    weight_count: int = 0
+    first_moved: str | None = None  # the first tensor of both graphs whose values differ
+    tensors: tuple[TensorDrift, ...] = ()  # a few dozen along the graph, with `first_moved` and the last among them
+    traced_set: str = ""  # the set of inputs on which they were compared
+
+
+class ModelDifference(Record, frozen=True, omit_defaults=True):
+    outputs: tuple[OutputDrift, ...] = ()  # those that both models have
+    graph: GraphDifference | None = None
+    sizes: tuple[int, int] | None = None  # old and new, in bytes, with the external data
+    problem: str | None = None  # why no output could be compared, or the set that only the old model can run
+    set_count: int = 0  # how many sets of inputs both models ran
+    identical: bool = False  # the same graph, weights and settings, so that nothing had to run
+    notes: tuple[str, ...] = ()  # what wasn't compared, in sentences
+
+    @property
+    def drift(self) -> float | None:
+        return max((output.drift for output in self.outputs if output.drift is not None), default=None)
+
+
+# About the time alone: a model that is too quick to time may still be weighed.
+TimingState = Literal["measured", "too-quick", "noisy", "unfinished", "off"]
+
+
+class Ratio(Record, frozen=True):
+    """A median, with its 99% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Timing(Record, frozen=True, omit_defaults=True):
+    state: TimingState
+    time: Ratio | None = None
+    memory_ratio: float | None = None  # of the peaks; None where the model is too small to weigh
+    compile_ratio: float | None = None
+    slower: bool = False  # beyond max-slowdown, and confirmed in fresh processes
+    larger: bool = False  # likewise for max-memory-growth
+    note: str = ""  # why there is no figure, or no verdict
+
 
 Concern = Literal["interface", "outputs", "time", "memory"]
 

@@ -1,4 +1,4 @@
-"""A check: one output on one set of inputs."""
+"""A check is one output on one set of inputs. Also what is known of generated and recorded sets."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -81,3 +81,19 @@ def bound_in_words(bound: Bound, with_source: bool = True) -> str:
     if bound.outliers:
         limits += f", {bound.outliers:,} may miss it"
     return f"{limits} ({bound.source})" if with_source else limits
+
+
+class GeneratedInputs(Record, frozen=True):
+    seed: int
+    shapes: dict[str, tuple[int, ...]]  # of the first set
+    reference: str  # its name and version
+    sets: tuple[str, ...] = ()  # the names of those that are valid for the model
+    dropped: dict[str, str] = {}  # the names of the others, and why
+
+
+class RecordedSet(Record, frozen=True, omit_defaults=True):
+    origin: Origin  # "shipped" where the inputs are the user's own, and only the outputs were recorded
+    made_from: str  # the name of the generated set or the sample
+    inputs: str  # their digest, by which a later recording knows whether the user has replaced them
+    outputs: dict[str, Bound | None] | None = None  # None: the bounds of the recording as a whole
+    since: int = 1  # as in OutputCheck

@@ -1,9 +1,23 @@
 """What happened to one model."""
 
-from ovaction.records.checks import OutputCheck
-from ovaction.records.diagnosis import Diagnosis
-from ovaction.records.generated import GeneratedInputs
+from typing import Literal
+
+from ovaction.records.checks import GeneratedInputs, OutputCheck
 from ovaction.records.terms import Reason, Record, Stage, Status
+
+DiagnosisKind = Literal["node", "fusion", "drift", "data", "none", "unknown"]
+
+
+class Diagnosis(Record, frozen=True):
+    """What `explain.json` holds. `node`, `op_type` and `output` are None where nothing diverges."""
+
+    message: str
+    node: str | None = None
+    op_type: str | None = None
+    output: str | None = None
+    kind: DiagnosisKind = "unknown"
+    reproducer_nodes: int = 0
+    hints: tuple[str, ...] = ()
 
 
 class Operator(Record, frozen=True):

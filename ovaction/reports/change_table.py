@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ovaction.records.changes import Change, Concern
-from ovaction.records.drift import GraphDifference
+from ovaction.records.changes import Change, Concern, GraphDifference
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Record
 from ovaction.reports.changes import UNTIMED, agreement, direction, first_moved, percent, says_something

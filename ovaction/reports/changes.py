@@ -3,10 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from ovaction.records.changes import Change
-from ovaction.records.drift import GraphDifference, ModelDifference, OutputDrift, TensorDrift
+from ovaction.records.changes import (
+    Change,
+    GraphDifference,
+    ModelDifference,
+    OutputDrift,
+    Ratio,
+    TensorDrift,
+    Timing,
+    TimingState,
+)
 from ovaction.records.runs import Judged
-from ovaction.records.timing import Ratio, Timing, TimingState
 from ovaction.text import counted, first_few, size_in_words
 
 # Within these ratios either way, a model that is the same in all else is not worth a reader's time.

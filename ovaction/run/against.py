@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
+from ovaction.gate.baseline import History
 from ovaction.gate.change import Measured
 from ovaction.gate.entries import Entry, Key
-from ovaction.gate.history import History
-from ovaction.protocol.drift import ComparedModels, CompareModels
-from ovaction.records.drift import ModelDifference
+from ovaction.protocol import ComparedModels, CompareModels
+from ovaction.records.changes import ModelDifference
 from ovaction.records.results import Result
 from ovaction.reports.progress import Progress
 from ovaction.run.examiner import Examiner

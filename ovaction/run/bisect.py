@@ -1,8 +1,11 @@
 """Finds, for each model that got worse between two releases of OpenVINO, the first release on which it is."""
 
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -12,14 +15,51 @@ from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.errors import ConfigError, RuntimeUnavailableError
 from ovaction.gate.compare import compare
-from ovaction.records.timing import Timing
+from ovaction.records.changes import Timing
 from ovaction.reports.progress import Progress
-from ovaction.run.bisect_search import History, State, next_release
 from ovaction.run.releases import list_releases, version_of
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester
 from ovaction.run.timing import Ran, time_pairs
 from ovaction.text import counted
+
+# "unknown": the release doesn't work here, or the model's time couldn't be told.
+State = Literal["good", "bad", "unknown"]
+
+
+@dataclass
+class ReleaseStates:
+    """One model's state on each release that was tried, by position. The first is good, and the last is bad."""
+
+    states: dict[int, State]
+
+    @property
+    def first_bad(self) -> int:
+        return min(position for position, state in self.states.items() if state == "bad")
+
+    @property
+    def last_good(self) -> int:
+        return max(position for position in range(self.first_bad) if self.states.get(position) == "good")
+
+    @property
+    def between(self) -> range:
+        return range(self.last_good + 1, self.first_bad)
+
+    @property
+    def untried(self) -> list[int]:
+        return [position for position in self.between if position not in self.states]
+
+    @property
+    def later_turns(self) -> list[tuple[int, State]]:
+        """Each release after the first bad one on which the model was seen to be good again, or bad again."""
+        known = sorted(pair for pair in self.states.items() if pair[0] >= self.first_bad and pair[1] != "unknown")
+        return [later for earlier, later in pairwise(known) if later[1] != earlier[1]]
+
+
+def next_release(histories: Iterable[ReleaseStates]) -> int | None:
+    """The release that halves what is left for the most models. None once nothing is left."""
+    middles = Counter(history.untried[len(history.untried) // 2] for history in histories if history.untried)
+    return max(sorted(middles), key=middles.__getitem__, default=None)
 
 
 @dataclass(frozen=True)
@@ -44,7 +84,7 @@ class Observation:
 @dataclass
 class Regression:
     plan: Plan
-    history: History
+    history: ReleaseStates
     observations: dict[int, Observation] = field(default_factory=dict)  # by the release's position
 
 
@@ -98,7 +138,7 @@ class Bisection:
         self._on_good = self._test(self._resources, plans, confirm_all=True)
         for model_id, observation in sorted(self._observe(last, plans).items()):
             if observation.state == "bad":
-                history = History({0: "good", last: "bad"})
+                history = ReleaseStates({0: "good", last: "bad"})
                 self.regressions.append(Regression(observation.tested.plan, history, {last: observation}))
             elif observation.state == "unknown":
                 self.doubts[model_id] = observation.note
@@ -155,7 +195,7 @@ class Bisection:
         if tested.plan.skip:
             return Observation("good", tested)
         comparison = compare(self._on_good[tested.plan.model.id].entry, tested.entry, f"On {self._releases[0]}")
-        return Observation("bad" if comparison.trend == "worse" else "good", tested, comparison.note)
+        return Observation("bad" if comparison.direction == "worse" else "good", tested, comparison.note)
 
 
 def _ran(tested: Tested) -> Ran:

@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ovaction.pool.machine import cpu_name
-from ovaction.records.diagnosis import Diagnosis
+from ovaction.records.results import Diagnosis
 from ovaction.records.terms import Record
 from ovaction.reports.quoting import code, prose
-from ovaction.run.bisect import Observation, Regression, Release
-from ovaction.run.bisect_search import State
+from ovaction.run.bisect import Observation, Regression, Release, State
 from ovaction.text import log_safe
 
 REGRESSIONS = "regressions"

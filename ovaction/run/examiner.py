@@ -7,13 +7,13 @@ from msgspec.structs import asdict, replace
 
 from ovaction.config.plan import Plan
 from ovaction.config.rules import rule_text
+from ovaction.gate.baseline import History
 from ovaction.gate.change import Measured, change_between
 from ovaction.gate.compare import compare
-from ovaction.gate.history import History
 from ovaction.gate.judge import Judgement, judge
 from ovaction.gate.weaker_checks import weaker_checks
-from ovaction.protocol.explaining import Explain
-from ovaction.records.diagnosis import Diagnosis
+from ovaction.protocol import Explain
+from ovaction.records.results import Diagnosis
 from ovaction.records.runs import Judged, Weakening
 from ovaction.reports.progress import Progress
 from ovaction.run.explaining import Explainer
@@ -114,7 +114,7 @@ class Examiner:
         plan = tested.plan
         if plan.skip:
             return ()
-        has_truth = plan.model.data.present or plan.model.source
+        has_truth = plan.model.data.present or plan.model.original
         is_uncompared = self._model_changed(tested) and not has_truth and not self._options.config.against
         return (*plan.model.warnings, *plan.warnings, *([_NOT_COMPARED] if is_uncompared else []))
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ovaction.protocol.explaining import Explain, Explained
-from ovaction.records.diagnosis import Diagnosis
+from ovaction.protocol import Explain, Explained
+from ovaction.records.results import Diagnosis
 from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
 

@@ -11,18 +11,17 @@ from ovaction.cache.store import Store
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan, plan_for
 from ovaction.errors import ConfigError, SourceError
-from ovaction.gate.sides.contents import Contents
-from ovaction.gate.sides.moves import find_moves
-from ovaction.gate.sides.opening import Sides, open_commit, open_source
-from ovaction.gate.sides.revision import Revision, SideError
-from ovaction.gate.sides.sameness import Sameness
-from ovaction.gate.sides.side import Side
 from ovaction.models import Model
 from ovaction.reports.progress import Progress
-from ovaction.run.derived import with_sources
-from ovaction.run.gathering import Zoo, gather, plan_zoo
+from ovaction.run.gathering import Zoo, gather, plan_zoo, with_sources
 from ovaction.run.resources import RunResources
-from ovaction.zoo.source import Source
+from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.revision import Revision, SideError
+from ovaction.sources.sides.moves import find_moves
+from ovaction.sources.sides.opening import Sides, open_commit, open_source
+from ovaction.sources.sides.sameness import Sameness
+from ovaction.sources.sides.side import Side
+from ovaction.sources.source import Source
 
 
 @dataclass
@@ -165,7 +164,7 @@ class _Pairing:
         pairs = []
         for new in zoo.plans:
             model_id, old = new.model.id, partners.get(new.model.id)
-            if old and old.path == new.model.path and not new.model.source and self._same_rules(model_id):
+            if old and old.path == new.model.path and not new.model.original and self._same_rules(model_id):
                 other.unchanged[model_id] = old.id
             elif old and theirs.options.selects(old.id):
                 pairs.append((self._their_plan(old, found), new))

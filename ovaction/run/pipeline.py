@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from ovaction.config.options import Options
 from ovaction.config.plan import unmatched_rules
 from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled
-from ovaction.gate.baseline import Baseline, load_baseline
-from ovaction.gate.history import History
+from ovaction.gate.baseline import Baseline, History, load_baseline
 from ovaction.gate.judge import conclude
 from ovaction.gate.weakening import joined, weakened_by_sides
 from ovaction.models import Model
@@ -24,12 +23,12 @@ from ovaction.run.gathering import Zoo, gather
 from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
 from ovaction.run.whole import whole_of
+from ovaction.sources.fetch.fetching import redact
 from ovaction.text import counted, printable
-from ovaction.zoo.sources import redact
 
 if TYPE_CHECKING:
-    from ovaction.gate.sides.revision import Revision
     from ovaction.run.pairing import OtherSide
+    from ovaction.sources.git.revision import Revision
 
 
 class Gate(Record, frozen=True):

@@ -13,8 +13,8 @@ from packaging.version import Version
 
 from ovaction.cache.store import Store
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.protocol.setup import OLDEST_OPENVINO
-from ovaction.zoo.sources import redact
+from ovaction.protocol import OLDEST_OPENVINO
+from ovaction.sources.fetch.fetching import redact
 
 _WHEELS_ONLY = "--only-binary=:all:"
 

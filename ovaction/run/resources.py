@@ -23,8 +23,7 @@ from ovaction.config.plan import Plan
 from ovaction.config.schema import parse_size
 from ovaction.errors import RuntimeUnavailableError, SourceError
 from ovaction.pool import machine
-from ovaction.protocol.checking import Hooks
-from ovaction.protocol.setup import ListData, Listed, Probe, Probed
+from ovaction.protocol import Hooks, ListData, Listed, Probe, Probed
 from ovaction.records.runs import Environment
 from ovaction.trouble import memory_limits
 
@@ -56,7 +55,7 @@ class RunResources(contextlib.ExitStack):
         config = self.options.config
         cache = CacheAccess(str(self._results_folder), parse_size(config.result_cache_size), not self.options.no_cache)
         setup = Setup(
-            preload=("ovaction.worker.runtime",) if self._uses_openvino else (),
+            preload=("ovaction.worker.runtimes.on_openvino",) if self._uses_openvino else (),
             first_on_path=self._first_on_path,
             # OpenVINO's newer reader can't convert what it has decoded.
             environment={"ONNX_ITERATOR": "0"} if config.frontend == "decode" else {},

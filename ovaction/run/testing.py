@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ovaction.cache.digests import Content
 from ovaction.config.plan import Plan
 from ovaction.gate.entries import Entry, entry_of
-from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol import Check, Checked
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 from ovaction.run.resources import RunResources

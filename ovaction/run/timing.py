@@ -10,13 +10,22 @@ from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.pool.machine import free_memory
-from ovaction.protocol.timing import ChooseInputs
+from ovaction.protocol import ChooseInputs
+from ovaction.records.changes import Ratio, Timing
 from ovaction.records.results import Result
-from ovaction.records.timing import Ratio, Timing
 from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
-from ovaction.run.timing_ratios import is_narrow, median_ratio, spans
-from ovaction.run.timing_turns import QUICKEST_SECONDS, Measurement, Side, Turns, Unfinished, answer_of
+from ovaction.run.timing_turns import (
+    QUICKEST_SECONDS,
+    Measurement,
+    TimedSide,
+    Turns,
+    Unfinished,
+    answer_of,
+    is_narrow,
+    median_ratio,
+    spans,
+)
 from ovaction.text import one_line
 
 # For one model. What is left of 10 s is for ending the processes.
@@ -46,8 +55,8 @@ def time_pairs(
         progress.timing(new_plan.model.id)
         try:
             with tempfile.TemporaryDirectory() as folder:
-                old_side = Side("The other side", old_plan, old, os.path.join(folder, "old"))
-                new_side = Side("This side", new_plan, new, os.path.join(folder, "new"))
+                old_side = TimedSide("The other side", old_plan, old, os.path.join(folder, "old"))
+                new_side = TimedSide("This side", new_plan, new, os.path.join(folder, "new"))
                 timing = _compare(old_side, new_side, untimed, one_thread=seconds < _ONE_THREAD_SECONDS)
         except (Unfinished, OSError) as error:
             timing = Timing("unfinished", note=one_line(f"Time and memory weren't compared. {error}", 500))
@@ -68,7 +77,7 @@ def _why_untimed(plan: Plan, seconds: float, memory_of_both: int) -> Timing | No
     return None
 
 
-def _compare(old: Side, new: Side, untimed: Timing | None, one_thread: bool) -> Timing:
+def _compare(old: TimedSide, new: TimedSide, untimed: Timing | None, one_thread: bool) -> Timing:
     """`untimed` says why, where the model is only to be weighed."""
     plan, deadline = new.plan, time.monotonic() + BUDGET_SECONDS
     choosing = ChooseInputs(old.plan, plan, old.inputs, new.inputs)

@@ -1,16 +1,56 @@
-"""One measurement: two fresh processes load a model each, and take turns to run it."""
+"""One measurement: two fresh processes load a model each, and take turns to run it until the ratio is clear."""
 
 import math
+import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.pool.worker import Ending, Worker, wait_for
-from ovaction.protocol.timing import LoadModel, TakeTurn, Timed, TimingJob
+from ovaction.protocol import LoadModel, TakeTurn, Timed, TimingJob
+from ovaction.records.changes import Ratio
 from ovaction.run.resources import RunResources
-from ovaction.run.timing_ratios import FEWEST_ROUNDS, is_clear
+
+# With fewer, even the lowest and the highest ratio are no 99% interval.
+FEWEST_ROUNDS = 8
+_CHANCE_OF_A_MISS = 0.01
+# Of the interval's high end to its low end.
+_NARROW = 1.12
+
+
+def median_ratio(ratios: Sequence[float]) -> Ratio:
+    """The median, and the interval that holds the true median 99 times in 100, however the noise is distributed."""
+    ordered = sorted(ratios)
+    dropped = _droppable(len(ordered))
+    return Ratio(statistics.median(ordered), ordered[dropped], ordered[-1 - dropped])
+
+
+def _droppable(count: int) -> int:
+    """How many ratios at each end may lie outside the interval. Each falls below the true median as a coin falls."""
+    dropped = 0
+    while 2 * sum(math.comb(count, below) for below in range(dropped + 2)) / 2**count <= _CHANCE_OF_A_MISS:
+        dropped += 1
+    return dropped
+
+
+def is_narrow(ratio: Ratio) -> bool:
+    return ratio.high <= ratio.low * _NARROW
+
+
+def spans(ratio: Ratio, limit: float) -> bool:
+    return ratio.low <= limit < ratio.high
+
+
+def is_clear(ratios: Sequence[float], limit: float) -> bool:
+    """Whether more rounds would change neither the verdict nor, by much, the figure."""
+    if len(ratios) < FEWEST_ROUNDS:
+        return False
+    ratio = median_ratio(ratios)
+    return is_narrow(ratio) and not spans(ratio, limit)
+
 
 # The start and the end of an inference cost about a millisecond of spinning, which hides any change in less.
 QUICKEST_SECONDS = 0.002
@@ -25,7 +65,7 @@ class Unfinished(Exception):
 
 
 @dataclass(frozen=True)
-class Side:
+class TimedSide:
     name: str  # in words
     plan: Plan
     resources: RunResources
@@ -42,7 +82,7 @@ class Measurement:
 
 
 class Turns:
-    def __init__(self, old: Side, new: Side, one_thread: bool) -> None:
+    def __init__(self, old: TimedSide, new: TimedSide, one_thread: bool) -> None:
         """With `one_thread`, no thread spins while it waits for another, which on a busy machine counts as work."""
         self._sides = old, new
         self._on_cpu = old.plan.settings.device == new.plan.settings.device == "CPU"
@@ -90,7 +130,7 @@ class Turns:
         # A busy machine adds to the wall time, and many idle threads add to the CPU time.
         return min(self.seconds(timed), timed.wall_seconds) < QUICKEST_SECONDS
 
-    def _load_at_once(self, workers: dict[Worker, Side]) -> Measurement:
+    def _load_at_once(self, workers: dict[Worker, TimedSide]) -> Measurement:
         started = time.monotonic()
         for worker, side in workers.items():
             worker.start(self._loading(side), side.plan.settings.timeout)
@@ -102,14 +142,14 @@ class Turns:
             loads.append(answer_of(ending, side.name))
         return Measurement(loads[0], loads[1], loading_seconds=time.monotonic() - started)
 
-    def _loading(self, side: Side) -> LoadModel:
+    def _loading(self, side: TimedSide) -> LoadModel:
         settings = side.plan.settings
         if self._one_thread:
             settings = replace(settings, properties={"INFERENCE_NUM_THREADS": 1, **settings.properties})
         return LoadModel(side.plan.model, settings, side.inputs)
 
 
-def _ask(side: Side, worker: Worker, job: TimingJob) -> Timed:
+def _ask(side: TimedSide, worker: Worker, job: TimingJob) -> Timed:
     return answer_of(worker.call(job, side.plan.settings.timeout), side.name)
 
 

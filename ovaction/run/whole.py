@@ -13,7 +13,7 @@ from ovaction.gate.baseline import Baseline
 from ovaction.models import Model
 from ovaction.records.runs import Whole
 from ovaction.run.gathering import Zoo
-from ovaction.zoo.content import head_of, is_lfs_pointer, is_text
+from ovaction.sources.content import head_of, is_lfs_pointer, is_text
 
 
 def whole_of(options: Options, zoo: Zoo, baseline: Baseline | None, digester: Digester) -> Whole | None:

@@ -6,28 +6,32 @@ from typing import Any
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol import Check, Checked
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
 from ovaction.text import one_line
-from ovaction.worker.advice import with_advice
-from ovaction.worker.comparison import Comparison
+from ovaction.worker.cases.datasets import bad_data
+from ovaction.worker.cases.own_sets import ModelSets, SetFinder
 from ovaction.worker.context import Context, memory
-from ovaction.worker.data_warnings import chance_warning, left_to_chance, recording_warnings
-from ovaction.worker.datasets import bad_data
-from ovaction.worker.drift.source import externals_of_source, with_source_checks
-from ovaction.worker.engines import Engine, engine_for, hooks_from
-from ovaction.worker.execution import Execution
-from ovaction.worker.external_data import External, check_externals
+from ovaction.worker.evaluate.advice import (
+    chance_warning,
+    left_to_chance,
+    recording_warnings,
+    with_advice,
+    with_random_marked,
+    with_unset_memory_marked,
+)
+from ovaction.worker.evaluate.comparison import OutputRules
+from ovaction.worker.evaluate.copies import externals_of_source, with_source_checks
+from ovaction.worker.evaluate.execution import Execution
+from ovaction.worker.evaluate.ir_check import ir_result
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.graph import operators_of, text_of
-from ovaction.worker.input_sets import ModelSets, SetFinder
-from ovaction.worker.interface import interface_of
-from ovaction.worker.ir_check import ir_result
-from ovaction.worker.staging import loadable_path
-from ovaction.worker.unstable import with_random_marked, with_unset_memory_marked
-from ovaction.worker.validate import ModelFile, externals_of_data, read_model
+from ovaction.worker.formats.external_data import External, check_externals
+from ovaction.worker.formats.graph import interface_of, operators_of, text_of
+from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data, read_model
+from ovaction.worker.formats.staging import loadable_path
+from ovaction.worker.runtimes.sessions import Session, hooks_from, session_for
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
@@ -82,15 +86,15 @@ class ModelTest:
         context.enter("import", self._known.operators, so_far=self._known, named=self.named())
         # Strings can corrupt OpenVINO's heap, and the next model would pay for it.
         context.spent |= _uses_strings(model.proto)
-        path, engine = loadable_path(model, context), engine_for(job.settings, self._hooks)
-        context.hold(engine)
-        engine.load(path, model.proto.graph, self._known.operators)
+        path, session = loadable_path(model, context), session_for(job.settings, self._hooks)
+        context.hold(session)
+        session.load(path, model.proto.graph, self._known.operators)
         if job.until == "import":
             return replace(self._known, stage="import")
         context.enter("compile")
-        engine.compile()
-        self._learn(computed_in=engine.computed_in)
-        return with_source_checks(self._completed(self._executed(model, path, engine)), job, engine, context)
+        session.compile()
+        self._learn(computed_in=session.computed_in)
+        return with_source_checks(self._completed(self._executed(model, path, session)), job, session, context)
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -115,13 +119,13 @@ class ModelTest:
         self.size = model.size
         return model
 
-    def _executed(self, model: ModelFile, path: str, engine: Engine) -> Result:
+    def _executed(self, model: ModelFile, path: str, session: Session) -> Result:
         job, context, graph = self._job, self._context, model.proto.graph
         if job.model.data.problem:
             context.enter("execute")
             raise bad_data(job.model.data.problem)
-        comparison = Comparison([text_of(port.name) for port in graph.output], job.settings, self._hooks.postprocess)
-        finder = SetFinder(job.model, graph, path, comparison, engine.precision, context)
+        comparison = OutputRules([text_of(port.name) for port in graph.output], job.settings, self._hooks.postprocess)
+        finder = SetFinder(job.model, graph, path, comparison, session.precision, context)
         found = finder.find()
         self._learn(generated=found.made.generated)
         if found.made.reason == "bad-test-data" and not job.model.data.present:
@@ -129,19 +133,19 @@ class ModelTest:
             raise bad_data(found.made.message)
         by_chance = left_to_chance(model.proto, comparison) if job.model.data.sets else []
         # A reused request goes on with its random numbers, so they would differ for no fault.
-        reuse = engine.has_requests and not by_chance
-        result = Execution(engine, self._announce, reuse).run(found.sets)
+        reuse = session.has_requests and not by_chance
+        result = Execution(session, self._announce, reuse).run(found.sets)
         self._announce(context.stage, result.checks)
         if by_chance:
             context.repeatable = False
             found.warnings.append(chance_warning(by_chance))
             result = with_random_marked(result, by_chance)
         elif result.failed:
-            result = with_unset_memory_marked(result, found.sets, engine)
-            result = with_advice(result, found.sets, engine, finder, self._known.operators)
+            result = with_unset_memory_marked(result, found.sets, session)
+            result = with_advice(result, found.sets, session, finder, self._known.operators)
         if not result.checks:
             result = self._with_nothing_compared(result, found)
-        found.warnings += recording_warnings(job.settings, found.sets, engine.computed_in)
+        found.warnings += recording_warnings(job.settings, found.sets, session.computed_in)
         return replace(result, warnings=(*found.warnings, *result.warnings))
 
     def _with_nothing_compared(self, result: Result, found: ModelSets) -> Result:

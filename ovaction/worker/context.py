@@ -20,8 +20,7 @@ from ovaction.files import Stamp, stamp_of
 from ovaction.pool import machine
 from ovaction.pool.launcher import Setup
 from ovaction.pool.scheduler import Pool
-from ovaction.protocol import WorkerMessage
-from ovaction.protocol.messages import Clock, Entering, Needs
+from ovaction.protocol import Clock, Entering, Needs, WorkerMessage
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Stage
 from ovaction.worker.faults import Shortage

@@ -1,4 +1,4 @@
-"""A model's failure, and native error texts made readable."""
+"""A model's failure, and the error texts of native code and of a user's own Python made readable."""
 
 import contextlib
 import errno
@@ -88,3 +88,17 @@ def _without_particulars(message: str) -> str:
     text = re.sub(r' node "[^"]*":', ":", message)
     text = re.sub(r"'[^']*'|\"[^\"]*\"|\[[\d?,. ]*\]|(?<![\w-])-?\d+(\.\d+)*\b", "…", text)
     return text.partition(". ")[0].rstrip(".")
+
+
+def fault_of_foreign_code(error: BaseException, reason: Reason, subject: str) -> Fault:
+    """Whatever it is, it must not end the worker, whose death would read as a crash or a lack of memory."""
+    if isinstance(error, Shortage):
+        raise error
+    if isinstance(error, SystemExit):
+        return Fault(reason, f"{subject} called sys.exit({'' if error.code is None else repr(error.code)}).")
+    if isinstance(error, Exception):
+        fault = fault_from(error, reason)
+        if fault.reason != reason:
+            return fault
+    # The text of a Python error, such as a KeyError's, often means nothing without its type.
+    return Fault(reason, f"{subject} raised {type(error).__name__}: {native_text(error)}")

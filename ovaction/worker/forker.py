@@ -18,7 +18,7 @@ from typing import NoReturn
 import msgspec
 
 from ovaction.pool.launcher import FORK, NUMBER, Setup
-from ovaction.protocol.messages import Idle
+from ovaction.protocol import Idle
 from ovaction.worker.faults import Shortage
 
 

@@ -5,17 +5,25 @@ import pickle
 from multiprocessing.connection import Connection
 
 from ovaction.pool.launcher import Setup
-from ovaction.protocol import Answer, Job
-from ovaction.protocol.checking import Check, RecordData
-from ovaction.protocol.drift import CompareModels
-from ovaction.protocol.explaining import Explain
-from ovaction.protocol.messages import Idle
-from ovaction.protocol.reference import MakeData
-from ovaction.protocol.setup import ListData, Listed, Probe
-from ovaction.protocol.timing import ChooseInputs, LoadModel, TakeTurn
+from ovaction.protocol import (
+    Answer,
+    Check,
+    ChooseInputs,
+    CompareModels,
+    Explain,
+    Idle,
+    Job,
+    ListData,
+    Listed,
+    LoadModel,
+    MakeData,
+    Probe,
+    RecordData,
+    TakeTurn,
+)
 from ovaction.worker.check import check
 from ovaction.worker.context import Context, memory, reset_peak_memory
-from ovaction.worker.validate import locations_named_by
+from ovaction.worker.formats.onnx_file import locations_named_by
 
 _MOST_GROWTH = 384 * 2**20
 
@@ -39,15 +47,15 @@ def _answer(job: Job, context: Context) -> Answer:
         case ListData():
             return Listed(tuple(map(os.fsencode, locations_named_by(job.path))))
         case Probe():
-            from ovaction.worker.probe import probe
+            from ovaction.worker.runtimes.probe import probe
 
             return probe(job)
         case MakeData():
-            from ovaction.worker.generate.make import make_data
+            from ovaction.worker.cases.generate.make import make_data
 
             return make_data(job, context)
         case RecordData():
-            from ovaction.worker.record import record
+            from ovaction.worker.recording import record
 
             return record(job, context)
         case Explain():
@@ -55,10 +63,10 @@ def _answer(job: Job, context: Context) -> Answer:
 
             return explain(job, context)
         case CompareModels():
-            from ovaction.worker.drift.compare_models import compare_models
+            from ovaction.worker.evaluate.versions import compare_models
 
             return compare_models(job, context)
         case ChooseInputs() | LoadModel() | TakeTurn():
-            from ovaction.worker.timing.jobs import answer
+            from ovaction.worker.timing import answer
 
             return answer(job, context)

@@ -13,7 +13,7 @@ from ovaction.cache.builds import Installed, find_installed
 from ovaction.config.options import load_options
 from ovaction.pool import launcher, machine
 from ovaction.pool.worker import Worker
-from ovaction.protocol.checking import Check
+from ovaction.protocol import Check
 from ovaction.reports.progress import Progress
 from ovaction.run import resources
 from ovaction.run.pipeline import Gate, run_zoo

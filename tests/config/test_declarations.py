@@ -11,7 +11,7 @@ from ovaction.config.plan import Settings, plan_for
 from ovaction.config.schema import parse_config
 from ovaction.config.settings import OVERRIDABLE, ComparisonLimits, Config, Rule, Switches
 from ovaction.models import DataSet, Model, ShippedData
-from ovaction.zoo.sources import redact
+from ovaction.sources.fetch.fetching import redact
 
 MODEL = Model("a/m.onnx", "/nowhere/a/m.onnx")
 RULE = '[[model]]\nmatch = "a"\n'

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ovaction.config.plan import Xfail
-from ovaction.gate.baseline import Baseline, encode_baseline, parse_baseline
+from ovaction.gate.baseline import Baseline, History, encode_baseline, parse_baseline
 from ovaction.gate.compare import compare
 from ovaction.gate.entries import CheckEntry, Entry, entry_of
-from ovaction.gate.history import History
 from ovaction.gate.interface import interface_differences
 from ovaction.gate.judge import judge
 from ovaction.gate.weaker_checks import weaker_checks

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from ovaction.config.plan import Xfail
+from ovaction.gate.baseline import History
 from ovaction.gate.compare import compare
 from ovaction.gate.entries import Entry
-from ovaction.gate.history import History
 from ovaction.gate.judge import judge
 
 HAPPENED = {

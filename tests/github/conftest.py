@@ -18,5 +18,5 @@ def job(tmp_path, github):
 def waits(monkeypatch):
     """The seconds that the client asked to wait, which it is spared."""
     asked = []
-    monkeypatch.setattr("ovaction.zoo.retrying.sleep", asked.append)
+    monkeypatch.setattr("ovaction.sources.fetch.network.sleep", asked.append)
     return asked

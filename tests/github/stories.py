@@ -1,7 +1,7 @@
 """The life of a pull request, told once for the Action in a plain process and in its image."""
 
-from gate.sides.pairs import ABS, COS, NEG, change
 from github.runs import baseline_of, passed, regressed
+from sources.pairs import ABS, COS, NEG, change
 from zoos import X, add_good, add_wrong, one_op, ovaction, write
 
 INPUTS = {"models": "models", "baseline": "baseline.json"}

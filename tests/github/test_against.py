@@ -6,10 +6,10 @@ import shlex
 
 import numpy as np
 import pytest
-from gate.sides.pairs import ABS, COS, NEG, change, commit, git, pair
 from github.fake import BASE, FORBIDDEN, TOKEN
 from github.job import WORKFLOW
 from github.stories import SIN, THREE, change_one_of_three
+from sources.pairs import ABS, COS, NEG, change, commit, git, pair
 from zoos import W, ovaction, stored_in, times
 
 from ovaction.errors import NoVerdictError

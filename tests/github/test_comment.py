@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.github import comment_command
 from ovaction.github.client import Client
-from ovaction.github.comment import no_verdict_markdown
+from ovaction.github.comment import comment_on, no_verdict_markdown
 from ovaction.github.event import read_event
-from ovaction.github.relay import comment_on
 from ovaction.reports.folder import write_reports
 
 

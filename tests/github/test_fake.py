@@ -11,12 +11,12 @@ from github.job import Job
 from github.runs import GREEN, RED
 from zoos import write
 
-from ovaction.gate.sides.revision import Destination
 from ovaction.github.base import Base
 from ovaction.github.client import Client
+from ovaction.github.comment import comment_on
 from ovaction.github.event import read_event
-from ovaction.github.relay import comment_on
 from ovaction.github.revision import GitHubRevision
+from ovaction.sources.git.revision import Destination
 
 DESCRIPTIONS = os.environ.get("OVACTION_TEST_OPENAPI")
 # A pull request in a list has some 200 required fields. The fake sends the few that the client reads.

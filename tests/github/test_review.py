@@ -17,8 +17,8 @@ from ovaction.github.base import Base
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.review import PullRequestReview
-from ovaction.zoo.discover import find_models
-from ovaction.zoo.sources import fetch_sources
+from ovaction.sources.discover.finding import find_models
+from ovaction.sources.fetch.fetching import fetch_sources
 
 CONFIG, A, B, BARE = "ovaction.toml", "a/model.onnx", "b/model.onnx", "bare/model.onnx"
 DATA_JSON, OUTPUT = "models/a/data.json", "models/a/test_data_set_0/output_0.pb"

@@ -11,10 +11,10 @@ import uuid
 
 import psutil
 import pytest
-from gate.sides.pairs import ABS, COS, NEG, commit, git
 from github.fake import TOKEN, FakeGitHub
 from github.job import MOUNTS, Job
 from github.stories import INPUTS, change_one_of_three, red_then_edited_then_self_approved_then_fixed, start_zoo
+from sources.pairs import ABS, COS, NEG, commit, git
 from zoos import X, add, add_good, add_wrong, endless_loop, one_op, write
 
 IMAGE = os.environ.get("OVACTION_TEST_IMAGE")

@@ -14,7 +14,7 @@ from ovaction.pool import machine
 from ovaction.pool.confirm import Confirmer
 from ovaction.pool.launcher import without_secrets
 from ovaction.pool.worker import Ending
-from ovaction.protocol.checking import Check, Checked
+from ovaction.protocol import Check, Checked
 from ovaction.records.results import Result
 
 PASS, WRONG = Result("passed", "compare"), Result("failed", "compare", "mismatch")

@@ -14,7 +14,7 @@ from zoos import PASSED, X, add, add_good, command, one_op, write, write_set
 
 from ovaction.config.options import load_options
 from ovaction.pool.worker import Worker
-from ovaction.protocol.checking import Check
+from ovaction.protocol import Check
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import Gate, run_zoo
 from ovaction.trouble import MachineError, shortage_named_in

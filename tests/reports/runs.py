@@ -3,14 +3,10 @@
 from msgspec.structs import replace
 
 from ovaction.gate.judge import conclude
-from ovaction.records.changes import Change
-from ovaction.records.checks import Bound, OutputCheck, Worst
-from ovaction.records.diagnosis import Diagnosis
-from ovaction.records.drift import GraphDifference, ModelDifference, OutputDrift, TensorDrift
-from ovaction.records.generated import GeneratedInputs
-from ovaction.records.results import Operator
+from ovaction.records.changes import Change, GraphDifference, ModelDifference, OutputDrift, Ratio, TensorDrift, Timing
+from ovaction.records.checks import Bound, GeneratedInputs, OutputCheck, Worst
+from ovaction.records.results import Diagnosis, Operator
 from ovaction.records.runs import Environment, Judged, Part, Removed, Run, Selection, Weakening
-from ovaction.records.timing import Ratio, Timing
 from ovaction.reports.coverage import operator_coverage
 
 HOSTILE = [

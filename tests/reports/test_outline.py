@@ -23,9 +23,9 @@ from reports.runs import (
     unsupported,
 )
 
+from ovaction.records.changes import Ratio, Timing
 from ovaction.records.checks import Bound
 from ovaction.records.runs import Removed, Shard, Weakening
-from ovaction.records.timing import Ratio, Timing
 from ovaction.reports import outline
 from ovaction.reports.causes import grouped
 from ovaction.reports.commands import command_line, repeat_commands

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from wheels import own_build
 from zoos import X, add, add_good, add_unsupported, graph_model, node, ovaction, write
 
-from ovaction.run.bisect_search import History, next_release
+from ovaction.run.bisect import ReleaseStates, next_release
 
 # Each release is the installed OpenVINO, but for the operators that it refuses to compile. The last is slow at Ceil.
 REFUSING = """
@@ -144,7 +144,7 @@ def test_a_users_folder_is_not_replaced(tmp_path, index):
 
 
 def search(truths):
-    histories = [History({0: "good", len(truth) - 1: "bad"}) for truth in truths]
+    histories = [ReleaseStates({0: "good", len(truth) - 1: "bad"}) for truth in truths]
     while (position := next_release(histories)) is not None:
         for history, truth in zip(histories, truths, strict=True):
             assert position not in history.states

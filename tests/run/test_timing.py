@@ -9,16 +9,15 @@ from zoos import add, add_good, graph_model, node, tensor, value
 from ovaction.config.options import load_options
 from ovaction.config.plan import Plan, Settings
 from ovaction.models import Model
-from ovaction.protocol.timing import Timed
+from ovaction.protocol import Timed
+from ovaction.records.changes import Timing
 from ovaction.records.results import Result
-from ovaction.records.timing import Timing
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import gather
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tester as ModelTester
 from ovaction.run.timing import is_larger, time_pairs, time_verdict
-from ovaction.run.timing_ratios import FEWEST_ROUNDS, is_clear, median_ratio
-from ovaction.run.timing_turns import Measurement
+from ovaction.run.timing_turns import FEWEST_ROUNDS, Measurement, is_clear, median_ratio
 
 PLAN = Plan(Model("m", "/nowhere/model.onnx"), Settings())
 SQUARE = np.eye(256, dtype=np.float32)

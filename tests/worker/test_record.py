@@ -11,7 +11,7 @@ import pytest
 from zoos import MISMATCH, PASSED, W, X, add, graph_model, node, ovaction, tensor, times, value, write, write_set
 
 from ovaction.config.plan import Settings
-from ovaction.worker.runtime import device_precision
+from ovaction.worker.runtimes.on_openvino import device_precision
 
 OLD, NEW = times(tensor(W, "w")), times(tensor(W + 1, "w"))
 RULES = '[[model]]\nmatch = "sampled"\nsamples = "*.npz"\n[[model]]\nmatch = "native"\nprecision = "native"\n'

@@ -1,27 +1,45 @@
 """Says where a failure comes from, and writes its reproducer."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol.explaining import Explain, Explained
+from ovaction.protocol import Explain, Explained
 from ovaction.records.checks import OutputCheck
-from ovaction.records.diagnosis import Diagnosis, DiagnosisKind
+from ovaction.records.results import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
+from ovaction.worker.cases.datasets import Value
 from ovaction.worker.context import Context
+from ovaction.worker.evaluate.elementwise import is_float, widened
 from ovaction.worker.explain.bodies import CONTROL_FLOW
 from ovaction.worker.explain.cutouts import Cutter, working_nodes
-from ovaction.worker.explain.hints import hints_for
 from ovaction.worker.explain.nodes import NodeSearch, Suspect
-from ovaction.worker.explain.reproducer import write_reproducer, write_script
+from ovaction.worker.explain.reproducer import write_reproducer, write_script, write_whole
 from ovaction.worker.explain.shrinking import Shrinker
 from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
-from ovaction.worker.explain.whole import write_whole
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.graph import text_of
+from ovaction.worker.formats.graph import text_of
+
+
+def hints_for(values: Iterable[Value], precision: str, is_random: bool) -> Iterator[str]:
+    arrays = [value for value in values if isinstance(value, np.ndarray) and value.size]
+    if is_random:
+        yield "The output depends on a random operator, so no runtime can match stored values. Ignore it, or xfail it."
+    integers = [array for array in arrays if array.dtype.name in ("int64", "uint64", "uint32")]
+    if any(np.abs(widened(array)).max() >= 2**31 for array in integers):
+        yield "Integers here exceed 32 bits, where OpenVINO's CPU plugin wraps them."
+    if any(array.dtype == np.float64 for array in arrays):
+        yield "OpenVINO's CPU plugin computes float64 as float32."
+    if any(is_float(array) and not np.isfinite(widened(array)).all() for array in arrays):
+        yield "There is a NaN or an infinity here, which OpenVINO doesn't always keep: Relu turns NaN into 0."
+    if precision in ("bf16", "f16"):
+        yield f"The device computes in {precision}, which keeps 2 or 3 digits. Try --precision f32."
+
 
 # Drift only just crosses a bound that is sized for it. A fault overshoots.
 _OVERSHOOT = 10
@@ -39,7 +57,7 @@ def explain(job: Explain, context: Context) -> Explained:
 
 
 def _without_a_search(job: Explain) -> Diagnosis | None:
-    result, source = job.result, job.model.source
+    result, source = job.result, job.model.original
     check = failure_to_explain(result)
     if not result.failed:
         return Diagnosis("Nothing diverges." if result.stage == "compare" else "No value was compared.", kind="none")

@@ -1,18 +1,139 @@
 """Makes a reproducer small: drops what it doesn't need inside an If, a Loop or a Scan, and its large weights."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
-from ovaction.worker.dataflow import known_types
-from ovaction.worker.explain.bodies import CONTROL_FLOW, bodies_of
-from ovaction.worker.explain.cutouts import Cutout, prune
-from ovaction.worker.explain.search import fewest_failing
-from ovaction.worker.explain.subgraph_edits import InnerNodes, keep_outputs
-from ovaction.worker.explain.trace import ReferenceTrace, Tracer, copy_of
+from ovaction.worker.cases.datasets import Value
+from ovaction.worker.explain.bodies import CONTROL_FLOW, Body, bodies_of
+from ovaction.worker.explain.cutouts import Cutout, described, keep_only, prune
+from ovaction.worker.explain.nodes import fewest_failing
+from ovaction.worker.explain.subject import ReferenceTrace, Tracer, copy_of
 from ovaction.worker.explain.trials import Failure, Trials
-from ovaction.worker.explain.weights import large_weights, repeat_slices
+from ovaction.worker.formats.dataflow import in_order, known_types
+from ovaction.worker.formats.external_data import load_externals
+from ovaction.worker.formats.graph import declared_shape, reads, subgraphs, with_nested
+
+_LARGE = 2**14  # values
+_SLICE = 2**10
+
+
+def large_weights(model: onnx.ModelProto) -> list[str]:
+    """The smallest first."""
+    sizes = {name: math.prod(tensor.dims) for graph in _graphs(model) for name, tensor in _weights(graph)}
+    return sorted((name for name, size in sizes.items() if size >= _LARGE), key=sizes.__getitem__)
+
+
+def repeat_slices(model: onnx.ModelProto, names: set[str], source: str) -> None:
+    """`source` is the model beside which the external data lies."""
+    for graph in _graphs(model):
+        chosen = {name: tensor for name, tensor in _weights(graph) if name in names}
+        added = []
+        for name, tensor in chosen.items():
+            load_externals(source, tensor)
+            added.append(numpy_helper.from_array(_slice_of(numpy_helper.to_array(tensor)), f"{name}.slice"))
+            added.append(numpy_helper.from_array(np.array(tensor.dims, np.int64), f"{name}.shape"))
+        keep_only(graph.initializer, lambda tensor: tensor.name not in names)
+        keep_only(graph.node, lambda node: node.op_type != "Constant" or names.isdisjoint(node.output))
+        graph.initializer.extend(added)
+        for name in chosen:
+            graph.node.insert(0, helper.make_node("Expand", [f"{name}.slice", f"{name}.shape"], [name]))
+
+
+def _slice_of(array: np.ndarray) -> np.ndarray:
+    while array.size > _SLICE:
+        array = array.take([0], axis=int(np.argmax(array.shape)))
+    return array
+
+
+def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [model.graph, *(graph for node in with_nested(model.graph.node) for graph in subgraphs(node))]
+
+
+def _weights(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    for tensor in graph.initializer:
+        yield tensor.name, tensor
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            yield node.output[0], node.attribute[0].t
+
+
+# The attribute that holds a subgraph, and the name of a tensor in it.
+Inner = tuple[str, str]
+
+
+def keep_outputs(model: onnx.ModelProto, positions: list[int]) -> None:
+    """For an If."""
+    node = model.graph.node[-1]
+    dropped = [position for position in range(len(node.output)) if position not in positions]
+    names = {node.output[position] for position in dropped}
+    keep_only(model.graph.output, lambda port: port.name not in names)
+    for position in reversed(dropped):
+        del node.output[position]
+        for branch in subgraphs(node):
+            del branch.output[position]
+
+
+class InnerNodes:
+    """Replaces nodes of the subgraphs by new inputs of the model. A node is known by its first output."""
+
+    def __init__(self, model: onnx.ModelProto, bodies: Sequence[Body]) -> None:
+        node = model.graph.node[-1]
+        self._ports: dict[Inner, onnx.ValueInfoProto] = {}
+        self.values: dict[str, Value] = {}  # of the new inputs
+        self.replaceable: list[Inner] = []  # those near the outputs first
+        for body in bodies:
+            graph = helper.get_node_attr_value(node, body.attribute)
+            fixed = _deciding_the_end(graph) if node.op_type == "Loop" else set()
+            for inner in reversed(in_order(graph.node)):
+                names = [name for name in inner.output if name]
+                if inner.op_type != "Constant" and fixed.isdisjoint(names) and self._add_ports(body, names):
+                    self.replaceable.append((body.attribute, names[0]))
+
+    def keep(self, model: onnx.ModelProto, kept: list[Inner]) -> None:
+        replaced = set(self.replaceable) - set(kept)
+        for attribute in model.graph.node[-1].attribute:
+            if attribute.HasField("g"):
+                nodes = [new for old in attribute.g.node for new in self._in_place_of(old, attribute.name, replaced)]
+                del attribute.g.node[:]
+                attribute.g.node.extend(nodes)
+        model.graph.input.extend(self._ports.values())
+
+    def _in_place_of(self, node: onnx.NodeProto, attribute: str, replaced: set[Inner]) -> list[onnx.NodeProto]:
+        names = [name for name in node.output if name]
+        if not names or (attribute, names[0]) not in replaced:
+            return [node]
+        return [helper.make_node("Identity", [self._ports[attribute, name].name], [name]) for name in names]
+
+    def _add_ports(self, body: Body, names: list[str]) -> bool:
+        """False where too little is known of these tensors to make inputs of them."""
+        for name in names:
+            value = body.trace.values.get(name)
+            port = described(f"cut_{len(self._ports)}", value, body.types.get(name), dynamic=True)
+            if declared_shape(port) is None:
+                return False
+            self._ports[body.attribute, name] = port
+            if isinstance(value, np.ndarray):
+                self.values[port.name] = value
+        return bool(names)
+
+
+def _deciding_the_end(body: onnx.GraphProto) -> set[str]:
+    """The tensors on which a Loop's condition depends, now or in a later iteration. Without them it may not end."""
+    sources = {name: reads(node) for node in body.node for name in node.output}
+    sources |= {port.name: [carried.name] for port, carried in zip(body.input[1:], body.output, strict=False)}
+    found, pending = set(), [body.output[0].name]
+    while pending:
+        name = pending.pop()
+        if name not in found:
+            found.add(name)
+            pending += sources.get(name, [])
+    return found
+
 
 T = TypeVar("T")
 

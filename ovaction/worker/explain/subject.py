@@ -1,23 +1,103 @@
-"""The model that is being explained, and the inputs on which it failed."""
+"""The model that is being explained, the inputs on which it failed, and the reference's value of every tensor."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import onnx
 
-from ovaction.protocol.explaining import Explain
-from ovaction.records.checks import OutputCheck, leading_failure
+from ovaction.protocol import Explain
+from ovaction.records.checks import Bound, OutputCheck, leading_failure
 from ovaction.records.results import Result
-from ovaction.worker.comparison import Comparison, label_of
+from ovaction.worker.bounds.measuring import Measurer
+from ovaction.worker.cases.datasets import LoadedSet, Value
+from ovaction.worker.cases.own_sets import InputSet, SetFinder
 from ovaction.worker.context import Context
-from ovaction.worker.dataflow import known_types, random_tensors
-from ovaction.worker.datasets import Sample, Value
-from ovaction.worker.explain.trace import ReferenceTrace, Tracer
-from ovaction.worker.faults import Fault
-from ovaction.worker.graph import fed_inputs, text_of
-from ovaction.worker.input_sets import InputSet, SetFinder
-from ovaction.worker.runtime import device_precision
-from ovaction.worker.staging import loadable_path
-from ovaction.worker.validate import validated
+from ovaction.worker.evaluate.comparison import OutputRules, label_of
+from ovaction.worker.faults import Fault, native_text
+from ovaction.worker.formats.dataflow import known_types, random_tensors
+from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.formats.onnx_file import validated
+from ovaction.worker.formats.staging import loadable_path
+from ovaction.worker.runtimes.on_openvino import device_precision
+from ovaction.worker.runtimes.reference import REFERENCES
+
+# The evaluator is Python. Above this size it is asked only if the user chose it.
+_SMALL_MODEL = 8 * 2**20
+
+Types = dict[str, onnx.ValueInfoProto]
+
+
+@dataclass
+class ReferenceTrace:
+    name: str = ""  # of the reference
+    values: dict[str, Value] = field(default_factory=dict)
+    bounds: dict[str, Bound | None] = field(default_factory=dict)
+    agrees: bool = True  # with the expected outputs
+    problem: str = "there are no inputs to run it on"  # why there are no values
+
+
+class Tracer:
+    """Traces a model and its parts, whose external data lies beside `path`."""
+
+    def __init__(self, path: str, size: int, chosen: str, precision: str) -> None:
+        self._path, self._precision = path, precision
+        others = ["onnxruntime", "onnx"] if size < _SMALL_MODEL else ["onnxruntime"]
+        self._references = [] if chosen == "none" else list(dict.fromkeys([chosen, *others]))
+
+    def trace(
+        self,
+        model: onnx.ModelProto,
+        types: Types,
+        given: dict[str, Value],
+        agrees: Callable[[list[Value]], bool] = lambda outputs: True,
+    ) -> ReferenceTrace:
+        """By the chosen reference; or by the other one, if only that runs the model or agrees with the data."""
+        names = [port.name for port in fed_inputs(model.graph)]
+        if not self._references:
+            return ReferenceTrace(problem="the reference is turned off")
+        if not given.keys() >= set(names):
+            return ReferenceTrace()
+        inputs, exposed = [given[name] for name in names], _with_every_tensor(model)
+        runs, problems = {}, []
+        for name in self._references:
+            try:
+                outputs = self._run(name, exposed, types, inputs)
+                runs[name] = outputs, agrees(outputs[: len(model.graph.output)])
+            except Exception as error:
+                problems.append(f"{name} can't run it ({native_text(error)[:200]})")
+                continue
+            if runs[name][1]:
+                break
+        if not runs:
+            return ReferenceTrace(problem=problems[0])
+        best = max(runs, key=lambda name: runs[name][1])
+        # Parts of the model must be held against the reference that the whole was.
+        self._references = [best]
+        (outputs, agreed), reference = runs[best], REFERENCES[best](self._path)
+        names += [port.name for port in exposed.graph.output]
+        bounds = Measurer(exposed, types, reference, self._precision).bounds(inputs, outputs)
+        return ReferenceTrace(reference.name, dict(zip(names, inputs + outputs, strict=True)), bounds, agreed)
+
+    def _run(self, name: str, model: onnx.ModelProto, types: Types, inputs: list[Value]) -> list[Value]:
+        reference = REFERENCES[name](self._path)
+        if not all(reference.carries(value.type.tensor_type.elem_type) for value in types.values()):
+            raise TypeError("it lacks one of the model's types")
+        return reference.open(model)(inputs)
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _with_every_tensor(model: onnx.ModelProto) -> onnx.ModelProto:
+    exposed, declared = copy_of(model), {port.name for port in model.graph.output}
+    inner = [name for node in model.graph.node if node.op_type != "Constant" for name in node.output]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner if name and name not in declared)
+    return exposed
+
 
 # For each byte of weights: the model, its cut-outs, and the reference's sessions with every tensor.
 _MEMORY_FACTOR = 10
@@ -37,7 +117,7 @@ class Subject:
         self.model = onnx.load(self.path, format="protobuf", load_external_data=False)
         self.precision = job.result.computed_in or device_precision(job.settings)
         self.tracer = Tracer(self.path, file.size, job.settings.reference, self.precision)
-        comparison = Comparison([text_of(port.name) for port in file.proto.graph.output], job.settings)
+        comparison = OutputRules([text_of(port.name) for port in file.proto.graph.output], job.settings)
         self.sets = SetFinder(job.model, file.proto.graph, self.path, comparison, self.precision, context).find().sets
         self._check = failure_to_explain(job.result)
         named = [given for given in self.sets if self._check and given.name == self._check.data_set]
@@ -67,11 +147,11 @@ class Subject:
         names = [port.name for port in self.model.graph.output]
         return [name for name in names if label_of(text_of(name)) in failed] or names
 
-    def inputs_of(self, sample: Sample) -> dict[str, Value]:
+    def inputs_of(self, sample: LoadedSet) -> dict[str, Value]:
         return {port.name: value for port, value in zip(fed_inputs(self.model.graph), sample.inputs, strict=True)}
 
 
-def read_or_none(given: InputSet) -> Sample | None:
+def read_or_none(given: InputSet) -> LoadedSet | None:
     try:
         return given.read()
     except Fault:

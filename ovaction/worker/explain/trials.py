@@ -8,17 +8,16 @@ from msgspec.structs import replace
 
 from ovaction.models import DataSet, Model, ShippedData
 from ovaction.pool.scheduler import Pool
-from ovaction.protocol.checking import Check, Checked
-from ovaction.protocol.explaining import Explain
+from ovaction.protocol import Check, Checked, Explain
 from ovaction.records.results import Result
 from ovaction.records.terms import STAGES, Stage
+from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
-from ovaction.worker.explain.trace import ReferenceTrace
-from ovaction.worker.fingerprint import fingerprint
+from ovaction.worker.explain.subject import ReferenceTrace
 
-_RUNTIME = "ovaction.worker.runtime"
+_RUNTIME = "ovaction.worker.runtimes.on_openvino"
 
 
 @dataclass(frozen=True)

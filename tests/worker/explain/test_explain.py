@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from wrong_nodes import FAULTS, INPUT, constant, explaining, run_script
 from zoos import MISMATCH, add, add_good, node, ovaction, tensor, write
 
-from ovaction.worker.explain.search import first_failing, smallest_failing
+from ovaction.worker.explain.nodes import first_failing, smallest_failing
 
 
 def add_with_true_data(folder, model):

@@ -1,1 +1,0 @@
-"""The other side of a comparison: reading a commit, and telling which models are the same there."""

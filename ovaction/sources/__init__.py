@@ -1,0 +1,1 @@
+"""Where models, and the other side of a comparison, come from."""

@@ -1,0 +1,1 @@
+"""Finds the models in a folder, and the files that belong to each."""

@@ -1,0 +1,178 @@
+"""`hf://` sources: the selected models of a Hugging Face repo, and the files that testing them needs."""
+
+import glob
+import os
+import posixpath
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from ovaction.config.options import Options
+from ovaction.config.plan import is_derived, samples_of, source_of
+from ovaction.errors import SourceError, did_you_mean
+from ovaction.models import weights_of_ir
+from ovaction.sources import layout
+from ovaction.sources.discover.unused import Unused, ir_without_rule
+from ovaction.sources.fetch.archive import unpack_file
+from ovaction.sources.fetch.hub_client import NotCached, Snapshot, list_repo, parse_hub_path
+from ovaction.sources.fetch.network import in_parallel
+from ovaction.sources.source import Fetching, Source
+
+# Only its keys tell whether an .npz is test data, but one with another name may be gigabytes of weights.
+_LIKELY_DATA = re.compile(r"(?<![a-z])io(?![a-z])|test|data|input|output|expected|golden|reference", re.IGNORECASE)
+_DATA_SUFFIXES = (".pb", ".npz", ".npy")
+
+
+class RepoFiles:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.all = frozenset(names)
+        self.below: dict[str, list[str]] = defaultdict(list)  # by folder, the paths from there, without hidden ones
+        self._children: dict[str, set[str]] = defaultdict(set)  # by folder, the names that may concern test data
+        for name in sorted(names):
+            parts = name.split("/")
+            for depth in reversed(range(len(parts))):
+                child = parts[depth]
+                if layout.is_hidden(child):
+                    break
+                folder = "/".join(parts[:depth])
+                self.below[folder].append("/".join(parts[depth:]))
+                if layout.may_be_data(child) or layout.is_tolerance_file(child) or layout.is_own_data_folder(child):
+                    self._children[folder].add(child)
+
+    def inside(self, folder: str) -> list[str]:
+        return [posixpath.join(folder, path) for path in self.below.get(folder, ())]
+
+    def is_ir(self, name: str) -> bool:
+        return layout.may_be_ir(name) and weights_of_ir(name) in self.all
+
+    def test_data(self, model: str) -> list[str]:
+        folder, name = posixpath.split(model)
+        children = self._children[folder]
+        own = [child for child in children if child.lower() == layout.own_data_folder(name).lower()]
+        whole = own or list(filter(layout.is_data_name, children))
+        data = [file for child in whole for file in self._files_at(posixpath.join(folder, child))]
+        for child in children:
+            path = posixpath.join(folder, child)
+            if layout.LOOSE_FOLDER.fullmatch(child) and not own:
+                data += self._in_loose_folder(path)
+            elif layout.is_npz(child) and not layout.is_data_name(child):
+                is_likely = _LIKELY_DATA.search(child) or child.startswith(os.path.splitext(name)[0])
+                data += [path] if is_likely and path in self.all else []
+        tolerances = [posixpath.join(folder, child) for child in children if layout.is_tolerance_file(child)]
+        return data and data + [path for path in tolerances if path in self.all]
+
+    def samples(self, model: str, pattern: str) -> list[str]:
+        from_top = posixpath.join(glob.escape(posixpath.dirname(model)), pattern)
+        return [name for name in self.all if layout.is_npz(name) and layout.matches_glob(name, from_top)]
+
+    def _files_at(self, path: str) -> list[str]:
+        return [path] if path in self.all else self.inside(path)
+
+    def _in_loose_folder(self, folder: str) -> list[str]:
+        """All of it if it holds tensors, whose external data may have any name; it may as well be a set of images."""
+        files = self.inside(folder)
+        return files if any(file.lower().endswith(_DATA_SUFFIXES) for file in files) else []
+
+
+def fetch_from_hub(location: str, label: str, prefix: str, fetching: Fetching) -> Source:
+    repo, path = parse_hub_path(location)
+    listing = list_repo(repo, fetching.store)
+    choice = _Choice(RepoFiles(listing.files), f"{prefix}{repo.title}/", path, fetching.options)
+    is_archive = path in choice.files.all and layout.is_archive(path)
+    models = [] if is_archive else choice.models(label)
+
+    def fetch_into(snapshot: Snapshot) -> Source:
+        if is_archive:
+            folder = unpack_file(Path(snapshot.file(path)), label, fetching)
+            return Source(label, str(folder), f"{choice.prefix}{path}/", revision=listing.commit, downloaded=True)
+        wanted = [model for model in models if fetching.options.wants(choice.id_of(model))]
+        return Source(
+            label,
+            snapshot.folder,
+            choice.prefix,
+            only=_download(wanted, choice, snapshot, fetching),  # the snapshot may hold more, from a wider run
+            unfetched=tuple(map(choice.id_of, sorted(set(models) - set(wanted)))),
+            revision=listing.commit,
+            downloaded=True,
+            notes=choice.notes,
+        )
+
+    try:
+        return fetch_into(Snapshot(repo, listing.commit, fetching.store, fetching.progress))
+    except NotCached:
+        temporary = fetching.store.temporary("it is read-only")
+        return fetch_into(Snapshot(repo, listing.commit, temporary, fetching.progress))
+
+
+class _Choice:
+    """What the source's path and the config's rules pick from a repo."""
+
+    def __init__(self, files: RepoFiles, prefix: str, path: str, options: Options) -> None:
+        self.files, self.prefix, self.path, self._options = files, prefix, path, options
+
+    def id_of(self, name: str) -> str:
+        return layout.as_id(self.prefix + name)
+
+    def models(self, label: str) -> list[str]:
+        files, path = self.files, self.path
+        if path in files.all:
+            if layout.may_be_ir(path) and not self._is_tested_ir(path):
+                raise ir_without_rule(self.id_of(path))
+            return [path]
+        if path and path not in files.below:
+            known = [*filter(layout.may_be_model, files.all), *files.below]
+            raise SourceError(f'{label}: the repo has no "{path}".{did_you_mean(path, known) or " Check the path."}')
+        models = [name for name in files.inside(path) if layout.may_be_model(name) or self._is_tested_ir(name)]
+        if not models:
+            fix = " ".join(self.notes) or "Name a repo, folder or revision that has .onnx files."
+            raise SourceError(f"{label} holds no ONNX model. {fix}")
+        return models
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        unused = Unused()
+        for name in self.files.inside(self.path):
+            if self.files.is_ir(name) and not self._is_tested_ir(name) and self._options.selects(self.id_of(name)):
+                unused.add_ir(self.id_of(name))
+        return tuple(unused.notes)
+
+    def with_sources(self, models: list[str]) -> list[str]:
+        """These, and the models that they were made from. Planning reports one that is missing."""
+        needed = dict.fromkeys(models)
+        pending = list(models)
+        while pending:
+            model = pending.pop()
+            named = source_of(self.id_of(model), self._options)
+            source = named and posixpath.normpath(posixpath.join(posixpath.dirname(model), named))
+            if source and source in self.files.all and source not in needed:
+                needed[source] = None
+                pending.append(source)
+        return list(needed)
+
+    def data_of(self, model: str) -> list[str]:
+        pattern = samples_of(self.id_of(model), self._options)
+        samples = self.files.samples(model, pattern) if pattern else []
+        return samples if layout.may_be_ir(model) else samples + self.files.test_data(model)
+
+    def _is_tested_ir(self, name: str) -> bool:
+        return layout.may_be_ir(name) and is_derived(self.id_of(name), self._options)
+
+
+def _download(wanted: list[str], choice: _Choice, snapshot: Snapshot, fetching: Fetching) -> tuple[str, ...]:
+    """Gives those of the wanted files that turn out to be models."""
+
+    def external_data_of(file: str) -> list[str]:
+        beside = (posixpath.join(posixpath.dirname(file), name) for name in fetching.named_by(snapshot.file(file)))
+        return [name for name in beside if name in choice.files.all]
+
+    def is_model(name: str) -> bool:
+        file = snapshot.file(name)
+        return name == choice.path or layout.may_be_ir(name) or layout.is_model(file)
+
+    models = [name for name, real in zip(wanted, in_parallel(is_model, wanted), strict=True) if real]
+    needed = choice.with_sources(models)
+    data = {file for model in needed for file in choice.data_of(model)}
+    tensors = sorted(file for file in data if file.lower().endswith(".pb"))
+    external = {name for names in in_parallel(external_data_of, needed + tensors) for name in names}
+    in_parallel(snapshot.file, sorted(external | data))
+    return tuple(models)

@@ -1,0 +1,1 @@
+"""Reads a commit, with no change to the working folder."""

@@ -1,0 +1,1 @@
+"""The two sides of a comparison, and which models are the same on both."""

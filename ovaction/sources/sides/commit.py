@@ -1,0 +1,178 @@
+"""Makes a commit the other side: its config, and its version of each source, without what would only be repeated."""
+
+import os
+import posixpath
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ovaction.config.options import Options, overlay
+from ovaction.config.schema import DEFAULT_CONFIG, Config, load_config
+from ovaction.containment import is_inside
+from ovaction.errors import ConfigError
+from ovaction.sources import layout
+from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.mirror import Mirror
+from ovaction.sources.git.repository import checkout_of
+from ovaction.sources.git.revision import Revision, SideError
+from ovaction.sources.sides.side import Side
+
+
+class Survey:
+    """Sorts the subfolders of a commit's folder. Those at or below a model's folder are never set apart."""
+
+    def __init__(self, revision: Revision, contents: Contents) -> None:
+        self._revision, self._contents = revision, contents
+        self.same: set[str] = set()  # the working folder has the same files there; paths from the top
+        self.without_models: set[str] = set()
+
+    def add(self, folder: str) -> None:
+        if any(map(layout.may_be_model, self._revision.entries(folder))):
+            return
+        for name, entry in self._revision.entries(folder).items():
+            path = posixpath.join(folder, name)
+            if entry.kind != "folder" or layout.is_hidden(name):
+                continue
+            if not self._may_hold_models(path):
+                self.without_models.add(path)
+            elif self._is_same(path):
+                self.same.add(path)
+            else:
+                self.add(path)
+
+    def is_plain(self, folder: str) -> bool:
+        """With no link below it, nothing in one subfolder can depend on another."""
+        for name, entry in self._revision.entries(folder).items():
+            if layout.is_hidden(name):
+                continue
+            if entry.kind == "link" or (entry.kind == "folder" and not self.is_plain(posixpath.join(folder, name))):
+                return False
+        return True
+
+    def _may_hold_models(self, folder: str) -> bool:
+        for name, entry in self._revision.entries(folder).items():
+            if entry.kind == "submodule" or layout.may_be_model(name):
+                return True
+            if entry.kind == "folder" and self._may_hold_models(f"{folder}/{name}"):
+                return True
+        return False
+
+    def _is_same(self, folder: str) -> bool:
+        entries, working = self._revision.entries(folder), f"{self._revision.checkout}/{folder}"
+        if os.path.islink(working):
+            return False
+        found = _scan(working)
+        if {entry.name for entry in found} != entries.keys():
+            return False
+        for entry in found:
+            kind, blob = entries[entry.name]
+            if kind == "folder":
+                same = self._is_same(f"{folder}/{entry.name}")
+            else:
+                same = (
+                    kind == "file" and not entry.is_symlink() and str(blob) in self._contents.hashes_on_disk(entry.path)
+                )
+            if not same:
+                return False
+        return True
+
+
+def holds_pointers(folder: str, contents: Contents, ignored: Collection[str], below_model: bool = False) -> bool:
+    """Whether a file at or below a model's folder in the working folder is a Git LFS pointer."""
+    entries = [entry for entry in _scan(folder) if not layout.is_hidden(entry.name) and entry.path not in ignored]
+    below_model = below_model or any(layout.may_be_model(entry.name) for entry in entries)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            if holds_pointers(entry.path, contents, ignored, below_model):
+                return True
+        elif below_model and contents.is_pointer(entry.path):
+            return True
+    return False
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as scan:
+            return list(scan)
+    except OSError:
+        return []  # discovery says what is wrong with it
+
+
+def checkout_for(side: Side) -> str:
+    """The repository of the working folder, unless the models and the config all lie in another."""
+    config = [os.path.realpath(side.options.config_path)] if side.options.config_path else []
+    places = [*(os.path.realpath(source.path) for source in side.local.values()), *config]
+    here = checkout_of(".")
+    if here and any(is_inside(place, here) for place in places):
+        return here
+    found = next(filter(None, map(checkout_of, places)), here)
+    if not found:
+        raise SideError(
+            f"Can't compare with {side.options.config.against}: {os.getcwd()} is in no git repository, nor are the "
+            "models. Run this in a clone, or name a folder that holds the earlier models."
+        )
+    return found
+
+
+def options_at(mirror: Mirror, ours: Options) -> Options:
+    """The commit's config under this run's flags."""
+    path = ours.config_path or DEFAULT_CONFIG
+    file = mirror.file_for(os.path.abspath(path))
+    config = Config()
+    try:
+        if os.path.exists(file):
+            config = load_config(Path(file))
+    except ConfigError as error:
+        # Not exit code 2, or the change that mends it could never land.
+        problem = str(error).replace(file, str(path))
+        mirror.notes.append(f"The config of {mirror.revision.label} can't be used, so it has the defaults. {problem}")
+    config = replace(overlay(config, ours.flags), cache_dir=str(ours.cache_dir), jobs=ours.config.jobs, against=None)
+    return replace(ours, config=config, config_path=path)
+
+
+def has_pointers(side: Side, checkout: str, contents: Contents) -> bool:
+    """Whether the checkout was made without Git LFS."""
+    ignored = set(side.ignored)
+    for path in map(os.path.realpath, [*(source.path for source in side.local.values()), *side.named_files]):
+        if not is_inside(path, checkout):
+            continue
+        if holds_pointers(path, contents, ignored) if os.path.isdir(path) else contents.is_pointer(path):
+            return True
+    # A model that is named alone may be in git itself, and its weights in Git LFS.
+    alone = {os.path.dirname(source.path) for source in side.local.values() if os.path.isfile(source.path)}
+    return any(is_inside(os.path.realpath(f), checkout) and holds_pointers(f, contents, ignored) for f in alone)
+
+
+def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[str]:
+    """Spares the mirror the folders that it would only repeat, and gives their paths on our side."""
+    assert theirs.mirror
+    revision, sources = theirs.mirror.revision, set(theirs.local.values())
+    rules = (*theirs.options.config.model, *ours.options.config.model)
+    if sources != set(ours.local.values()) or theirs.climb or ours.climb or any(rule.derived_from for rule in rules):
+        return set()
+    paths = [os.path.realpath(source.path) for source in sources]
+    if sum(is_inside(path, other) for path in paths for other in paths) > len(paths):
+        return set()
+    survey, same = Survey(revision, contents), set[str]()
+    folders = {source: _folder_in(revision, source.path) for source in sources}
+    if not all(folder is not None and survey.is_plain(folder) for folder in folders.values()):
+        return set()
+    for source, folder in folders.items():
+        known, top = set(survey.same), ours.path_for(source.path)
+        survey.add(folder or "")
+        same.update(f"{top}/{path.removeprefix(f'{folder}/')}" for path in survey.same - known)
+    theirs.mirror.left_out.update(f"{theirs.mirror.top}/{path}" for path in survey.same | survey.without_models)
+    return same
+
+
+def _folder_in(revision: Revision, path: str) -> str | None:
+    """The path from the top, if it is a folder on both sides with no link on the way."""
+    if not (os.path.isdir(path) and os.path.realpath(path) == path and is_inside(path, revision.checkout)):
+        return None
+    parts = Path(path).relative_to(revision.checkout).parts
+    for depth, name in enumerate(parts):
+        entry = revision.entries("/".join(parts[:depth])).get(name)
+        if not entry or entry.kind != "folder":
+            return None
+    return "/".join(parts)

@@ -1,0 +1,1 @@
+"""The inputs that a model answers: shipped, generated and samples."""

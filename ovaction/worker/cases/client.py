@@ -1,0 +1,114 @@
+"""Asks the reference runtime, which lives in a process of its own so that its faults are never the model's."""
+
+import hashlib
+import importlib.util
+from collections.abc import Callable
+
+import msgspec
+import onnx
+from msgspec.structs import replace
+
+from ovaction.config.plan import Settings, beyond_tolerances
+from ovaction.errors import RuntimeUnavailableError
+from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
+from ovaction.records.checks import Origin
+from ovaction.text import one_line
+from ovaction.worker.cases.datasets import LoadedSet, Value
+from ovaction.worker.cases.fingerprint import packed, unpacked
+from ovaction.worker.cases.generate.inputs import Generator
+from ovaction.worker.cases.generate.recipes import Recipe
+from ovaction.worker.cases.generate.remarks import no_data
+from ovaction.worker.cases.generate.search import Search
+from ovaction.worker.context import Context
+from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
+from ovaction.worker.formats.dataflow import known_types
+from ovaction.worker.formats.external_data import externals_in
+from ovaction.worker.formats.skeleton import read_skeleton
+
+
+def ask_reference(job: MakeData, context: Context) -> MadeData:
+    name = job.settings.reference
+    if name == "none":
+        return no_data("no-reference", "the reference is turned off")
+    if importlib.util.find_spec(name) is None:
+        return no_data("no-reference", f"{name} is not installed", 'Install ovaction with the extra "reference".')
+    with context.consulting_reference():
+        key = _cache_key(job)
+        made = key and context.recall(key, MadeData)
+        if not made:
+            made = _call(job, context)
+            context.repeatable &= made.repeatable
+            if key and context.repeatable:
+                context.remember(key, made)
+    return made
+
+
+def _call(job: MakeData, context: Context) -> MadeData:
+    try:
+        ending = context.helper("ovaction.worker.cases.generate.make").call(job, job.settings.timeout)
+    except (RuntimeUnavailableError, OSError) as error:
+        made = no_data("no-reference", "the reference didn't start", one_line(str(error)))
+        return replace(made, repeatable=False)
+    if isinstance(ending.answer, MadeData):
+        return ending.answer
+    why = f"the reference {job.settings.reference} gave out: {ending.how or 'no answer'}"
+    if not job.generate or job.first_only:
+        return replace(no_data("no-reference", why), repeatable=False)
+    # One of the later sets may be to blame, and the first is still worth having.
+    made = _call(replace(job, first_only=True), context)
+    warnings = (f"Only the first set of inputs was generated. On the others, {why}.",) if made.generated else ()
+    return replace(made, warnings=made.warnings + warnings, repeatable=False)
+
+
+def _cache_key(job: MakeData) -> bytes | None:
+    """All that shapes the answer, and so not OpenVINO. None where a rule's file can't be read."""
+    settings = job.settings
+    # A file counts by its content and its format, and not by where it lies.
+    rules = {name: replace(rule, file=rule.file and rule.file[-4:]) for name, rule in settings.inputs.items()}
+    relevant = Settings(reference=settings.reference, seed=settings.seed, corners=settings.corners, inputs=rules)
+    digest = hashlib.sha256(msgspec.msgpack.encode(replace(job, path="", settings=relevant)))
+    weights = dict.fromkeys(each.path for each in externals_in(job.path, read_skeleton(job.path, onnx.ModelProto)))
+    try:
+        for path in (job.path, *weights, *(rule.file for rule in settings.inputs.values() if rule.file)):
+            with open(path, "rb") as file:
+                # Twice as fast as SHA-256 on a CPU with no instructions for that.
+                digest.update(hashlib.file_digest(file, "blake2b").digest())
+    except OSError:
+        return None
+    return digest.digest()
+
+
+def given_set(sample: LoadedSet, origin: Origin) -> GivenSet:
+    return GivenSet(sample.name, origin, tuple(map(packed, sample.inputs)))
+
+
+def loaded_set_of(made: MadeSet) -> LoadedSet:
+    return LoadedSet(made.name, unpacked(made.inputs), unpacked(made.outputs))
+
+
+def settings_for(settings: Settings, bounds: Bounds) -> Settings:
+    """Holds a set to its measured bounds, but for what the user's rtol and atol replace."""
+    measured = beyond_tolerances(bounds) if settings.sets_tolerance else bounds
+    return replace(settings, recorded=measured, from_reference=True)
+
+
+def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], object] | None = None) -> list[LoadedSet]:
+    """Generated sets with no outputs, made without the reference. Those on which `run` raises are left out.
+
+    Raises a Fault where no inputs can be made.
+    """
+
+    def judge(inputs: list[Value], recipe: Recipe | None) -> list[Value]:
+        try:
+            if run:
+                run(inputs)
+        except Exception as error:
+            raise_machine_trouble(error)
+            raise Fault("no-inputs", fault_from(error, "no-inputs").message) from None
+        return []
+
+    skeleton = read_skeleton(path, onnx.ModelProto)
+    search = Search(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
+    first = search.first()
+    # Only the reference can tell whether a corner is defined.
+    return [LoadedSet(found.name, found.inputs, []) for found in (first, *search.others(first, corners=False))]

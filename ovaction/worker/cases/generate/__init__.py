@@ -1,0 +1,1 @@
+"""Valid inputs for a model that ships none."""

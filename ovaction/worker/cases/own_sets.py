@@ -1,0 +1,197 @@
+"""The sets of inputs that a model is tested on, and what each is held to."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import onnx
+from msgspec.structs import replace
+
+from ovaction.config.plan import beyond_tolerances
+from ovaction.models import DataSet, Model
+from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
+from ovaction.records.checks import Origin
+from ovaction.text import one_line
+from ovaction.worker.cases.client import ask_reference, given_set, loaded_set_of, settings_for
+from ovaction.worker.cases.datasets import LoadedSet, bad_data, read_inputs, read_set
+from ovaction.worker.cases.fingerprint import fingerprint
+from ovaction.worker.context import Context
+from ovaction.worker.evaluate.comparison import OutputRules
+from ovaction.worker.faults import Fault
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """A set that is yet to be read."""
+
+    name: str
+    read: Callable[[], LoadedSet]  # raises a Fault
+    comparison: OutputRules
+    origin: Origin = "shipped"
+    since: int = 1  # as in OutputCheck
+    format_1: OutputRules | None = None  # how that baseline format's release compared it, where that was otherwise
+
+
+@dataclass
+class ModelSets:
+    sets: list[InputSet]  # shipped, generated, then samples
+    made: MadeData = field(default_factory=MadeData)  # the reference's answer, where it was asked
+    warnings: list[str] = field(default_factory=list)
+
+    def drop(self, given: InputSet, why: str) -> None:
+        self.sets.remove(given)
+        generated = self.made.generated
+        if generated and given.name in generated.sets:
+            names = tuple(name for name in generated.sets if name != given.name)
+            generated = replace(generated, sets=names, dropped=generated.dropped | {given.name: why})
+            self.made = replace(self.made, generated=generated)
+        else:
+            self.warnings.append(f"{given.name} was not compared: {why}.")
+
+
+@dataclass
+class SetFinder:
+    model: Model
+    graph: onnx.GraphProto
+    path: str  # of the model, as a runtime may load it
+    comparison: OutputRules  # with the model's own settings
+    precision: str  # what the device computes in
+    context: Context
+
+    def find(self) -> ModelSets:
+        """Asks the reference once at most, and only if a set needs it."""
+        found = self._all_sets()
+        for given in found.sets[1:]:
+            why = given.comparison.refusal(given.read) if self._is_a_later_generated_set(given) else None
+            if why:
+                found.drop(given, why)
+        return found
+
+    def _is_a_later_generated_set(self, given: InputSet) -> bool:
+        recorded = self.comparison.settings.recorded_sets.get(given.name)
+        return (recorded.origin if recorded else given.origin) == "generated" and given.since > 1
+
+    def _all_sets(self) -> ModelSets:
+        settings = self.comparison.settings
+        shipped = [self._shipped(data_set) for data_set in self.model.data.sets]
+        samples, unreadable = self._samples()
+        given = [given_set(sample, "sample") for sample in samples]
+        if settings.tolerance == "measured" and self.takes_measured_bounds:
+            given += _given(shipped)
+        generate = settings.corners or not shipped
+        if not given and not generate:
+            return ModelSets(shipped + unreadable)
+        made = self._ask(given, generate)
+        from_reference = [self._from_reference(found) for found in made.sets if found.origin != "shipped"]
+        sets = _with_measured_bounds(shipped, made) + from_reference + unreadable
+        return ModelSets(sets, made, [*made.warnings, *self._not_served(given, made)])
+
+    @property
+    def takes_measured_bounds(self) -> bool:
+        """Whether `tolerance = "measured"` has a say in the bounds of the shipped data."""
+        return not self.comparison.settings.sets_tolerance and not self.comparison.settings.from_reference
+
+    def measured(self, shipped: list[InputSet]) -> list[InputSet]:
+        """These sets as `tolerance = "measured"` would hold them."""
+        return _with_measured_bounds(shipped, self._ask(_given(shipped), generate=False))
+
+    def _ask(self, given: list[GivenSet], generate: bool) -> MadeData:
+        job = MakeData(self.path, self.comparison.settings, self.precision, tuple(given), generate)
+        return ask_reference(job, self.context)
+
+    def _shipped(self, data_set: DataSet) -> InputSet:
+        settings, since = self.comparison.settings, data_set.since
+        bounds = settings.recorded
+        recorded = settings.recorded_sets.get(data_set.name)
+        if recorded:
+            bounds = bounds if recorded.outputs is None else recorded.outputs
+            since = max(since, recorded.since)
+        comparison = self.comparison.under(replace(settings, recorded=as_chosen(bounds)))
+        format_1 = None
+        if settings.since > 1:
+            # What that release allowed is unknown, so only a fault that no tolerance mends is surely an old one.
+            format_1 = self.comparison.under(replace(settings, atol=sys.float_info.max, recorded={}))
+        if settings.problem:
+            refuse = partial(_refuse, settings.problem)
+            return InputSet(data_set.name, refuse, comparison, "shipped", max(since, settings.since))
+        read = partial(read_set, data_set, self.graph)
+        return InputSet(data_set.name, read, comparison, "shipped", since, format_1)
+
+    def _samples(self) -> tuple[list[LoadedSet], list[InputSet]]:
+        """Those to compare with the reference, and those that can't be read."""
+        known = self.comparison.settings.recorded_sets
+        recorded = {known[data_set.name].inputs for data_set in self.model.data.sets if data_set.name in known}
+        samples, unreadable = [], []
+        for name, path in named_samples(self.model).items():
+            read = partial(read_real_inputs, name, path, self.graph)
+            try:
+                samples.append(read())
+            except Fault:
+                unreadable.append(InputSet(name, read, self.comparison, "sample", since=2))
+        return [sample for sample in samples if fingerprint(sample.inputs) not in recorded], unreadable
+
+    def _from_reference(self, made: MadeSet) -> InputSet:
+        settings = self.comparison.settings
+        if settings.recorded != beyond_tolerances(settings.recorded):
+            # A recording's bounds are in force, so rtol and atol only sum them up, for ONNX's own tools.
+            settings = replace(settings, rtol=None, atol=None)
+        comparison = self.comparison.under(settings_for(settings, made.bounds))
+        since = 2 if self.model.data.sets else made.since
+        format_1 = self.comparison.under(settings_for(settings, made.format_1_bounds)) if since == 1 else None
+        return InputSet(made.name, partial(loaded_set_of, made), comparison, made.origin, since, format_1)
+
+    def _not_served(self, given: list[GivenSet], made: MadeData) -> list[str]:
+        served = {found.name for found in made.sets}
+        warnings = []
+        for wanted in given:
+            if wanted.name not in served:
+                loss = "was not compared" if wanted.origin == "sample" else "keeps the default tolerance"
+                why = made.refused.get(wanted.name) or made.why
+                warnings.append(f"{wanted.name} {loss}: {why.rstrip('.')}.")
+        if self.model.data.sets and self.comparison.settings.corners and not made.generated:
+            warnings.append(f"No corners were tried: {made.why.rstrip('.') or 'no valid inputs were found'}.")
+        return warnings
+
+
+def named_samples(model: Model) -> dict[str, str]:
+    """Each sample's path, by the name of its set. A glob may match shipped data too, which is left out."""
+    folder, shipped = os.path.dirname(model.path), set(model.data.files)
+    return {f"sample {one_line(os.path.relpath(path, folder))}": path for path in model.samples if path not in shipped}
+
+
+def read_real_inputs(name: str, path: str, graph: onnx.GraphProto) -> LoadedSet:
+    return LoadedSet(name, read_inputs(path, graph), [])
+
+
+def as_chosen(bounds: Bounds) -> Bounds:
+    """Once a bound is in a file, someone answers for it, and the gate must list it if it is loosened."""
+    return {name: bound and replace(bound, measured=False) for name, bound in bounds.items()}
+
+
+def _refuse(problem: str) -> LoadedSet:
+    raise bad_data(problem)
+
+
+def _given(shipped: list[InputSet]) -> list[GivenSet]:
+    given = []
+    for input_set in shipped:
+        try:
+            given.append(given_set(input_set.read(), "shipped"))
+        except Fault:
+            continue  # the execution test reports it
+    return given
+
+
+def _with_measured_bounds(shipped: list[InputSet], made: MadeData) -> list[InputSet]:
+    bounds = {found.name: found.bounds for found in made.sets if found.origin == "shipped"}
+    return [_held_to(bounds[given.name], given) if given.name in bounds else given for given in shipped]
+
+
+def _held_to(bounds: Bounds, shipped: InputSet) -> InputSet:
+    # Shipped data is compared even where the reference can't repeat itself.
+    measured: Bounds = {name: bound for name, bound in bounds.items() if bound}
+    comparison = shipped.comparison.under(replace(shipped.comparison.settings, recorded=measured))
+    return dataclasses.replace(shipped, comparison=comparison, format_1=shipped.format_1 or shipped.comparison)

@@ -1,0 +1,159 @@
+"""The sets of inputs that both models take."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ovaction.config.plan import Settings
+from ovaction.config.schema import InputRule
+from ovaction.models import Model
+from ovaction.protocol import Bounds, GivenSet, MakeData
+from ovaction.records.checks import Origin
+from ovaction.worker.cases.client import ask_reference, given_set, inputs_alone, loaded_set_of
+from ovaction.worker.cases.datasets import LoadedSet, Value, read_set
+from ovaction.worker.cases.fingerprint import fingerprint, packed, unpacked
+from ovaction.worker.cases.own_sets import named_samples, read_real_inputs
+from ovaction.worker.cases.ports import counterparts, translated
+from ovaction.worker.context import Context
+from ovaction.worker.faults import Fault
+from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
+
+
+@dataclass
+class SharedSet:
+    name: str
+    origin: Origin
+    digest: str
+    old: list[Value]  # the inputs, as each model takes them
+    new: list[Value]
+    # What the reference says of the old model, if it has been asked and could run the set.
+    bounds: Bounds | None = None
+    expected: list[Value] | None = None
+
+
+class SharedSets:
+    """Bounds are measured on the old model under its own settings, so that no change can widen them."""
+
+    def __init__(self, old: Version, new: Version, context: Context) -> None:
+        self._old, self._new, self._context = old, new, context
+        self.sets: list[SharedSet] = []
+        self.untaken: list[str] = []  # the sets that only one of the two takes
+        self.unreadable: list[Fault] = []  # of samples
+        self._obstacle = ""  # why none could be generated
+        self._old_samples: list[LoadedSet] = []
+        self._asked: set[str] = set()  # the sets that the reference was given
+
+    @property
+    def why_none(self) -> str:
+        """A clause, for where there is no set."""
+        return self._obstacle.rstrip(".") or "no valid inputs were found"
+
+    def add_samples(self) -> None:
+        for owner in (self._new, self._old):
+            for model in _with_its_data(owner):
+                for name, path in named_samples(model).items():
+                    try:
+                        sample = read_real_inputs(name, path, owner.graph)
+                    except Fault as fault:
+                        self.unreadable.append(fault)
+                        continue
+                    self._add(sample, "sample", owner)
+                    if model is self._old.model and not model.data.sets:
+                        self._old_samples.append(sample)
+
+    def add_test_data(self) -> None:
+        for owner in (self._new, self._old):
+            for model in _with_its_data(owner):
+                for data_set in model.data.sets:
+                    # The model's own tests report a set that can't be read.
+                    with contextlib.suppress(Fault):
+                        self._add(read_set(data_set, owner.graph), "shipped", owner)
+
+    def add_generated(self, session: "Session | None", precision: str) -> None:
+        """`session` has the old model. Where there is no reference, it decides which inputs are valid."""
+        old, new = self._old, self._new
+        made = self._generate(old, old.settings, session, precision)
+        untaken = [sample for sample in made if translated(sample.inputs, old, new) is None]
+        narrowed = self._with_fixed_sizes(untaken[0].inputs) if untaken else old.settings
+        if narrowed != old.settings:
+            self._generate(old, narrowed, session, precision, ", at the fixed sizes")
+        if not any(shared.origin == "generated" for shared in self.sets) and not new.ir:
+            self._generate(new, new.settings, None, precision)
+
+    def measure(self, sets: Iterable[SharedSet], precision: str) -> None:
+        unmeasured = {
+            shared.name: shared for shared in sets if shared.bounds is None and shared.name not in self._asked
+        }
+        self._asked.update(unmeasured)
+        if not unmeasured:
+            return
+        given = tuple(GivenSet(name, s.origin, tuple(map(packed, s.old))) for name, s in unmeasured.items())
+        job = MakeData(self._old.path, self._old.settings, precision, given, generate=False)
+        for made in ask_reference(job, self._context).sets:
+            unmeasured[made.name].bounds = made.bounds
+            unmeasured[made.name].expected = unpacked(made.outputs)
+
+    def _generate(
+        self, owner: Version, settings: Settings, session: "Session | None", precision: str, suffix: str = ""
+    ) -> list[LoadedSet]:
+        # With its samples, this is what the old model's own test asked, so the answer is in the cache.
+        own = self._old_samples if owner is self._old and not suffix else []
+        given = tuple(given_set(sample, "sample") for sample in own)
+        made = ask_reference(MakeData(owner.path, settings, precision, given), self._context)
+        samples = []
+        for made_set in made.sets:
+            sample = loaded_set_of(made_set)
+            shared = self._add(sample, made_set.origin, owner, suffix)
+            if shared and owner is self._old:
+                shared.bounds, shared.expected = made_set.bounds, sample.expected
+            if made_set.origin == "generated":
+                samples.append(sample)
+        if made.reason == "no-reference":
+            try:
+                samples = inputs_alone(owner.path, settings, session.run if session else None)
+            except Fault as fault:
+                self._obstacle = self._obstacle or fault.message
+            for sample in samples:
+                self._add(sample, "generated", owner, suffix)
+        elif not samples:
+            self._obstacle = self._obstacle or made.why or made.message
+        return samples
+
+    def _with_fixed_sizes(self, example: list[Value]) -> Settings:
+        """The old model's settings, with a rule for each input of which the new model has fixed a size."""
+        old, new = self._old, self._new
+        rules = dict(old.settings.inputs)
+        names = [text_of(port.name) for port in fed_inputs(old.graph)]
+        for index, position in counterparts(old.interface.inputs, new.interface.inputs).items():
+            declared, tried = new.interface.inputs[position].shape, example[index].shape
+            if declared is None or len(declared) != len(tried):
+                continue
+            shape = tuple(size if isinstance(size, int) else used for size, used in zip(declared, tried, strict=True))
+            if shape != tried:
+                rules[names[index]] = replace(rules.get(names[index], InputRule()), shape=shape)
+        return replace(old.settings, inputs=rules)
+
+    def _add(self, sample: LoadedSet, origin: Origin, owner: Version, suffix: str = "") -> SharedSet | None:
+        """None where only one model takes it."""
+        old, new = (translated(sample.inputs, owner, target) for target in (self._old, self._new))
+        name = sample.name + suffix
+        if old is None or new is None:
+            self.untaken.append(name)
+            return None
+        digest = fingerprint(new if len(new) > len(old) else old)
+        for known in self.sets:
+            if known.digest == digest:
+                return known
+        while any(known.name == name for known in self.sets):
+            name += " (the other side's)"
+        self.sets.append(SharedSet(name, origin, digest, old, new))
+        return self.sets[-1]
+
+
+def _with_its_data(version: Version) -> list[Model]:
+    source = version.model.original
+    return [version.model, source] if version.ir and source else [version.model]

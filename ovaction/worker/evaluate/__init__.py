@@ -1,0 +1,1 @@
+"""Holds a subject's answers to an oracle's."""

@@ -1,0 +1,133 @@
+"""The checks that follow a model's own tests: against its source, and as the IR that `ovc` would make of it."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from ovaction.config.plan import Settings
+from ovaction.models import Model
+from ovaction.protocol import Check, Hooks
+from ovaction.records.results import Result
+from ovaction.text import one_line
+from ovaction.worker.cases.datasets import bad_data
+from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.context import Context
+from ovaction.worker.evaluate.likeness import Likeness, Wording, failed, ports_differ
+from ovaction.worker.evaluate.movements import Outputs, compared_outputs
+from ovaction.worker.faults import Fault
+from ovaction.worker.formats.external_data import External
+from ovaction.worker.formats.onnx_file import externals_of_data, read_model
+from ovaction.worker.runtimes.sessions import Session, hooks_from
+from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
+
+
+def externals_of_source(model: Model) -> list[External]:
+    """They shape the result, so its cache key needs them."""
+    with contextlib.suppress(Fault):
+        if model.original:
+            file = read_model(model.original.path)
+            return file.externals + externals_of_data(model.original.data, file.proto.graph)
+    return []
+
+
+def with_source_checks(result: Result, job: Check, session: Session, context: Context) -> Result:
+    """`result` is that of an ONNX model's own tests, and `session` has it compiled."""
+    as_ir = job.settings.frontend == "ir"
+    if not (job.model.original or as_ir):
+        return result
+    hooks = hooks_from(job.hooks)
+    copy = version_of(job.model, _without_corners(job.settings), hooks, context)
+    if job.model.original:
+        try:
+            result = compared_with_source(result, source_of(job, hooks, context), copy, session, context)
+        except Fault as fault:
+            result = failed(result, fault)
+    if as_ir and hooks.backend is None:
+        from ovaction.worker.evaluate.ir_route import with_ir_checks
+
+        result = with_ir_checks(result, copy, session, context)
+    return result
+
+
+def source_of(job: Check, hooks: Hooks, context: Context) -> Version:
+    source = job.model.original
+    if source is None:
+        raise bad_data("An IR needs a rule with derived-from, which names its ONNX source.")
+    try:
+        return version_of(source, _without_corners(job.settings), hooks, context)
+    except Fault as fault:
+        raise _unusable(source, fault) from None
+
+
+def compared_with_source(result: Result, source: Version, copy: Version, session: Session, context: Context) -> Result:
+    context.enter("execute", so_far=result)
+    context.wait_for_memory((source.size + copy.size) * MEMORY_FACTOR)
+    wording = Wording(
+        suffix=", against the source",
+        opening="the output",
+        original=f'its source "{one_line(source.model.id, 200)}"',
+        remedy="If the source has changed, make this model again.",
+        cause="drifts from its source",
+    )
+    likeness = Likeness(source, copy, SharedSets(source, copy, context), wording)
+    try:
+        truth = _outputs_of_source(source, copy, likeness.sets, session.precision)
+        likeness.compare(truth, session)
+    except Fault as fault:
+        return failed(result, fault)
+    if copy.ir:
+        result = replace(result, inference_seconds=likeness.outputs.quickest)
+    return likeness.added_to(result)
+
+
+def _without_corners(settings: Settings) -> Settings:
+    """A copy with fewer bits isn't meant to follow its source there."""
+    return replace(settings, corners=False)
+
+
+def _outputs_of_source(source: Version, copy: Version, sets: SharedSets, precision: str) -> Outputs:
+    """OpenVINO's, or else the reference's. An IR has no other test, so for it the reference comes first."""
+    session, obstacle = None, None
+    try:
+        session = source.compiled()
+    except Fault as fault:
+        if fault.reason == "out-of-memory":
+            raise
+        obstacle = fault
+    _choose_inputs(source, copy, sets, session, precision)
+    truth = Outputs()
+    if copy.ir:
+        _take_from_reference(truth, sets, precision)
+    for shared in sets.sets:
+        if session and shared.name not in truth.values:
+            truth.gather(session, shared.name, shared.old)
+    _take_from_reference(truth, sets, precision)
+    obstacle = obstacle or next(iter(truth.faults.values()), None)
+    if obstacle and not truth.values:
+        raise _unusable(source.model, obstacle)
+    return truth
+
+
+def _choose_inputs(source: Version, copy: Version, sets: SharedSets, session: "Session | None", precision: str) -> None:
+    sets.add_samples()
+    if copy.ir and sets.unreadable:
+        raise sets.unreadable[0]
+    # A quantized copy is calibrated for real inputs, and on random ones even a sound one drifts far.
+    if not sets.sets:
+        sets.add_test_data()
+        sets.add_generated(session, precision)
+    if (sets.untaken and not sets.sets) or not compared_outputs(source, copy):
+        raise ports_differ(copy.interface, source.interface)
+
+
+def _take_from_reference(truth: Outputs, sets: SharedSets, precision: str) -> None:
+    lacking = [shared for shared in sets.sets if shared.name not in truth.values]
+    sets.measure(lacking, precision)
+    truth.values |= {shared.name: shared.expected for shared in lacking if shared.expected}
+
+
+def _unusable(source: Model, fault: Fault) -> Fault:
+    if fault.reason == "out-of-memory":
+        return fault
+    message = f'It can\'t be compared with its source "{source.id}", which fails: {fault.message}'
+    return bad_data(message, "the source can't be used")

@@ -1,0 +1,158 @@
+"""Runs two models on the same inputs, one after the other, and finds how far each output moves."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ovaction.config.schema import PostprocessStep
+from ovaction.records.checks import Bound
+from ovaction.worker.bounds.noise import grade_of
+from ovaction.worker.cases.datasets import Value
+from ovaction.worker.cases.ports import converted, counterparts
+from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
+from ovaction.worker.evaluate.class_scores import top1_matches
+from ovaction.worker.evaluate.comparison import label_of, steps_by_output, through_functions, transformed
+from ovaction.worker.evaluate.distance import Distance, distance
+from ovaction.worker.evaluate.elementwise import compare, is_float
+from ovaction.worker.faults import Fault
+from ovaction.worker.formats.dataflow import known_types, random_tensors
+from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
+
+
+@dataclass
+class Outputs:
+    """What one model gave for each set, by its name."""
+
+    values: dict[str, list[Value]] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
+    quickest: float | None = None  # the seconds of a run
+
+    def gather(self, session: Session, name: str, inputs: list[Value]) -> None:
+        wall, cpu = time.perf_counter(), time.process_time()
+        try:
+            self.values[name] = session.run(inputs)
+        except Fault as fault:
+            if fault.reason == "out-of-memory":
+                raise
+            # A copy, since the traceback would keep the compiled model alive.
+            self.faults[name] = Fault(fault.reason, fault.message, fault.cause)
+        else:
+            # A busy machine inflates the one, and several threads the other.
+            seconds = round(min(time.perf_counter() - wall, time.process_time() - cpu), 6)
+            self.quickest = min(seconds, self.quickest or seconds)
+
+
+@dataclass
+class Movement:
+    """One output on one set."""
+
+    shared: SharedSet
+    position: int  # among the old model's outputs
+    output: str  # what the new model calls it
+    new: Value
+    old: Value
+    distance: Distance
+    top1: tuple[int, int] = (0, 0)  # rows that agree, and all rows
+    same: bool = False
+    bound: Bound | None = None
+    unstable: str | None = None  # why a difference means nothing here
+
+    @property
+    def moved(self) -> bool:
+        return not (self.same or self.unstable)
+
+    @property
+    def severity(self) -> tuple[bool, bool, float]:
+        """Ranks highest what moved and has no drift, since no max-drift allows that."""
+        drift = self.distance.drift
+        return self.moved, self.moved and drift is None, drift or 0.0
+
+
+class Movements:
+    """The old model's settings decide how outputs are compared, so that a change can't hide itself."""
+
+    def __init__(self, old: Version, new: Version, sets: SharedSets, precision: str) -> None:
+        self._old, self._new, self._sets, self._precision = old, new, sets, precision
+        self._steps = steps_by_output(old.settings.postprocess, old.output_names)
+        self.pairs = compared_outputs(old, new)
+        self.unmeasured = False  # some bound had to do without the reference
+
+    def between(self, shared: SharedSet, new: list[Value], old: list[Value]) -> list[Movement]:
+        functions = self._new.hooks.postprocess
+        # Functions and steps may be written for the shapes of the test data. Where they fail, raw outputs are compared.
+        with contextlib.suppress(Fault):
+            new, old = through_functions(functions, new), through_functions(functions, old)
+        return [self._movement(shared, index, new[position], old[index]) for index, position in self.pairs.items()]
+
+    def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
+        """Sets `same` or `unstable` where they apply. Asks the reference for the bounds that are missing."""
+        if not movements:
+            return
+        self._sets.measure([movement.shared for movement in movements], self._precision)
+        random = random_tensors(self._old.file.proto)
+        for movement in movements:
+            bounds, name = movement.shared.bounds, self._old.output_names[movement.position]
+            is_random = self._old.graph.output[movement.position].name in random
+            is_unstable = is_random if bounds is None else name in bounds and bounds[name] is None
+            if is_unstable:
+                why = "depends on a random operator" if is_random else "changes with the least rounding"
+                movement.unstable = why
+            elif movement.distance.fault in ("norm", "values"):
+                self.unmeasured |= bounds is None
+                movement.bound = self._least_bound(movement) if bounds is None else bounds.get(name)
+                movement.same = _within(movement)
+
+    def _movement(self, shared: SharedSet, index: int, new: Value, old: Value) -> Movement:
+        output = label_of(self._new.output_names[self.pairs[index]])
+        with contextlib.suppress(ValueError, TypeError):
+            new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
+        found = distance(new, old)
+        top1 = top1_matches(self._old.graph, index, new, old) if shared.origin == "sample" else (0, 0)
+        return Movement(shared, index, output, new, old, found, top1, same=found.equal)
+
+    def _least_bound(self, movement: Movement) -> Bound | None:
+        """What a measured bound comes to where the reference shows no noise."""
+        if not is_float(movement.old):
+            return None
+        grade = grade_of(self._precision, known_types(self._old.file.proto))
+        return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
+
+
+def _after_steps(value: Value, steps: Sequence[PostprocessStep]) -> Value:
+    return transformed(np.asarray(value), steps) if isinstance(value, np.ndarray | np.generic | int | float) else value
+
+
+def compared_outputs(old: Version, new: Version) -> dict[int, int]:
+    """The new position of each old output, but for those that both sides ignore."""
+    old_ignored, new_ignored = _ignored(old), _ignored(new)
+    pairs = counterparts(old.interface.outputs, new.interface.outputs)
+    return {index: position for index, position in pairs.items() if not (old_ignored[index] and new_ignored[position])}
+
+
+def _ignored(version: Version) -> list[bool]:
+    ignored = [step.output for step in version.settings.postprocess if step.ignore]
+    return [name in ignored or position in ignored for position, name in enumerate(version.output_names)]
+
+
+def _within(movement: Movement) -> bool:
+    if movement.bound is None:
+        return False
+    new = converted(movement.new, movement.old.dtype)
+    return new is not None and compare(new, movement.old, movement.bound, "", "").passed
+
+
+def by_position(movements: Sequence[Movement]) -> dict[int, list[Movement]]:
+    """Those of each output, by its position in the old model."""
+    grouped: dict[int, list[Movement]] = {}
+    for movement in movements:
+        grouped.setdefault(movement.position, []).append(movement)
+    return grouped
+
+
+def top1_agreement(movements: Sequence[Movement]) -> float | None:
+    rows = sum(movement.top1[1] for movement in movements)
+    return sum(movement.top1[0] for movement in movements) / rows if rows else None

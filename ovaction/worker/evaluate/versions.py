@@ -1,0 +1,253 @@
+"""A model as it was and as it is: what differs in the graph, and in the outputs for the same inputs."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ovaction.config.plan import Plan
+from ovaction.protocol import ComparedModels, CompareModels
+from ovaction.records.changes import ModelDifference, OutputDrift
+from ovaction.text import counted, one_line
+from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.context import Context
+from ovaction.worker.evaluate.comparison import label_of
+from ovaction.worker.evaluate.movements import (
+    Movement,
+    Movements,
+    Outputs,
+    by_position,
+    compared_outputs,
+    top1_agreement,
+)
+from ovaction.worker.evaluate.silence import SILENT, silence_in
+from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.formats.outline import Outline, graph_difference, outline_of
+from ovaction.worker.runtimes.sessions import hooks_from
+from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
+
+_LISTED_SETS = 12
+_MOST_NOTES = 12
+
+
+def output_drift(movements: Sequence[Movement]) -> OutputDrift:
+    """Of one output. A set on which it is unstable counts only if all are."""
+    name, telling = movements[0].output, [movement for movement in movements if not movement.unstable]
+    if not telling:
+        return OutputDrift(name, problem=f"{movements[0].unstable}, so it can't be compared by value")
+    worst = max(telling, key=lambda movement: movement.severity)
+    drifts = {m.shared.name: m.distance.drift for m in telling if m.distance.drift is not None}
+    listed = sorted(drifts, key=drifts.__getitem__, reverse=True)[:_LISTED_SETS]
+    by_set = {key: drift for key, drift in drifts.items() if key in listed}
+    found = OutputDrift(name, data_set=worst.shared.name, top1_agreement=top1_agreement(telling), by_set=by_set)
+    if worst.same:
+        return replace(found, drift=worst.distance.drift or 0.0, same=True)
+    return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
+
+
+def why_no_inputs(sets: SharedSets, before: Outputs) -> str:
+    if before.faults:
+        name, fault = next(iter(before.faults.items()))
+        return f"The old model runs on none of the inputs. {name}: {fault.message}"
+    if sets.untaken:
+        return "No set of inputs fits both models, since they take different inputs."
+    return f"The two models can't be compared: {sets.why_none}. Give the model samples, or a rule for its inputs."
+
+
+def lost_sets(after: Outputs) -> str | None:
+    if not after.faults:
+        return None
+    name, fault = next(iter(after.faults.items()))
+    count = counted(len(after.faults), "set")
+    return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
+
+
+def notes_on(
+    sets: SharedSets, before: Outputs, by_output: Sequence[Sequence[Movement]], unmeasured: bool
+) -> tuple[str, ...]:
+    notes = []
+    if sets.untaken:
+        notes.append(f"Left out, since only one of the models takes them: {_some(sets.untaken)}.")
+    if before.faults:
+        notes.append(f"Left out, since the old model fails on them: {_some(list(before.faults))}.")
+    for movements in by_output:
+        unstable = [movement for movement in movements if movement.unstable]
+        if 0 < len(unstable) < len(movements):
+            where = _some([movement.shared.name for movement in unstable])
+            notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
+    if unmeasured:
+        notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
+    return tuple(one_line(note, 500) for note in notes[:_MOST_NOTES])
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more" if distinct[3:] else "")
+
+
+# A quantized model's bound can be wider than damage moves it, so it excuses only this much drift.
+_MOST_EXCUSED = 0.05
+_MOST_EXCUSED_FOR_OTHER_WEIGHTS = 0.01
+_UNSEEN_WEIGHTS = (
+    "Weights differ, yet no output moves at all. The inputs may not reach them, as with the row of a rare token: "
+    "give the model samples that do."
+)
+
+
+def compare_models(job: CompareModels, context: Context) -> ComparedModels:
+    comparison = _Comparison(job, context)
+    try:
+        comparison.run()
+    except Exception as error:
+        fault = fault_from(error, "execute-error")
+        if fault.reason == "out-of-memory" or not isinstance(error, Fault):
+            context.spent, context.repeatable = True, False
+        comparison.record(problem=f"{comparison.if_it_fails}: {fault.message}")
+    difference = comparison.difference
+    if difference.problem:
+        difference = replace(difference, problem=_without_folders(difference.problem, job))
+    return ComparedModels(difference, context.repeatable)
+
+
+class _Comparison:
+    def __init__(self, job: CompareModels, context: Context) -> None:
+        self._job, self._context = job, context
+        self._hooks = hooks_from(job.hooks)
+        self._outlines: tuple[Outline, Outline] | None = None  # an IR has none
+        self.difference = ModelDifference()
+        self.if_it_fails = ""  # opens the sentence about a fault in the present step
+
+    def record(self, **facts: object) -> None:
+        self.difference = replace(self.difference, **facts)
+
+    def run(self) -> None:
+        old = self._version(self._job.old, "The old model can't be read")
+        new = self._version(self._job.new, "The new model can't be read")
+        self.record(sizes=(old.size, new.size))
+        self.if_it_fails = "The two models can't be compared"
+        pairs = compared_outputs(old, new)
+        if not (old.ir or new.ir) and self._compare_graphs(old, new):
+            names = (label_of(new.output_names[position]) for position in pairs.values())
+            self.record(identical=True, outputs=tuple(OutputDrift(name, 0.0, same=True) for name in names))
+        elif not pairs:
+            self.record(problem="The two models have no output in common that isn't ignored.")
+        else:
+            self._compare_outputs(old, new)
+
+    def _version(self, plan: Plan, if_it_fails: str) -> Version:
+        self.if_it_fails = if_it_fails
+        return version_of(plan.model, plan.settings, self._hooks, self._context)
+
+    def _compare_graphs(self, old: Version, new: Version) -> bool:
+        """Whether the two must give the same outputs."""
+        before, after = self._outlines = outline_of(old.path), outline_of(new.path)
+        self.record(graph=graph_difference(before, after))
+        compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
+        return before.digest == after.digest and compiled_as[0] == compiled_as[1]
+
+    def _has_same_weights(self) -> bool:
+        """Under any names."""
+        if not self._outlines:
+            return False
+        before, after = (set(outline.weights.values()) for outline in self._outlines)
+        return before == after
+
+    def _compare_outputs(self, old: Version, new: Version) -> None:
+        self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
+        sets = SharedSets(old, new, self._context)
+        before, precision = self._run_old(old, sets)
+        ran = [shared for shared in sets.sets if shared.name in before.values]
+        if not ran:
+            self.record(problem=why_no_inputs(sets, before))
+            return
+        self.if_it_fails = "The new model doesn't run"
+        after, session = Outputs(), new.compiled()
+        for shared in ran:
+            after.gather(session, shared.name, shared.new)
+        del session
+        self.if_it_fails = "The outputs can't be compared"
+        measurer = Movements(old, new, sets, precision)
+        ran = [shared for shared in ran if shared.name in after.values]
+        movements = []
+        for shared in ran:
+            movements += measurer.between(shared, after.values[shared.name], before.values[shared.name])
+        self._judge(measurer, movements)
+        by_output = list(by_position(movements).values())
+        self.record(
+            outputs=tuple(map(output_drift, by_output)),
+            set_count=len(ran),
+            problem=lost_sets(after),
+            notes=notes_on(sets, before, by_output, measurer.unmeasured),
+        )
+        self._admit_blind_spots(old, measurer, movements)
+        self._trace(old, new, measurer, movements)
+
+    def _run_old(self, old: Version, sets: SharedSets) -> tuple[Outputs, str]:
+        """Its session is released on return, before the new model is loaded."""
+        self.if_it_fails = "The old model doesn't run"
+        outputs, session = Outputs(), old.compiled()
+        sets.add_samples()
+        sets.add_test_data()
+        sets.add_generated(session, session.precision)
+        for shared in sets.sets:
+            outputs.gather(session, shared.name, shared.old)
+        return outputs, session.precision
+
+    def _judge(self, measurer: Movements, movements: list[Movement]) -> None:
+        """Measures no further bound for an output that has already moved beyond one."""
+        differing = [movement for movement in movements if not movement.same]
+        measured = [movement for movement in differing if movement.shared.bounds is not None]
+        unmeasured = [movement for movement in differing if movement.shared.bounds is None]
+        measurer.hold_to_bounds(measured)
+        moved = {movement.position for movement in measured if movement.moved}
+        measurer.hold_to_bounds([movement for movement in unmeasured if movement.position not in moved])
+        most = _MOST_EXCUSED if self._has_same_weights() else _MOST_EXCUSED_FOR_OTHER_WEIGHTS
+        for movement in differing:
+            allowed = movement.bound.relative_rms if movement.bound else None
+            if min(allowed or 0.0, movement.distance.drift or 0.0) > most:
+                movement.same = False
+
+    def _admit_blind_spots(self, old: Version, measurer: Movements, movements: list[Movement]) -> None:
+        """Equal outputs prove nothing where the inputs couldn't have shown a difference."""
+        silence, notes = silence_in(old, movements), self.difference.notes
+        if silence is None:
+            if self._has_unseen_weights(movements):
+                self.record(notes=(*notes, _UNSEEN_WEIGHTS))
+            return
+        hides_a_weight = self._outlines and silence.hides_a_weight(*self._outlines, measurer.pairs)
+        if not (silence.is_total or hides_a_weight):
+            self.record(notes=(*notes, silence.sentence))
+            return
+        outputs = dict(zip(measurer.pairs, self.difference.outputs, strict=True))
+        outputs |= {position: OutputDrift(name, problem=SILENT) for position, name in silence.outputs.items()}
+        self.record(outputs=tuple(outputs.values()))
+
+    def _has_unseen_weights(self, movements: list[Movement]) -> bool:
+        if not (self._outlines and movements and all(movement.distance.equal for movement in movements)):
+            return False
+        before, after = (outline.weights for outline in self._outlines)
+        return before.keys() == after.keys() and not self._has_same_weights()
+
+    def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
+        """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
+        moved = [movement for movement in movements if movement.moved]
+        if not moved or not self.difference.graph or self._hooks.backend:
+            return
+        worst = max(moved, key=lambda movement: movement.severity)
+        drift = worst.distance.drift
+        if drift is not None and drift <= (new.settings.max_drift or 0.0):
+            return
+        from ovaction.worker.evaluate.trace import with_trace
+
+        # The outputs are compared, so a traced copy that fails costs only this detail.
+        with contextlib.suppress(Exception):
+            output = measurer.pairs[worst.position]
+            self.record(graph=with_trace(self.difference.graph, old, new, worst.shared, output, drift))
+
+
+def _without_folders(text: str, job: CompareModels) -> str:
+    """Results travel to comments and to other checkouts, where these paths mean nothing."""
+    for plan in (job.old, job.new):
+        text = text.replace(os.path.realpath(os.path.dirname(plan.model.path)) + "/", "")
+    return one_line(text, 2000)

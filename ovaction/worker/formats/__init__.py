@@ -1,0 +1,1 @@
+"""Reads and validates ONNX files and IRs, with no runtime."""

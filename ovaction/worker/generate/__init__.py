@@ -1,1 +1,0 @@
-"""Test data for a model that ships none: inputs, the reference runtime's outputs, and measured bounds."""

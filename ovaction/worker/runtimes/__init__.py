@@ -1,0 +1,1 @@
+"""Loads a model on OpenVINO, a reference or another backend."""

@@ -1,0 +1,174 @@
+"""Compiles a model with OpenVINO, and runs it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import openvino as ov
+from msgspec.structs import replace
+
+from ovaction.config.plan import Settings
+from ovaction.config.schema import Properties
+from ovaction.records.results import Operator
+from ovaction.records.terms import Precision
+from ovaction.worker.cases.datasets import Value
+from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.runtimes.frontend import import_model
+from ovaction.worker.runtimes.ov_tensors import to_array, to_tensor
+
+
+@functools.cache
+def core() -> Any:
+    return ov.Core()
+
+
+def compile_properties(device: str, precision: Precision, given: Properties) -> dict[str, str]:
+    properties: Properties = {}
+    if precision != "native":
+        # Otherwise a CPU with bf16 computes in it, and 4-bit weights get dynamic quantization.
+        properties = {"INFERENCE_PRECISION_HINT": precision, "EXECUTION_MODE_HINT": "ACCURACY"}
+    if device == "CPU":
+        # Workers side by side would all be pinned to the same cores.
+        properties["ENABLE_CPU_PINNING"] = False
+        # Otherwise two threads of one core, as a small CI runner has them, count as one.
+        properties["ENABLE_HYPER_THREADING"] = True
+    return {name: _spelled(value) for name, value in (properties | given).items()}
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, bool):
+        return "YES" if value else "NO"
+    return str(value)
+
+
+def precision_of(compiled: Any) -> str | None:
+    """What the device really computes in, where it says."""
+    hint = _property(compiled, "INFERENCE_PRECISION_HINT")
+    # AUTO and HETERO answer only for each of the devices behind them.
+    devices = {} if hint is not None else _property(compiled, "DEVICE_PROPERTIES") or {}
+    hints = [hint, *(properties.get("INFERENCE_PRECISION_HINT") for properties in devices.values())]
+    names = {str(each.get_type_name()) for each in hints if each is not None}
+    if not names:
+        return None
+    # The coarsest. "dynamic" means that nothing is narrowed.
+    return next((name for name in ("bf16", "f16") if name in names), "f32")
+
+
+def _property(compiled: Any, name: str) -> Any:
+    try:
+        return compiled.get_property(name)
+    except RuntimeError:
+        return None
+
+
+def device_precision(settings: Settings) -> str:
+    """What bounds must be measured for, where no model is compiled yet."""
+    data = ov.opset13.parameter([4], np.float32)
+    session = OpenVino(settings)
+    session.adopt(ov.Model([ov.opset13.relu(data)], [data]), onnx.GraphProto())
+    session.compile()
+    return session.precision
+
+
+def infer(request: Any) -> None:
+    # With one thread, the synchronous call swallows run-time errors and damages the process. This one never does.
+    request.start_async()
+    request.wait()
+
+
+class OpenVino:
+    """One model on its way through OpenVINO. Each step raises a Fault."""
+
+    has_requests = True
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._properties = compile_properties(settings.device, settings.precision, settings.properties)
+
+    def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
+        self.adopt(import_model(path, self._settings.frontend, operators, graph), graph)
+
+    def adopt(self, model: Any, graph: onnx.GraphProto) -> None:
+        """In place of `load`: takes an ov.Model whose ports stand for those of the graph."""
+        self.model, self._graph = model, graph
+        self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
+        self._outputs = [text_of(port.name) for port in graph.output]
+
+    def compile(self) -> None:
+        try:
+            self._compiled = core().compile_model(self.model, self._settings.device, self._properties)
+        except Exception as error:
+            raise fault_from(error, "compile-error") from None
+
+    @property
+    def computed_in(self) -> str | None:
+        return precision_of(self._compiled)
+
+    @property
+    def precision(self) -> str:
+        """What bounds are measured for. Where the device doesn't say, its own choice may be the coarsest."""
+        asked = self._settings.precision
+        return self.computed_in or ("bf16" if asked == "native" else asked)
+
+    def without_8_bit_kernels(self) -> "OpenVino":
+        """The same model, compiled so that the CPU does its quantized arithmetic in floats."""
+        properties = self._settings.properties | {"LP_TRANSFORMS_MODE": False}
+        other = OpenVino(replace(self._settings, properties=properties))
+        other.adopt(self.model, self._graph)
+        other.compile()
+        return other
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        """On a fresh infer request, so that no state or stale buffer carries over."""
+        return self.new_request()(inputs)
+
+    def new_request(self) -> Callable[[list[Value]], list[Value]]:
+        """A function like `run`, whose calls all share one infer request."""
+        return functools.partial(self._run_on, functools.cache(self._compiled.create_infer_request))
+
+    def infer_again(self) -> None:
+        """The last inputs again, with no copy in or out."""
+        infer(self._request)
+
+    def _run_on(self, get_request: Callable[[], Any], inputs: list[Value]) -> list[Value]:
+        try:
+            request = self._request = get_request()
+            for position, source in enumerate(self._input_sources()):
+                request.set_input_tensor(position, to_tensor(inputs[source], self._inputs[source]))
+            infer(request)
+            return [to_array(request.get_output_tensor(position)) for position in self._output_positions()]
+        except Exception as error:
+            raise fault_from(error, "execute-error") from None
+
+    def _input_sources(self) -> Sequence[int]:
+        """For each of OpenVINO's inputs, which of ONNX's it is. Import may rename one, or drop an unused one."""
+        ports = self._compiled.inputs
+        if len(ports) == len(self._inputs):
+            return range(len(ports))
+        return [self._source_of(sorted(port.get_names())) for port in ports]
+
+    def _source_of(self, names: list[str]) -> int:
+        # A node that import leaves out, such as Dropout, gives its output's name to its first input.
+        earlier = {text_of(n.output[0]): text_of(n.input[0]) for n in self._graph.node if n.input and n.output}
+        for name in names:
+            while name in earlier:
+                name = earlier.pop(name)
+            if name in self._inputs:
+                return self._inputs.index(name)
+        raise Fault("execute-error", f"OpenVINO made an input that the model lacks: {names}.")
+
+    def _output_positions(self) -> Sequence[int]:
+        ports = self._compiled.outputs
+        if len(ports) == len(self._outputs):
+            return range(len(ports))
+        positions = {name: position for position, port in enumerate(ports) for name in port.get_names()}
+        lost = [name for name in self._outputs if name not in positions]
+        if lost:
+            message = (
+                f'OpenVINO gives {len(ports)} outputs for the model\'s {len(self._outputs)}, and none is "{lost[0]}".'
+            )
+            raise Fault("execute-error", message, "OpenVINO's outputs are not the model's")
+        return [positions[name] for name in self._outputs]

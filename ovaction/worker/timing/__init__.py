@@ -1,1 +1,0 @@
-"""Times and weighs a model, in turns with its other side."""

@@ -1,1 +1,0 @@
-"""From what the user named to models on disk."""
