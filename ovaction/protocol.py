@@ -10,7 +10,9 @@ from ovaction.config.schema import Frontend, Properties
 from ovaction.models import Model
 from ovaction.records.changes import ModelDifference
 from ovaction.records.checks import Bound, GeneratedInputs, Origin
-from ovaction.records.results import Diagnosis, Operator, Result
+from ovaction.records.decoding import Decoding
+from ovaction.records.quality import Quality
+from ovaction.records.results import Diagnosis, Finding, Operator, Result
 from ovaction.records.terms import Precision, Record, Stage
 
 
@@ -159,6 +161,9 @@ class CompareModels(Record, frozen=True):
 class ComparedModels(Message, frozen=True):
     difference: ModelDifference
     repeatable: bool = True
+    quality: Quality | None = None
+    decoding: Decoding | None = None
+    findings: tuple[Finding, ...] = ()
 
 
 class Explain(Record, frozen=True):

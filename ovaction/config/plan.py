@@ -11,7 +11,7 @@ from ovaction.config.presets import preset_rules
 from ovaction.config.samples import find_samples
 from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings, Rule
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
-from ovaction.config.values import InputRule, PostprocessStep
+from ovaction.config.values import InputRule, PostprocessStep, Preprocess
 from ovaction.models import Model
 from ovaction.records.checks import Bound, RecordedSet
 from ovaction.records.terms import Precision, Record
@@ -26,6 +26,9 @@ class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
 
     inputs: dict[str, InputRule] = {}
     postprocess: tuple[PostprocessStep, ...] = ()
+    labels: str | None = None
+    preprocess: Preprocess | None = None
+    compared_later: bool = False  # with the other side, which takes all samples through it; its own test needs few
     rtol_source: str = "the default"
     atol_source: str = "the default"
     recorded: dict[str, Bound | None] = {}  # by output, from `ovaction record`; None: not comparable
@@ -69,6 +72,9 @@ class Plan(ComparisonLimits, frozen=True):
     accepts: tuple[Acceptance, ...] = ()
     derived_from: str | None = None  # a path from the model's folder
     samples: str | None = None  # the glob; its files are the model's
+    side_files: tuple[str, ...] = ()  # likewise
+    scorer: str | None = None  # as the rule has it; its file is the model's
+    replaces: str | None = None
     warnings: tuple[str, ...] = ()  # about settings and files that can't be used
 
     @property

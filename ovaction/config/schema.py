@@ -9,7 +9,7 @@ import msgspec
 
 from ovaction.config.declaration import declared_in
 from ovaction.config.settings import Config, Rule
-from ovaction.config.values import Frontend, InputRule, PostprocessStep, Properties, parse_size
+from ovaction.config.values import Frontend, InputRule, PostprocessStep, Preprocess, Properties, parse_size
 from ovaction.errors import ConfigError, did_you_mean
 
 __all__ = ["Config", "Frontend", "InputRule", "PostprocessStep", "Properties", "Rule", "parse_size"]
@@ -78,6 +78,8 @@ def _in_plain_words(error: str) -> str:
 def _table_at(path: str) -> type[msgspec.Struct]:
     if "postprocess" in path:
         return PostprocessStep
+    if "preprocess" in path:
+        return Preprocess
     if "inputs" in path:
         return InputRule
     return Rule if path.startswith("model[") else Config

@@ -19,6 +19,7 @@ from ovaction.config.values import (
     Frontend,
     InputRule,
     PostprocessStep,
+    Preprocess,
     Properties,
     Ratio,
     ReferenceName,
@@ -48,6 +49,8 @@ OPENVINO = Group("OpenVINO", ("run", "record", "explain", "bisect"))
 IMPORT = Group("OpenVINO", ("run", "explain", "bisect"))
 RELEASE = Group("OpenVINO", ("run", "record", "explain"))
 DIAGNOSIS = Group("limits", ("run",))
+
+SAMPLES = Group("samples", ("run", "record", "explain", "bisect"))
 
 ANY_CHANGE = Weakens("changed", "changed setting")
 HIGHER_LIMIT = Weakens("limit raised", "looser limit")
@@ -95,6 +98,13 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         group=TOLERANCES, metavar="DRIFT", unset="none; 0.01 for a derived model and for the frontend ir",
         weakens=Weakens("tolerance raised", "looser limit"),
     )] = None
+    max_drop: Annotated[Tolerance, setting(
+        "The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.",
+        group=TOLERANCES, metavar="DROP", weakens=Weakens("tolerance raised", "looser limit"),
+    )] = 0.01
+    hide_samples: Annotated[bool, setting(
+        "Leave the pictures and the text of samples out of every report.", group=SAMPLES, weakens="never",
+    )] = False
     reference: Annotated[ReferenceName, setting(
         "The runtime that gives the expected outputs for generated inputs and samples.",
         group=EXECUTION, weakens=Weakens("turned off", "changed reference", needs_reference=True),
@@ -161,8 +171,27 @@ class Rule(_Overrides, frozen=True, kw_only=True):
         weakens=Weakens("changed", "changed inputs", needs_reference=True),
     )] = {}
     samples: Annotated[Text | None, setting(
-        "A glob from the model's folder. Each .npz is one set of real inputs, keyed by input name, with no outputs.",
+        "A glob from the model's folder, of real inputs: images, audio, .txt, .csv, .jsonl or .npz.",
         weakens=Weakens("turned off", "changed inputs"),
+    )] = None
+    labels: Annotated[Text | None, setting(
+        "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.",
+        weakens=Weakens("turned off", "changed labels"),
+    )] = None
+    preprocess: Annotated[Preprocess | None, setting(
+        "A table that says how images become inputs: size, crop, mean, std, scale and order.",
+        unset="from the side files", weakens=Weakens("changed", "changed inputs"),
+    )] = None
+    scorer: Annotated[Text | None, setting(
+        "A Python file, from the config's folder, with score(outputs, sample), and optionally prepare(sample).",
+        weakens="by its effect",
+    )] = None
+    side_files: Annotated[tuple[Text, ...] | None, setting(
+        "More globs, from the model's folder, of files that are deployed with it.",
+        unset="the usual names", weakens=Weakens("turned off", "changed setting"),
+    )] = None
+    replaces: Annotated[Text | None, setting(
+        "The id of the model on the other side that this one succeeds.", weakens="by its effect",
     )] = None
     derived_from: Annotated[Text | None, setting(
         "The ONNX model that this one was made from, as a path from this one's folder.",
@@ -204,6 +233,10 @@ class Config(_PerModel, frozen=True, kw_only=True):
     exclude: Annotated[tuple[str, ...], setting(
         "Leave out the models whose id holds one of these regular expressions.",
         group=MODELS, metavar="RE", weakens="by its effect",
+    )] = ()
+    formats: Annotated[tuple[Literal["onnx", "ir"], ...], setting(
+        "Which files are models.",
+        group=MODELS, unset="onnx; and ir for a source with no ONNX model", weakens="by its effect",
     )] = ()
     presets: Annotated[tuple[Literal["onnx-model-zoo"], ...], setting(
         "Rules for a well-known zoo.",
@@ -282,6 +315,14 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True):
         "Expect the models whose id holds one of these regular expressions to fail, at any stage.",
         group=GATE, metavar="RE", weakens="by its effect",
     )] = ()
+    samples: Annotated[Text | None, setting(
+        "A glob from the working folder, of real inputs for every model: images, audio, .txt, .csv, .jsonl or .npz.",
+        group=SAMPLES, metavar="GLOB", weakens="by its effect",
+    )] = None
+    labels: Annotated[Text | None, setting(
+        "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.",
+        group=SAMPLES, metavar="WHERE", weakens="by its effect",
+    )] = None
     no_xfail: Annotated[bool, setting(
         "Ignore every xfail.", group=GATE, weakens="never",
     )] = False

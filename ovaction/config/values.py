@@ -62,6 +62,23 @@ def portable_rules(rules: dict[str, InputRule]) -> dict[str, InputRule]:
     return {name: replace(rule, file=rule.file and os.path.basename(rule.file)) for name, rule in rules.items()}
 
 
+Channels = float | tuple[float, ...]  # one for all, or one for each
+Pixels = Annotated[int, Meta(ge=1, le=2**14)]
+# As tuple[Pixels, Pixels], in a union with Pixels, it makes msgspec 0.23 crash the garbage collector.
+HeightAndWidth = Annotated[tuple[Pixels, ...], Meta(min_length=2, max_length=2)]
+
+
+class Preprocess(Table, frozen=True):
+    """How an image becomes an input. A value is (pixel * scale - mean) / std."""
+
+    size: Annotated[Pixels | HeightAndWidth | None, Meta(description="To resize to: [height, width]")] = None
+    crop: Annotated[Pixels | HeightAndWidth | None, Meta(description="The centre to keep after that")] = None
+    mean: Channels | None = None
+    std: Channels | None = None
+    scale: Annotated[float | None, Meta(description="1/255 unless a side file says otherwise")] = None
+    order: Literal["rgb", "bgr"] | None = None
+
+
 class PostprocessStep(Table, frozen=True):
     """One change to an output before it is compared."""
 

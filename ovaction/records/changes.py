@@ -15,6 +15,7 @@ class OutputDrift(Record, frozen=True, omit_defaults=True):
     top1_agreement: float | None = None  # on the samples, where the output is class scores
     problem: str | None = None  # completes 'The output "y" …', with no full stop
     by_set: dict[str, float] = {}  # the drift on each set of inputs, or on the dozen that move it most
+    only_aimed: bool = False  # it moves on no usual set, only on such as `data_set`, which was aimed at the change
 
 
 class TensorDrift(Record, frozen=True):
@@ -39,6 +40,15 @@ class GraphDifference(Record, frozen=True, omit_defaults=True):
     traced_set: str = ""  # the set of inputs on which they were compared
 
 
+class LostSets(Record, frozen=True):
+    """The sets of inputs that the old model runs, and the new one fails on."""
+
+    count: int
+    first: str  # its name
+    shapes: dict[str, tuple[int, ...]]  # of its inputs
+    error: str
+
+
 class ModelDifference(Record, frozen=True, omit_defaults=True):
     outputs: tuple[OutputDrift, ...] = ()  # those that both models have
     graph: GraphDifference | None = None
@@ -47,6 +57,10 @@ class ModelDifference(Record, frozen=True, omit_defaults=True):
     set_count: int = 0  # how many sets of inputs both models ran
     identical: bool = False  # the same graph, weights and settings, so that nothing had to run
     notes: tuple[str, ...] = ()  # what wasn't compared, in sentences
+    lost: LostSets | None = None
+    unreached_weights: tuple[str, ...] = ()  # live, and different beyond rounding, yet no input reached them
+    on_reference: bool = False  # OpenVINO runs neither model, so the reference ran both
+    on_samples: bool = False  # each output's `drift` is that of the samples
 
     @property
     def drift(self) -> float | None:
@@ -70,12 +84,19 @@ class Timing(Record, frozen=True, omit_defaults=True):
     time: Ratio | None = None
     memory_ratio: float | None = None  # of the peaks; None where the model is too small to weigh
     compile_ratio: float | None = None
+    first_token: Ratio | None = None  # of a decoder, whose `time` is that of each token after the first
     slower: bool = False  # beyond max-slowdown, and confirmed in fresh processes
     larger: bool = False  # likewise for max-memory-growth
     note: str = ""  # why there is no figure, or no verdict
 
 
-Concern = Literal["interface", "outputs", "time", "memory"]
+Concern = Literal["interface", "quality", "outputs", "side-files", "time", "memory"]
+
+
+class SideFileChange(Record, frozen=True):
+    file: str
+    what: str  # such as "image_mean: was 0.485, is 0.5"
+    harmless: bool = False  # it is only noted: the file is new, or labelled samples vouch for it
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -93,3 +114,5 @@ class Change(Record, frozen=True, kw_only=True):
     max_drift: float | None = None  # what was allowed
     difference: ModelDifference | None = None
     timing: Timing | None = None
+    side_files: tuple[SideFileChange, ...] = ()
+    replaces: str | None = None  # the id that it was compared with, where that isn't its own

@@ -3,6 +3,8 @@
 from typing import Literal
 
 from ovaction.records.checks import GeneratedInputs, OutputCheck
+from ovaction.records.decoding import Decoding
+from ovaction.records.quality import Quality
 from ovaction.records.terms import Reason, Record, Stage, Status
 
 DiagnosisKind = Literal["node", "fusion", "drift", "data", "none", "unknown"]
@@ -43,6 +45,18 @@ class Interface(Record, frozen=True):
     outputs: tuple[Port, ...]
 
 
+class Finding(Record, frozen=True, omit_defaults=True):
+    """What a metric found in one output. Every report shows it, knowing nothing of the metric."""
+
+    metric: str  # in words, such as "label agreement"
+    output: str
+    value: float | None = None
+    is_share: bool = False  # the value is shown as a percentage
+    part: str = ""  # of the output, such as "column 4"
+    data_set: str = ""
+    problem: str | None = None  # makes it count against the model; completes a sentence about the part or the output
+
+
 class Result(Record, frozen=True):
     status: Status
     stage: Stage
@@ -64,6 +78,9 @@ class Result(Record, frozen=True):
     rule: tuple[str, ...] = ()  # the lines of a [[model]] rule that the message leads up to, all but its `match`
     inference_seconds: float | None = None  # the quickest run of the first set; None where nothing ran
     memory_growth: int = 0  # bytes that the model added to its worker, at the peak
+    quality: Quality | None = None
+    decoding: Decoding | None = None
+    findings: tuple[Finding, ...] = ()
 
     @property
     def failed(self) -> bool:

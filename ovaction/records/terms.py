@@ -20,6 +20,7 @@ Reason = Literal[
     "bad-test-data",
     "execute-error",
     "mismatch",
+    "cache-mismatch",
     "crash",
     "timeout",
     "out-of-memory",

@@ -27,6 +27,7 @@ REASONS: dict[Reason, str] = {
     "bad-test-data": "The test data can't be used",
     "execute-error": "Inference failed",
     "mismatch": "Outputs differ",
+    "cache-mismatch": "Its cache disagrees with a full pass",
     "crash": "Crashed",
     "timeout": "Timed out",
     "out-of-memory": "Out of memory",

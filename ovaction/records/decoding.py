@@ -1,0 +1,19 @@
+"""What came of decoding a language model."""
+
+from ovaction.records.terms import Record
+
+
+class Continuation(Record, frozen=True):
+    """Both versions' greedy text after one prompt. It is model output, and so untrusted."""
+
+    prompt: str
+    shared: str  # up to the first token that differs
+    old: tuple[str, ...]  # the tokens from there on; both are empty where none differs
+    new: tuple[str, ...]
+
+
+class Decoding(Record, frozen=True):
+    cache_agrees: bool | None = None  # None: it has no cache
+    kl: float | None = None  # the mean, in nats
+    same_token: float | None = None  # the share of steps with the same top token
+    continuations: tuple[Continuation, ...] = ()
