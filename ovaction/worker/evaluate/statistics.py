@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 CHANCE = 0.05  # for each side
 _Z = NormalDist().inv_cdf(1 - CHANCE)
 _RESAMPLES = 2000
-_FEWEST = 5  # four samples that all agree do so by chance once in 16 times
+_FEWEST = 8  # fewer scores too often miss the long tail of a skewed loss altogether
 _ROUNDING = 1e-4  # of a typical score: a sample that moves by less is neither fixed nor broken
 _MOST_NEEDED = 10**9
 

@@ -104,7 +104,7 @@ def test_a_lower_error_or_perplexity_is_better_and_the_drop_is_a_share_of_the_ol
     assert quality_of_scores("error", old, old * 0.9, 0.01).direction == "better"
     assert quality_of_scores("score", old, old * 0.9, 0.01).direction == "worse"
     assert quality_of_scores("error", old, old * 1.005, 0.01).direction == "no-worse"
-    assert quality_of_scores("error", old[:4], old[:4] * 0.9, 0.01).samples_needed == 5
+    assert quality_of_scores("error", old[:4], old[:4] * 0.9, 0.01).samples_needed == 8
 
     tokens = np.arange(1, 51)
     quality = quality_of_scores("perplexity", old, old + 0.02, 0.01, tokens)
@@ -127,7 +127,7 @@ def test_simulated_classifiers(samples, classes):
         assert sum(direction in PASSES for direction in directions(fixed, fixed + 0.02)) <= 10
 
 
-@pytest.mark.parametrize("samples", [2, 5, 10, 30])
+@pytest.mark.parametrize("samples", [5, 8, 12, 30])
 @pytest.mark.parametrize("kind", ["normal", "skewed", "steps"])
 def test_simulated_scores_hold_for_few_samples_too(samples, kind):
     random = np.random.default_rng(samples)
