@@ -9,6 +9,7 @@ import pytest
 from zoos import PASSED, ovaction
 
 from ovaction.reports.folder import read_results
+from ovaction.stored import results_as_stored
 
 each_format = pytest.mark.parametrize(
     "stored", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name
@@ -34,7 +35,7 @@ def holds(whole, part):
 @each_format
 def test_stored_results_open_whole(tmp_path, stored):
     content = json.loads((stored / "results.json").read_text())
-    assert holds(msgspec.to_builtins(read_results(stored)), content)
+    assert holds(msgspec.to_builtins(results_as_stored(read_results(stored))), content)
     assert ovaction(tmp_path, "merge", stored).code == 1
     assert "xfail" in ovaction(tmp_path, "tune", stored).output
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ovaction.errors import ConfigError
 from ovaction.files import write_atomically
-from ovaction.gate.baseline import baseline_from, encode_baseline
+from ovaction.gate.baseline import baseline_from
 from ovaction.reports.folder import read_results
+from ovaction.stored import encode_baseline
 from ovaction.text import counted, log_safe
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ovaction.config.options import Options
-from ovaction.gate.merge import merge_folders
+from ovaction.run.merging import merge_folders
 from ovaction.run.pipeline import exit_code_of
 from ovaction.run.publishing import publish
 

@@ -27,7 +27,7 @@ _SPELLINGS = {
 _LOOKS_LIKE_TOLERANCE = re.compile(r"tolerance|(?<![a-z])(?:[ra]|rel|abs)?[_ -]?tol(?![a-z])", re.IGNORECASE)
 _KEY_AND_VALUE = re.compile(r"[\s\"'-]*([a-z][\w -]*?)[\"']?(?:\s*[:=]\s*|\s+(?=[-+.\d])|$)(.*)", re.IGNORECASE)
 _JSON_KEY = re.compile(r"""(?:^|[{,])[ \t]{0,40}["']?(\w[\w -]{0,40})["']? ?[:=]""", re.MULTILINE)
-# All that the release of baseline format 1 read.
+# Any other spelling came later, and so gives a check a higher `since`.
 _FIRST_SPELLINGS = {
     "data.json": r'"[ra]tol"',
     "config.txt": r"\s*(relative_)?per_sample_tolerance\s*:.*",

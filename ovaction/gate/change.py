@@ -4,7 +4,7 @@ import hashlib
 
 from ovaction.config.plan import Plan
 from ovaction.gate.entries import Entry
-from ovaction.gate.interface import interface_differences
+from ovaction.gate.interface import in_a_line, interface_differences
 from ovaction.records.changes import Change, Concern, ModelDifference, OutputDrift, Timing
 from ovaction.records.terms import Record
 
@@ -36,7 +36,8 @@ def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) 
     return Change(
         token=token,
         accepted=bool(reasons),
-        interface=tuple(one.line for one in interface),
+        interface=tuple(map(in_a_line, interface)),
+        ports=tuple(interface),
         drift=difference.drift if difference else None,
         time_ratio=timing.time.value if timing and timing.time else None,
         memory_ratio=timing.memory_ratio if timing else None,

@@ -31,6 +31,7 @@ class Trend(Record, frozen=True):
     # "unproven": it passes, but only because the checks that failed are gone.
     direction: Literal["same", "worse", "better", "unproven"]
     note: str = ""
+    check: CheckEntry | None = None  # the first that got worse
 
 
 class CheckPairs:
@@ -60,14 +61,14 @@ class CheckPairs:
 
     def only_looks_harder(self, check: CheckEntry) -> bool:
         """Whether this check is new on a model and data that, as far as can be told, are not."""
-        if not self._before.is_detailed:
-            return check.since > 1
+        if not self._before.digest:
+            return check.since > self._before.checks_up_to
         if not self._is_unchanged or self._may_have_other_data(check):
             return False
         return not any(_may_be_one_check(earlier, check) for earlier in self._before.checks)
 
     def _may_have_other_data(self, check: CheckEntry) -> bool:
-        """The digest of the data leaves out samples, the source, and layouts that format 1 didn't know."""
+        """The digest of the data leaves out samples, the source, and the layouts that came later than the first."""
         if check.origin == "shipped":
             same_set = [earlier for earlier in self._before.checks if earlier.set == check.set]
             return check.since > 1 and not any(earlier.inputs == check.inputs for earlier in same_set)
@@ -91,7 +92,7 @@ def compare(before: Entry, after: Entry, place: str = "Before") -> Trend:
     if not before.failed and not after.failed and not after.stops_before(before):
         return Trend("same")
     comparison = _of_failure(before, after, place) if after.failed else _of_pass(before, after, place)
-    if comparison.direction == "worse" and before.is_detailed and before.checks and after.checks:
+    if comparison.direction == "worse" and before.checks and after.checks:
         was, now = (entry.computed_in or entry.precision for entry in (before, after))
         if was != now:
             return replace(comparison, note=f"{comparison.note} The device computed in {was} then, and in {now} now.")
@@ -122,11 +123,14 @@ def _of_failure(before: Entry, after: Entry, place: str) -> Trend:
     if _only_new_checks_stop_it(held, new):
         after = replace(after, status="failed", stage="compare", reason="mismatch")
     newly_fatal = after.status not in ("failed", before.status)
+    worse = [check for check in held if _worsening(check, pairs, before)]
     if not before.failed or newly_fatal or after.stops_before(before):
-        return Trend("worse", _was(before, place))
-    if worse := [words for check in held if (words := _worsening(check, pairs, before))]:
+        # As in the result's message: the oldest kind first, and of those, a set that didn't run.
+        first = min(worse or held, key=lambda check: (check.since, check.gave_output), default=None)
+        return Trend("worse", _was(before, place), first)
+    if worse:
         more = f" {counted(len(worse) - 1, 'other check')} got worse too." if worse[1:] else ""
-        return Trend("worse", f"{place}, {worse[0]}.{more}")
+        return Trend("worse", f"{place}, {_worsening(worse[0], pairs, before)}.{more}", worse[0])
     if (after.stage, after.reason) != (before.stage, before.reason):
         return Trend("same", _was(before, place))
     return Trend("same", _only_new_checks(new, place) if new and not held else "")
@@ -139,7 +143,7 @@ def _only_new_checks_stop_it(held: Sequence[CheckEntry], new: Sequence[CheckEntr
 
 def _worsening(check: CheckEntry, pairs: CheckPairs, before: Entry) -> str | None:
     """How a failing check is worse than it was, as the end of a sentence."""
-    if not before.is_detailed:
+    if not before.digest:
         return None
     subject, now = f'the output "{check.output}" on {check.set}', _FAULTS[check.fault]
     earlier = pairs.earlier(check)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ovaction.records.checks import Bound, CheckFault, Origin, OutputCheck
 from ovaction.records.results import Interface, Result
-from ovaction.records.runs import Judged
+from ovaction.records.runs import FORMAT, Judged
 from ovaction.records.terms import STAGES, Precision, Reason, Record, Stage, Status
 from ovaction.text import round_up
 
@@ -36,10 +36,13 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     stage: Stage
     reason: Reason | None = None
     data: str | None = None  # a digest of the test data
-    digest: str | None = None  # of the model; format 1 has nothing from here on
+    digest: str | None = None  # of the model; without it, nothing from here on is known
     computed_in: str | None = None  # where that isn't `precision`
     interface: Interface | None = None
     checks: tuple[CheckEntry, ...] = ()
+    # These two are never stored: they tell what the release that made a stored entry couldn't see.
+    checks_up_to: int = FORMAT  # the highest `since` of the checks that it made
+    may_be_error: bool = False  # its mismatch may have been a run-time error
 
     @property
     def key(self) -> Key:
@@ -48,10 +51,6 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     @property
     def failed(self) -> bool:
         return self.status not in ("passed", "skipped")
-
-    @property
-    def is_detailed(self) -> bool:
-        return self.digest is not None
 
     def stops_before(self, other: "Entry") -> bool:
         return STAGES.index(self.stage) < STAGES.index(other.stage)

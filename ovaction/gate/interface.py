@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from ovaction.records.changes import PortChange
 from ovaction.records.results import Interface, Port
-from ovaction.records.terms import Record
 from ovaction.text import one_line, shape_in_words
 
 PortKind = Literal["input", "output"]
@@ -12,12 +12,7 @@ PortKind = Literal["input", "output"]
 _UNNAMED_AXES = ("?", "-1", "None")
 
 
-class InterfaceDifference(Record, frozen=True):
-    line: str
-    breaks: bool
-
-
-def interface_differences(old: Interface | None, new: Interface | None) -> list[InterfaceDifference]:
+def interface_differences(old: Interface | None, new: Interface | None) -> list[PortChange]:
     if old is None or new is None or old == new:
         return []
     inputs = _of_ports("input", old.inputs, new.inputs)
@@ -36,50 +31,65 @@ def earlier_names(old: Sequence[Port], new: Sequence[Port]) -> dict[str, str]:
     return earlier
 
 
-def _of_ports(side: PortKind, old: Sequence[Port], new: Sequence[Port]) -> Iterator[InterfaceDifference]:
+def in_a_line(change: PortChange) -> str:
+    subject, values = f'{change.side} "{change.port}"', f"was {change.was}, is now {change.now}"
+    match change.kind:
+        case "removed":
+            return f"{subject}: removed"
+        case "added":
+            return f"{subject}: added {change.now}"
+        case "renamed":
+            return f'{subject}: renamed to "{change.now}"'
+        case "axis":
+            return f"{subject}: {change.axis} {values}"
+        case "order":
+            return f"{change.side}s: the order {values}"
+        case "type" | "shape":
+            return f"{subject}: the {change.kind} {values}"
+
+
+def _of_ports(side: PortKind, old: Sequence[Port], new: Sequence[Port]) -> Iterator[PortChange]:
     earlier = earlier_names(old, new)
     kept = set(earlier.values())
     old_ports = {port.name: port for port in old}
     for port in old:
         if port.name not in kept:
-            yield _difference(side, port, "removed")
+            yield PortChange(side, _name(port), "removed", breaks=True)
     last_kept = max((position for position, port in enumerate(new) if port.name in earlier), default=-1)
     for position, port in enumerate(new):
         if port.name not in earlier:
             is_appended = side == "output" and position > last_kept
-            what = "added at the end" if is_appended else f"added at position {position}"
-            yield _difference(side, port, what, breaks=not is_appended)
+            where = "at the end" if is_appended else f"at position {position}"
+            yield PortChange(side, _name(port), "added", breaks=not is_appended, now=where)
         else:
             yield from _of_port(side, old_ports[earlier[port.name]], port)
     old_order = [port.name for port in old if port.name in kept]
     new_order = [earlier[port.name] for port in new if port.name in earlier]
     if old_order != new_order:
-        line = f"{side}s: the order was {_listed(old)}, is now {_listed(new)}"
-        yield InterfaceDifference(line, breaks=True)
+        yield PortChange(side, "", "order", breaks=True, was=_listed(old), now=_listed(new))
 
 
-def _of_port(side: PortKind, old: Port, new: Port) -> Iterator[InterfaceDifference]:
+def _of_port(side: PortKind, old: Port, new: Port) -> Iterator[PortChange]:
     if old.name != new.name:
-        yield _difference(side, old, f'renamed to "{one_line(new.name, 200)}"')
+        yield PortChange(side, _name(old), "renamed", breaks=True, now=_name(new))
     if old.dtype != new.dtype:
-        yield _difference(side, new, f"the type was {old.dtype}, is now {new.dtype}")
+        yield PortChange(side, _name(new), "type", breaks=True, was=old.dtype, now=new.dtype)
     if old.shape == new.shape:
         return
     if old.shape is None or new.shape is None or len(old.shape) != len(new.shape):
         both_known = old.shape is not None and new.shape is not None
         narrowed = side == "input" and old.shape is None
-        what = f"the shape was {_shape(old)}, is now {_shape(new)}"
-        yield _difference(side, new, what, breaks=both_known or narrowed)
+        yield PortChange(side, _name(new), "shape", both_known or narrowed, _shape(old), _shape(new))
         return
     for axis, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
         if _size(was) != _size(now):
             # An output that says more about its size takes nothing from a caller.
             breaks = isinstance(now, int) and (side == "input" or isinstance(was, int))
-            yield _difference(side, new, f"{_axis_name(axis, was, now)} was {_size(was)}, is now {_size(now)}", breaks)
+            yield PortChange(side, _name(new), "axis", breaks, _size(was), _size(now), _axis_name(axis, was, now))
 
 
-def _difference(side: PortKind, port: Port, what: str, breaks: bool = True) -> InterfaceDifference:
-    return InterfaceDifference(f'{side} "{one_line(port.name, 200)}": {what}', breaks)
+def _name(port: Port) -> str:
+    return one_line(port.name, 200)
 
 
 def _axis_name(axis: int, *sizes: int | str) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ovaction.config.plan import Xfail
 from ovaction.gate.compare import Trend
-from ovaction.gate.entries import Entry
+from ovaction.gate.entries import CheckEntry, Entry
 from ovaction.records.changes import Change
 from ovaction.records.runs import Judged
 from ovaction.records.terms import IMPORT_STAGES, Conclusion, FailOn, Record, Verdict
@@ -16,6 +16,7 @@ class Judgement(Record, frozen=True):
     verdict: Verdict
     note: str = ""
     xfail: str | None = None
+    check: CheckEntry | None = None  # the one that regressed
 
     def closes_gate(self, fail_on: FailOn) -> bool:
         if fail_on == "never":
@@ -45,7 +46,7 @@ def judge(
     if comparison is None:
         return Judgement("failing", uncovered.strip())
     if comparison.direction == "worse":
-        return Judgement("regressed", comparison.note + uncovered)
+        return Judgement("regressed", comparison.note + uncovered, check=comparison.check)
     return Judgement("known", comparison.note)
 
 

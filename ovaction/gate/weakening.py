@@ -1,84 +1,75 @@
-"""What a change relaxes that no entry shows. It compares what each model gets, not the config's text."""
+"""What a change relaxes in its own check: the difference between what two sides hold their models to.
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+The other side, a baseline and a pull request's list of files each tell a part of the earlier standard.
+"""
 
-from msgspec.structs import replace
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 from ovaction.config.differences import weaker_plan, weaker_run
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan, Settings, plan_for
+from ovaction.config.plan import Plan, Settings
 from ovaction.gate.baseline import Baseline, History
-from ovaction.gate.changed_files import Changes, DataFiles, changed_archives, deleted_models
 from ovaction.gate.compare import compare
+from ovaction.gate.entries import Entry
 from ovaction.gate.weaker_checks import is_looser, weaker_checks
-from ovaction.models import Model
 from ovaction.records.checks import Bound, bound_in_words
 from ovaction.records.runs import Weakening
-from ovaction.sources.fetch.fetching import redact
+from ovaction.records.terms import Record
+from ovaction.text import first_few
 
-__all__ = ["Changes", "joined", "weakened_baseline", "weakened_by_sides", "weakened_checks"]
+Role = Literal["test data", "tolerance", "inputs"]
+Files = dict[Role, Mapping[str, object]]  # by name, anything that differs where the content does
+
+
+class Terms(Record, frozen=True):
+    """What one model is held to on one side, as far as that is known."""
+
+    entry: Entry | None = None
+    plan: Plan | None = None
+    files: Files = {}
+
+
+class Standard(Record, frozen=True):
+    """What one side holds its models to."""
+
+    terms: Mapping[str, Terms]  # by the model's id on the later side, or by an archive's name
+    options: Options | None = None  # None where the side has no config of its own
+    ids: Collection[str] = ()  # before filters and shards
+    gone: Mapping[str, str] = {}  # the models that the later side lacks, and a sentence on how that is known
+
+
+def weakenings(before: Standard, after: Standard, redact: Callable[[str], str]) -> tuple[Weakening, ...]:
+    """A shard lists its own models, and all that concerns the whole run. `redact` takes credentials from a URL."""
+    found = [Weakening("removed model", model_id, how) for model_id, how in before.gone.items()]
+    of_the_run: list[Weakening] = []
+    if before.options and after.options:
+        of_the_run = _of_the_run(before.options, after.options, redact)
+        found += [*of_the_run, *_new_exclusions(before.options, after.options, before.ids)]
+    for subject, old in before.terms.items():
+        found += weaker_terms(subject, old, after.terms[subject], of_the_run)
+    return joined(found)
+
+
+def weaker_terms(subject: str, old: Terms, new: Terms, of_the_run: Sequence[Weakening] = ()) -> tuple[Weakening, ...]:
+    by_entry = weaker_checks(old.entry, new.entry) if old.entry and new.entry else []
+    by_plan = _of_the_plan(old.plan, new.plan, of_the_run) if old.plan and new.plan else ()
+    return joined(by_entry, [*_of_the_files(subject, old.files, new.files), *by_plan])
 
 
 def joined(*lists: Iterable[Weakening]) -> tuple[Weakening, ...]:
     """Where several lists tell of one kind for one subject, the first of them is heard."""
     kept: list[Weakening] = []
-    for weakenings in lists:
+    for listed in lists:
         told = {(one.kind, one.subject) for one in kept}
-        kept += [one for one in weakenings if (one.kind, one.subject) not in told]
+        kept += [one for one in listed if (one.kind, one.subject) not in told]
     return tuple(sorted(set(kept)))
-
-
-def weakened_by_sides(
-    before: Options, after: Options, plans: Sequence[Plan], old_plans: Mapping[str, Plan], old_ids: Sequence[str]
-) -> list[Weakening]:
-    """Against another side that has a config of its own."""
-    of_the_run = _of_the_run(before, after)
-    weakened = [*of_the_run, *_new_exclusions(before, after, old_ids)]
-    has_other_rules = replace(before.config, against=None) != replace(after.config, against=None)
-    for plan in plans:
-        old_plan = old_plans.get(plan.model.id)
-        if old_plan or has_other_rules:
-            weakened += _of_the_plan(old_plan or plan_for(plan.model, before), plan, of_the_run)
-    return weakened
-
-
-def weakened_checks(
-    before: Options,
-    after: Options,
-    found: Sequence[Model],
-    unfetched: Sequence[str],
-    baseline: Baseline | None,
-    changes: Changes,
-) -> list[Weakening]:
-    """With the base's config, but not its models. A shard lists its own models, and all that concerns the whole run."""
-    present = {model.id for model in found} | set(unfetched)
-    of_the_run = _of_the_run(before, after)
-    weakened = [*of_the_run, *_new_exclusions(before, after, present)]
-    if not baseline:
-        detail = "This archive has changed, with any test data in it."
-        weakened += [Weakening("changed test data", source, detail) for source in changed_archives(after, changes)]
-    detailed = {entry.id for entry in baseline.models if entry.is_detailed} if baseline else set()
-    for model_id in set(deleted_models(before, changes)) - present - detailed:
-        if before.selects(model_id):
-            weakened.append(Weakening("removed model", model_id, "This change deletes or moves it."))
-    files = DataFiles(changes)
-    has_other_rules = before.config != after.config or bool(after.config.model and changes.modified)
-    for model in found:
-        if not (before.wants(model.id) and after.selects(model.id)):
-            continue
-        earlier, findings = (model, []) if model.id in detailed else files.compare(model)
-        weakened += [Weakening(kind, model.id, detail) for kind, detail in findings]
-        if earlier is not model or has_other_rules:
-            plan = plan_for(model, after)
-            weakened += _of_the_plan(plan_for(earlier, before), plan, of_the_run)
-            weakened += _changed_input_files(plan, changes)
-    return weakened
 
 
 def weakened_baseline(accepted: Baseline | None, proposed: Baseline, options: Options) -> Iterator[Weakening]:
     """The entries with which a new baseline would let later changes get away with more."""
-    history = History.of_baseline(accepted, [entry.id for entry in proposed.models])
+    history = History.of_baseline(accepted.models if accepted else (), [entry.id for entry in proposed.models])
     for entry in proposed.models:
         if entry.status == "skipped" or not options.in_shard(entry.id):
             continue
@@ -87,9 +78,9 @@ def weakened_baseline(accepted: Baseline | None, proposed: Baseline, options: Op
         if is_worse:
             detail = f"The new baseline accepts that it {entry.status.replace('_', ' ')} at {entry.stage}."
             yield Weakening("weaker baseline", entry.id, detail)
-        elif before and before.is_detailed and not entry.is_detailed:
+        elif before and before.digest and not entry.digest:
             yield Weakening("weaker baseline", entry.id, "The new baseline holds only its status.")
-        elif before and before.is_detailed and weaker_checks(before, entry):
+        elif before and before.digest and weaker_checks(before, entry):
             yield Weakening("weaker baseline", entry.id, "The new baseline holds it to less, or to other data.")
 
 
@@ -99,11 +90,22 @@ def _new_exclusions(before: Options, after: Options, ids: Iterable[str]) -> Iter
             yield Weakening("new exclusion", model_id, "The new include or exclude leaves it out.")
 
 
-def _of_the_run(before: Options, after: Options) -> list[Weakening]:
-    kept = set(map(os.path.normpath, after.sources))
-    dropped = [source for source in before.config.sources if os.path.normpath(source) not in kept]
+def _of_the_run(before: Options, after: Options, redact: Callable[[str], str]) -> list[Weakening]:
+    kept = set(map(posixpath.normpath, after.sources))
+    dropped = [source for source in before.config.sources if posixpath.normpath(source) not in kept]
     removed = [Weakening("removed source", redact(source), "It is no longer among the sources.") for source in dropped]
     return [*weaker_run(before, after, redact), *removed]
+
+
+def _of_the_files(subject: str, before: Files, after: Files) -> Iterator[Weakening]:
+    """More files hold a model to more, unless they are its first, and so take the place of the reference."""
+    for role, old in before.items():
+        new = after.get(role, {})
+        lost = [name for name, content in old.items() if new.get(name) != content]
+        if lost:
+            yield Weakening(f"changed {role}", subject, f"Changed or removed: {first_few(lost, 3)}.")
+        elif role == "test data" and new and not old:
+            yield Weakening(f"changed {role}", subject, "New data takes the place of what it was compared with.")
 
 
 def _of_the_plan(before: Plan, after: Plan, of_the_run: Sequence[Weakening]) -> Iterator[Weakening]:
@@ -119,14 +121,6 @@ def _of_the_plan(before: Plan, after: Plan, of_the_run: Sequence[Weakening]) -> 
     yield from weaker_plan(before, after, of_the_run)
     if looser := _looser_tolerance(before.settings, after.settings, generated=not after.model.data.present):
         yield Weakening("looser tolerance", model_id, looser)
-
-
-def _changed_input_files(plan: Plan, changes: Changes) -> Iterator[Weakening]:
-    if plan.skip or plan.model.data.present:
-        return
-    for name, rule in plan.settings.inputs.items():
-        if rule.file and os.path.realpath(rule.file) in changes.modified:
-            yield Weakening("changed inputs", plan.model.id, f'The file of the input "{name}" has changed.')
 
 
 def _looser_tolerance(old: Settings, new: Settings, generated: bool) -> str | None:

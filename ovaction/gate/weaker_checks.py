@@ -25,10 +25,10 @@ def is_looser(old: Bound, new: Bound) -> bool:
 
 def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]:
     if after.status == "skipped":
-        if before.is_detailed:
+        if before.digest:
             yield "new skip", "It was tested, and now a rule skips it."
         return
-    if not before.is_detailed:
+    if not before.digest:
         if before.data not in (None, after.data):
             yield "changed test data", "It is not the data that the baseline was written from."
         return

@@ -93,6 +93,18 @@ class Timing(Record, frozen=True, omit_defaults=True):
 Concern = Literal["interface", "quality", "outputs", "side-files", "time", "memory"]
 
 
+class PortChange(Record, frozen=True, omit_defaults=True):
+    """One difference of the interface."""
+
+    side: Literal["input", "output"]
+    port: str  # its name; that of before where it is renamed, and empty for "order"
+    kind: Literal["removed", "added", "renamed", "type", "shape", "axis", "order"]
+    breaks: bool  # whether it can break a caller
+    was: str = ""  # the type, the shape, the order, or an axis's size, which may be "dynamic"
+    now: str = ""  # likewise, or the new name, or where it was added
+    axis: str = ""  # its name, or such as "axis 0"
+
+
 class SideFileChange(Record, frozen=True):
     file: str
     what: str  # such as "image_mean: was 0.485, is 0.5"
@@ -105,6 +117,7 @@ class Change(Record, frozen=True, kw_only=True):
     token: str  # what an `accept` rule needs for exactly this change
     accepted: bool = False
     interface: tuple[str, ...] = ()  # a line for each difference, the harmless ones too
+    ports: tuple[PortChange, ...] = ()  # the same, as fields
     drift: float | None = None
     time_ratio: float | None = None
     memory_ratio: float | None = None
@@ -115,4 +128,5 @@ class Change(Record, frozen=True, kw_only=True):
     difference: ModelDifference | None = None
     timing: Timing | None = None
     side_files: tuple[SideFileChange, ...] = ()
+    circumstances: tuple[str, ...] = ()  # what else differs between the sides, such as "precision f32 to bf16"
     replaces: str | None = None  # the id that it was compared with, where that isn't its own

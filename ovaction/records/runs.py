@@ -3,10 +3,11 @@
 from typing import Literal
 
 from ovaction.records.changes import Change
+from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Conclusion, FailOn, Precision, Record, Verdict
 
-RESULTS_FORMAT = 2
+FORMAT = 2  # of results.json, and of the baseline that is written from it
 
 
 class Judged(Result, frozen=True, kw_only=True):
@@ -19,11 +20,13 @@ class Judged(Result, frozen=True, kw_only=True):
     closes_gate: bool = False
     xfail: str | None = None  # the reason of the xfail that covers this failure, or that expected one
     note: str = ""  # why this verdict, where the result alone doesn't say
+    regressed_check: OutputCheck | None = None  # the one among `checks` that made it `regressed`, where one did
     cached: bool = False
     file: str | None = None  # from the working folder; None for a model that lies elsewhere
     data_digest: str | None = None  # of the shipped test data
     digest: str | None = None  # of the model and its external data
     change: Change | None = None
+    new: bool = False  # there is a baseline or another side, and it doesn't know this model
     unchanged: bool = False  # skipped, because it is the same on the other side
     moved_from: str | None = None  # its id in the baseline or on the other side, where that was another
 
@@ -44,6 +47,7 @@ class Selection(Record, frozen=True):
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     digest: str = ""  # of the selected ids in all shards, by which `merge` knows that they saw one zoo
+    left_out: int = 0  # how many models `include` and `exclude` leave out
 
 
 class Shard(Record, frozen=True):
@@ -105,7 +109,7 @@ class Coverage(Record, frozen=True):
 
 
 class Run(Record, frozen=True, kw_only=True):
-    format: int = RESULTS_FORMAT
+    format: int = FORMAT
     conclusion: Conclusion
     complete: bool = True
     mode: Literal["run", "validate"] = "run"

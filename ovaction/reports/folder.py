@@ -6,12 +6,13 @@ from pathlib import Path
 import msgspec
 
 from ovaction.errors import ConfigError
-from ovaction.files import decode_versioned, read_limited, write_atomically
-from ovaction.records.runs import RESULTS_FORMAT, Run
+from ovaction.files import read_limited, write_atomically
+from ovaction.records.runs import Run
 from ovaction.reports.html import render_html
 from ovaction.reports.junit import render_junit
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.results import render_results
+from ovaction.stored import parse_results, results_as_stored
 
 RESULTS = "results.json"
 JUNIT = "junit.xml"
@@ -30,7 +31,7 @@ def write_reports(run: Run, out: Path) -> None:
     write_atomically(out / JUNIT, render_junit(run))
     write_atomically(out / SUMMARY, render_markdown(run, MAX_SUMMARY_BYTES).encode())
     write_atomically(out / REPORT, render_html(run))
-    write_atomically(out / RESULTS, render_results(run))
+    write_atomically(out / RESULTS, render_results(results_as_stored(run)))
 
 
 def read_results(path: Path) -> Run:
@@ -39,4 +40,4 @@ def read_results(path: Path) -> Run:
     # A pipe or a device in a downloaded artifact would block for ever.
     if os.path.exists(file) and not os.path.isfile(file):
         raise ConfigError(f"{file} is not a regular file. {_FIX}")
-    return decode_versioned(read_limited(file, MAX_RESULTS_BYTES, _FIX), Run, RESULTS_FORMAT, str(file), _FIX)
+    return parse_results(read_limited(file, MAX_RESULTS_BYTES, _FIX), str(file), _FIX)

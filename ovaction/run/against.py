@@ -32,7 +32,7 @@ class AgainstExaminer(Examiner):
     def __init__(self, resources: RunResources, other: OtherSide, progress: Progress, working_folder: str) -> None:
         self._entries: dict[Key, Entry] = {}
         super().__init__(resources, History(self._entries, "On the other side"), progress, working_folder)
-        self._other = other
+        self._other, self._other_ids = other, set(other.ids)
         self._old_resources = resources
         if _workers_of(other.options) != _workers_of(resources.options):
             self._old_resources = resources.enter_context(RunResources(other.options))
@@ -69,6 +69,10 @@ class AgainstExaminer(Examiner):
         if self._old_resources is not self._resources:
             self._old_resources.finish()
             self._resources.notes += self._old_resources.notes
+
+    def _is_new(self, model_id: str) -> bool:
+        other = self._other
+        return model_id not in other.unchanged and model_id not in other.plans and model_id not in self._other_ids
 
     def _pass_over(self, plan: Plan) -> None:
         model_id = plan.model.id

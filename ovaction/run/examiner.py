@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from ovaction.config.plan import Plan
-from ovaction.config.rules import rule_text
 from ovaction.gate.baseline import History
 from ovaction.gate.change import Measured, change_between
 from ovaction.gate.compare import compare
 from ovaction.gate.judge import Judgement, judge
-from ovaction.gate.weaker_checks import weaker_checks
+from ovaction.gate.weakening import Terms, weaker_terms
 from ovaction.protocol import Explain
 from ovaction.records.results import Diagnosis
 from ovaction.records.runs import Judged, Weakening
@@ -67,7 +66,7 @@ class Examiner:
         if self._needs_diagnosis(tested):
             self._unexplained[model_id] = tested
         if before := self._history.before(tested.entry):
-            self.weakened += weaker_checks(before, tested.entry)
+            self.weakened += weaker_terms(model_id, Terms(before), Terms(tested.entry))
         self.judged[model_id] = self._judged(tested, measured)
         self._progress.finished(self.judged[model_id])
 
@@ -90,8 +89,6 @@ class Examiner:
         judgement = self._judge(tested).with_change(change)
         fields = asdict(tested.result)
         fields["warnings"] += self._warnings(tested)
-        if tested.result.rule:
-            fields["message"] += "\n" + rule_text(model.id, tested.result.rule)
         is_local = not model.downloaded and model.path.startswith(self._working_folder)
         return Judged(
             **fields,
@@ -102,6 +99,8 @@ class Examiner:
             closes_gate=judgement.closes_gate(self._options.config.fail_on),
             xfail=judgement.xfail,
             note=judgement.note,
+            regressed_check=tested.result.checks[entry.checks.index(judgement.check)] if judgement.check else None,
+            new=before is None and self._is_new(model.id),
             cached=tested.cached,
             file=one_line(model.path.removeprefix(self._working_folder)) if is_local else None,
             data_digest=entry.data,
@@ -109,6 +108,9 @@ class Examiner:
             change=change,
             moved_from=before.id if before and before.id != model.id else None,
         )
+
+    def _is_new(self, model_id: str) -> bool:
+        return self._history.lacks(model_id)
 
     def _warnings(self, tested: Tested) -> tuple[str, ...]:
         plan = tested.plan
@@ -121,7 +123,7 @@ class Examiner:
     def _model_changed(self, tested: Tested) -> bool:
         """And its test data didn't."""
         before, after = self._history.before(tested.entry), tested.entry
-        if not (before and before.is_detailed and after.is_detailed):
+        if not (before and before.digest and after.digest):
             return False
         return before.digest != after.digest and before.data == after.data
 

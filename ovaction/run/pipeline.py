@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from ovaction.config.options import Options
-from ovaction.config.plan import unmatched_rules
+from ovaction.config.plan import plan_for, unmatched_rules
 from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled
-from ovaction.gate.baseline import Baseline, History, load_baseline
+from ovaction.gate.baseline import Baseline
 from ovaction.gate.judge import conclude
-from ovaction.gate.weakening import joined, weakened_by_sides
+from ovaction.gate.weakening import Standard, Terms, joined, weakenings
 from ovaction.models import Model
 from ovaction.pool.machine import physical_cores
 from ovaction.records.runs import Judged, Removed, Run, Selection, Weakening, Whole
@@ -24,6 +26,7 @@ from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
 from ovaction.run.whole import whole_of
 from ovaction.sources.fetch.fetching import redact
+from ovaction.stored import history_of, load_baseline, notes_on
 from ovaction.text import counted, printable
 
 if TYPE_CHECKING:
@@ -73,8 +76,7 @@ def examiner_for(
     resources: RunResources, zoo: Zoo, other: "OtherSide | None", gate: Gate, progress: Progress
 ) -> Examiner:
     if other is None:
-        history = History.of_baseline(gate.baseline, zoo.ids, one_core=physical_cores() == 1)
-        return Examiner(resources, history, progress)
+        return Examiner(resources, history_of(gate.baseline, zoo.ids, physical_cores()), progress)
     from ovaction.run.against import AgainstExaminer
 
     return AgainstExaminer(resources, other, progress, zoo.working_folder)
@@ -158,7 +160,7 @@ class _Flow:
             notes += self._other.notes
         environment = self._resources.environment
         if self._gate.baseline and environment.openvino:
-            notes += self._gate.baseline.notes_for(environment)
+            notes += notes_on(self._gate.baseline, environment)
         return notes
 
     def _removed(self, models: Sequence[Judged]) -> tuple[Removed, ...]:
@@ -174,14 +176,22 @@ class _Flow:
         return tuple(sorted(one for one in gone if one.id not in moved))
 
     def _weakened(self, removed: Sequence[Removed]) -> tuple[Weakening, ...]:
-        by_records = self._examiner.weakened if self._examiner else []
-        where = "The other side has it" if self._other else "The baseline lists it"
-        lost = [Weakening("removed model", one.id, f"{where}, and no source has it.") for one in removed]
         other = self._other
-        if not (other and other.own_config):
-            return joined(by_records, lost)
-        by_config = weakened_by_sides(other.options, self._options, self.zoo.plans, other.plans, other.ids)
-        return joined(by_records, lost, by_config)
+        where = "The other side has it" if other else "The baseline lists it"
+        before = Standard({}, gone={one.id: f"{where}, and no source has it." for one in removed})
+        if other and other.own_config:
+            before = Standard(self._earlier_terms(other), other.options, other.ids, before.gone)
+        after = Standard({plan.model.id: Terms(plan=plan) for plan in self.zoo.plans}, self._options)
+        return joined(self._examiner.weakened if self._examiner else (), weakenings(before, after, redact))
+
+    def _earlier_terms(self, other: "OtherSide") -> dict[str, Terms]:
+        """A model that the other side didn't run gets the plan that its config would have given it."""
+        has_other_rules = replace(other.options.config, against=None) != replace(self._options.config, against=None)
+        return {
+            plan.model.id: Terms(plan=other.plans.get(plan.model.id) or plan_for(plan.model, other.options))
+            for plan in self.zoo.plans
+            if has_other_rules or plan.model.id in other.plans
+        }
 
     def _alerts(self, models: Sequence[Judged]) -> list[str]:
         """A history that doesn't fit would make every known failure look new, and hide every change, with no clue."""
@@ -212,4 +222,5 @@ def _selection(zoo: Zoo, options: Options) -> Selection:
     sources = tuple(printable(redact(source)) for source in options.sources)
     selected = sorted(set(filter(options.selects, zoo.ids)))
     digest = hashlib.sha256("\0".join(selected).encode()).hexdigest()[:16]
-    return Selection(sources, options.config.include, options.config.exclude, digest)
+    left_out = len(set(zoo.ids)) - len(selected)
+    return Selection(sources, options.config.include, options.config.exclude, digest, left_out)

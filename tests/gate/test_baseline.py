@@ -1,5 +1,6 @@
 import json
 import shutil
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -7,8 +8,10 @@ from hypothesis import strategies as st
 from zoos import add_good, add_unsupported, add_wrong, ovaction, write
 
 from ovaction.errors import ConfigError
-from ovaction.gate.baseline import Baseline, encode_baseline, parse_baseline
+from ovaction.gate.baseline import Baseline
 from ovaction.gate.entries import Entry
+from ovaction.records.runs import FORMAT
+from ovaction.stored import encode_baseline, parse_baseline
 
 ENTRY = Entry("a/model.onnx", "CPU", "f32", "failed", "compare", "mismatch")
 STORED = encode_baseline(Baseline(1, "2026.5.1", "Some CPU", (ENTRY,)))
@@ -47,13 +50,15 @@ def test_the_gate_stops_what_got_worse_and_nothing_else(tmp_path):
         "new": "failing",
     }
     assert [gone["id"] for gone in done.results["removed"]] == ["leaves/model.onnx"]
-    assert "from OpenVINO 2025.4.1" in done.results["notes"][0]
+    assert "2025.4.1" in done.results["notes"][0]
     assert ovaction(tmp_path, *run, "--fail-on", "never").code == 0
 
 
-@given(st.lists(st.text(), unique=True))
+@given(st.lists(st.text().map(lambda id: unicodedata.normalize("NFC", id)), unique=True))
 def test_any_id_survives_and_takes_one_line(ids):
-    baseline = Baseline(1, None, "cpu", tuple(Entry(name, "CPU", "f32", "passed", "compare") for name in ids))
+    baseline = Baseline(
+        FORMAT, None, "cpu", tuple(Entry(id, "CPU", "f32", "passed", "compare", digest="d") for id in ids)
+    )
     assert parse_baseline(encode_baseline(baseline), "b") == baseline
     assert encode_baseline(baseline).count(b"\n") == 7 + max(len(ids), 1)
 
@@ -68,7 +73,7 @@ def test_a_baseline_saved_on_windows_reads_the_same():
         (b"", "ovaction baseline"),
         (STORED[:-10], "ovaction baseline"),
         (STORED.replace(b"failed", b"faild"), "faild"),
-        (STORED.replace(b'"format": 1', b'"format": 3'), "Upgrade ovaction"),
+        (STORED.replace(b'"format": 1', b'"format": 99'), "Upgrade ovaction"),
         (STORED.replace(b"[\n", b"[\n<<<<<<< HEAD\n"), "merge conflict"),
         (STORED.decode().encode("utf-16"), "UTF-8"),
         (encode_baseline(Baseline(1, None, "", (ENTRY, Entry(*ENTRY.key, "passed", "compare")))), "twice"),

@@ -6,14 +6,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ovaction.config.plan import Xfail
-from ovaction.gate.baseline import Baseline, History, encode_baseline, parse_baseline
+from ovaction.gate.baseline import Baseline, History
 from ovaction.gate.compare import compare
 from ovaction.gate.entries import CheckEntry, Entry, entry_of
-from ovaction.gate.interface import interface_differences
+from ovaction.gate.interface import in_a_line, interface_differences
 from ovaction.gate.judge import judge
 from ovaction.gate.weaker_checks import weaker_checks
 from ovaction.records.checks import Bound, OutputCheck
 from ovaction.records.results import Interface, Port, Result
+from ovaction.records.runs import FORMAT
+from ovaction.stored import encode_baseline, history_of, parse_baseline
 
 BOUND = Bound(1e-3, 1e-7, "the default")
 
@@ -35,8 +37,12 @@ def entry(*checks, **more):
     return Entry("m", "CPU", "f32", checks=checks, **outcome | {"digest": "d", "data": "t"} | more)
 
 
+def stored(file_format, *entries):
+    return parse_baseline(encode_baseline(Baseline(file_format, None, "", entries)), "baseline")
+
+
 def format_1(detailed):
-    return replace(detailed, digest=None, checks=(), interface=None)
+    return stored(1, replace(detailed, digest=None, checks=(), interface=None)).models[0]
 
 
 def judged(before, after, xfail=None):
@@ -52,31 +58,34 @@ CRASH = {"status": "crashed", "reason": "crash"}
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict", "said"),
+    ("before", "after", "verdict", "output"),
     [
-        (entry(OFF, check("z")), entry(OFF, check("z", "values", 5)), "regressed", '"z" on set 0 passed'),
-        (entry(OFF), entry(check(fault="values", error=0.1)), "known", ""),
-        (entry(OFF), entry(check(fault="values", error=0.11)), "regressed", "was off by 0.01; now it is off by 0.11"),
-        (entry(OFF), entry(check(fault="nan")), "regressed", "NaN"),
-        (entry(OFF), entry(check(fault="shape")), "regressed", "wrong shape"),
-        (entry(check(fault="shape")), entry(check(fault="type")), "regressed", "wrong type"),
-        (entry(check(fault="nan")), entry(OFF), "known", ""),
-        (entry(OFF), entry(OFF, check("z", "values", 5), digest="other"), "regressed", 'the output "z"'),
+        (entry(OFF, check("z")), entry(OFF, check("z", "values", 5)), "regressed", "z"),
+        (entry(OFF), entry(check(fault="values", error=0.1)), "known", None),
+        (entry(OFF), entry(check(fault="values", error=0.11)), "regressed", "y"),
+        (entry(OFF), entry(check(fault="nan")), "regressed", "y"),
+        (entry(OFF), entry(check(fault="shape")), "regressed", "y"),
+        (entry(check(fault="shape")), entry(check(fault="type")), "regressed", "y"),
+        (entry(check(fault="nan")), entry(OFF), "known", None),
+        (entry(OFF), entry(OFF, check("z", "values", 5), digest="other"), "regressed", "z"),
         (
             entry(check(), check(set="1", fault="error")),
             entry(OFF, check(set="1", fault="error")),
             "regressed",
-            "passed",
+            "y",
         ),
-        (entry(check("y[0]")), entry(check("y", "type")), "regressed", "passed"),
-        (entry(check()), entry(check(fault="error", inputs="")), "regressed", "passed"),
-        (entry(check()), entry(OFF, computed_in="bf16"), "regressed", "computed in f32 then, and in bf16 now"),
+        (entry(check("y[0]")), entry(check("y", "type")), "regressed", "y"),
+        (entry(check()), entry(check(fault="error", inputs="")), "regressed", "y"),
+        (entry(check()), entry(OFF, computed_in="bf16"), "regressed", "y"),
     ],
 )
-def test_a_known_failure_hides_no_other(before, after, verdict, said):
+def test_a_known_failure_hides_no_other(before, after, verdict, output):
     judgement = judged(before, after)
-    assert judgement.verdict == verdict
-    assert said in judgement.note
+    assert (judgement.verdict, judgement.check and judgement.check.output) == (verdict, output)
+
+
+def test_a_regression_names_another_precision_of_the_device():
+    assert "bf16" in judged(entry(check()), entry(OFF, computed_in="bf16")).note
 
 
 @pytest.mark.parametrize("as_stored", [format_1, lambda detailed: detailed], ids=["format 1", "format 2"])
@@ -95,8 +104,8 @@ def test_an_output_of_unset_memory_gives_one_entry_whatever_it_holds():
     assert held("values", 0.9) == held("values", 2e16) == held("nan", 0)
 
 
-def test_a_new_finding_says_that_it_is_one():
-    assert "(two rows) wasn't made" in judged(entry(check()), entry(check(), new_check("values"))).note
+def test_a_new_finding_names_its_set():
+    assert "two rows" in judged(entry(check()), entry(check(), new_check("values"))).note
 
 
 @pytest.mark.parametrize(
@@ -127,7 +136,7 @@ def test_deleting_the_data_that_failed_is_no_fix(as_stored, xfail):
 
 def test_ignoring_the_output_that_failed_is_no_fix():
     before, after = entry(check(), check("z", "values", 1)), entry(check())
-    assert "no fix" in judged(before, after).note
+    assert (compare(before, after).direction, judged(before, after).verdict) == ("unproven", "ok")
     assert judged(before, entry(check(), check("z"))).verdict == "fixed"
 
 
@@ -139,21 +148,21 @@ def test_a_renamed_output_keeps_its_checks():
 
 def test_under_an_xfail_only_another_kind_of_failure_has_a_note():
     xfail = Xfail("execute", "drifts")
-    assert "(mismatch)" in judged(entry(OFF), entry(check(fault="error")), xfail).note
+    assert "mismatch" in judged(entry(OFF), entry(check(fault="error")), xfail).note
     assert judged(entry(OFF), entry(OFF), xfail).note == ""
 
 
 def test_a_moved_model_finds_its_entry_and_a_copy_doesnt():
     old, other = entry(OFF), replace(entry(check(), data="other"), id="a")
-    baseline, moved = Baseline(2, None, "", (other, old)), replace(old, id="moved")
+    baseline, moved = (other, old), replace(old, id="moved")
     assert History.of_baseline(baseline, ["moved"]).before(moved) == old
     assert History.of_baseline(baseline, ["moved", "m", "a"]).before(moved) is None
 
 
-@pytest.mark.parametrize(("one_core", "verdict"), [(True, "known"), (False, "regressed")])
-def test_format_1_on_one_core_holds_a_run_time_error_as_a_mismatch(one_core, verdict):
+@pytest.mark.parametrize(("cores", "verdict"), [(1, "known"), (2, "regressed")])
+def test_format_1_on_one_core_holds_a_run_time_error_as_a_mismatch(cores, verdict):
     after = entry(check(fault="error"))
-    history = History.of_baseline(Baseline(1, None, "", (format_1(entry(OFF)),)), ["m"], one_core)
+    history = history_of(stored(1, format_1(entry(OFF))), ["m"], cores)
     assert judged(history.before(after), after).verdict == verdict
 
 
@@ -182,7 +191,9 @@ def test_a_difference_of_the_interface_is_one_line(side, old, new, line, breaks)
     def interface(specs):
         return Interface(ports(*specs), ()) if side == "input" else Interface((), ports(*specs))
 
-    assert [(one.line, one.breaks) for one in interface_differences(interface(old), interface(new))] == [(line, breaks)]
+    assert [(in_a_line(one), one.breaks) for one in interface_differences(interface(old), interface(new))] == [
+        (line, breaks)
+    ]
 
 
 def test_another_type_breaks_and_another_name_for_an_axis_is_nothing():
@@ -210,10 +221,10 @@ check_lists = st.lists(checks, min_size=1, max_size=6, unique_by=lambda one: (on
 @given(check_lists, st.sampled_from([None, "shape", "error"]))
 def test_a_run_against_its_own_baseline_is_green_with_nothing_weakened(some, fault):
     own = entry(*some, check("last", fault))
-    (stored,) = parse_baseline(encode_baseline(Baseline(2, None, "", (own,))), "baseline").models
-    assert stored == own
-    assert not judged(stored, own).closes_gate("regression")
-    assert weaker_checks(stored, own) == []
+    (kept,) = stored(FORMAT, own).models
+    assert kept == own
+    assert not judged(kept, own).closes_gate("regression")
+    assert weaker_checks(kept, own) == []
 
 
 @given(check_lists, st.data())

@@ -66,9 +66,14 @@ def test_each_change_gets_its_verdict(done):
     assert {name: done.verdicts[name] for name in VERDICTS} == VERDICTS
 
 
-def test_the_interface_is_told_in_a_line(done):
-    assert 'input "x": n was dynamic, is now 2' in done.models["frozen"]["change"]["interface"]
-    assert 'input "x": renamed to "image"' in done.output
+def test_a_regression_names_the_check_that_got_worse_and_not_the_known_one(done):
+    assert done.models["hidden"]["regressed_check"]["output"] == "z"
+
+
+def test_the_interface_tells_which_difference_breaks_a_caller(done):
+    ports = done.models["frozen"]["change"]["ports"]
+    assert [(one["port"], one["axis"], one["breaks"]) for one in ports] == [("x", "n", True), ("y", "n", False)]
+    assert done.models["renamed"]["change"]["interface"] == ['input "x": renamed to "image"']
     assert done.models["freed"]["change"]["concerns"] == []
 
 

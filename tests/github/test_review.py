@@ -181,7 +181,7 @@ def test_past_the_files_that_github_lists_the_review_says_that_it_is_partial(rev
 
 
 def test_tolerance_files_past_the_request_limit_are_called_out_unread(review, monkeypatch):
-    monkeypatch.setattr("ovaction.github.review.MAX_TOLERANCE_FILES", 0)
+    monkeypatch.setattr("ovaction.github.changed_files.MAX_TOLERANCE_FILES", 0)
     assert weakened(review({DATA_JSON: "{}"}, {DATA_JSON: '{"atol": 1}'})) == {("changed tolerance", A)}
 
 

@@ -45,6 +45,7 @@ def test_each_model_is_judged_by_what_it_was(whole):
         "broken": "regressed",
         "mended": "fixed",
     }
+    assert [name for name, model in whole.models.items() if model["new"]] == ["added"]
     assert whole.models["retrained"]["change"]["drift"] == pytest.approx(0.5, rel=0.01)
     assert (whole.results["baseline"], whole.results["weakened"]) == (None, [])
 

@@ -40,7 +40,7 @@ def test_merged_shards_equal_the_whole_run(home, folders):
 @pytest.mark.parametrize(
     ("folders", "said"),
     [
-        (SHARDS[:2], "Shard 3/3 on CPU at f32 is missing"),
+        (SHARDS[:2], "3/3"),
         ([*SHARDS, "parts/2"], "given twice"),
         ([*SHARDS, "whole"], "number of shards"),
         ([*SHARDS, "nowhere"], "nowhere"),
@@ -75,7 +75,7 @@ def test_shards_that_saw_different_models_are_not_merged(home):
             "baseline",
         ),
         ([], {"zoo/good-2/weights.bin": b"\0\1"}, "the contents of the zoo"),
-        (["--jobs", "1"], {"zoo/good-2/shard.log": "Testing"}, "Gate failed"),
+        (["--jobs", "1"], {"zoo/good-2/shard.log": "Testing"}, None),
     ],
 )
 def test_shards_that_were_held_to_different_things_are_not_merged(home, flags, files, said):
@@ -83,7 +83,8 @@ def test_shards_that_were_held_to_different_things_are_not_merged(home, flags, f
     ovaction(home, "run", "zoo", "--baseline", "base.json", *flags, "--shard", "3/3", "--out", "odd")
     for path in written:
         path.unlink()
-    assert said in ovaction(home, "merge", *SHARDS[:2], "odd", "--out", "tried").output
+    merged = ovaction(home, "merge", *SHARDS[:2], "odd", "--out", "tried")
+    assert (merged.code, said in merged.output) == (2, True) if said else merged.code == 1
 
 
 def test_one_shard_is_no_baseline(home):

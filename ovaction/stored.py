@@ -1,0 +1,107 @@
+"""The baseline and `results.json` as files. What an older format lacks is made up for here, and nowhere else."""
+
+import unicodedata
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ovaction.config.rules import rule_text
+from ovaction.errors import ConfigError
+from ovaction.files import decode_versioned, read_limited
+from ovaction.gate.baseline import Baseline, History
+from ovaction.gate.entries import Entry
+from ovaction.records.runs import FORMAT, Environment, Judged, Run
+
+MAX_BASELINE_BYTES = 100 * 2**20
+_BASELINE_FIX = (
+    'To write it, run the models with --no-baseline (in the Action, "no-baseline: true", and download the results), '
+    "then: ovaction baseline ovaction-report --to FILE"
+)
+_FORMAT_1_NOTE = (
+    "The baseline has format 1, with one status for each model. Write it again with `ovaction baseline`, and the gate "
+    "will also compare each check, the size of known errors, the bounds and the interface, and follow moved models."
+)
+
+
+def parse_results(content: bytes, name: str, fix: str) -> Run:
+    run = decode_versioned(content, Run, FORMAT, name, fix)
+    return _with_messages(run, str.removesuffix)
+
+
+def results_as_stored(run: Run) -> Run:
+    """In the file, a message ends with the rule that it leads up to."""
+    return _with_messages(run, str.__add__)
+
+
+def _with_messages(run: Run, edit: Callable[[str, str], str]) -> Run:
+    def edited(model: Judged) -> Judged:
+        return replace(model, message=edit(model.message, "\n" + rule_text(model.id, model.rule)))
+
+    return replace(run, models=tuple(edited(model) if model.rule else model for model in run.models))
+
+
+def load_baseline(path: Path) -> Baseline:
+    return parse_baseline(read_limited(path, MAX_BASELINE_BYTES, _BASELINE_FIX), str(path))
+
+
+def parse_baseline(content: bytes, name: str) -> Baseline:
+    stored = decode_versioned(content, Baseline, FORMAT, f"The baseline {name}", _BASELINE_FIX)
+    baseline = replace(stored, models=tuple(_migrated(entry, stored.format) for entry in stored.models))
+    entries = baseline.by_key()
+    for entry in baseline.models:
+        if entries[entry.key] != entry:
+            raise ConfigError(f'The baseline {name} lists "{entry.id}" twice, with different results. {_BASELINE_FIX}')
+    return baseline
+
+
+def _migrated(entry: Entry, file_format: int) -> Entry:
+    # A merge has the format of its oldest part, but only entries of format 1 lack a digest.
+    made_with = max(file_format, 2) if entry.digest else 1
+    return replace(entry, id=unicodedata.normalize("NFC", entry.id), checks_up_to=made_with)
+
+
+def history_of(baseline: Baseline | None, present_ids: Collection[str], cores: int) -> History:
+    """The baseline, as it applies on this machine."""
+    entries = baseline.models if baseline else ()
+    if cores == 1:
+        # There, the release that wrote format 1 got garbage in place of a run-time error.
+        entries = tuple(
+            replace(entry, may_be_error=True) if entry.reason == "mismatch" and not entry.digest else entry
+            for entry in entries
+        )
+    return History.of_baseline(entries, present_ids)
+
+
+def notes_on(baseline: Baseline, environment: Environment) -> list[str]:
+    notes = []
+    if baseline.openvino != environment.openvino:
+        notes.append(f"The baseline is from OpenVINO {baseline.openvino}; this run used {environment.openvino}.")
+    if baseline.cpu != environment.cpu:
+        notes.append(f"The baseline is from another CPU ({baseline.cpu}); this run used {environment.cpu}.")
+    if baseline.format == 1:
+        notes.append(_FORMAT_1_NOTE)
+    return notes
+
+
+def encode_baseline(baseline: Baseline) -> bytes:
+    """JSON with a line for each model, interface and check, so that a diff shows just what changed."""
+    head = "".join(f'  "{key}": {_line(getattr(baseline, key))},\n' for key in ("format", "openvino", "cpu"))
+    models = ",\n".join(map(_lines_of, baseline.models))
+    return f'{{\n{head}  "models": [\n{models}\n  ]\n}}\n'.encode()
+
+
+def _lines_of(entry: Entry) -> str:
+    outline = _line(replace(entry, interface=None, checks=(), checks_up_to=FORMAT))
+    parts = [outline.removesuffix("}")]
+    if entry.interface:
+        parts.append(f'"interface": {_line(entry.interface)}')
+    if entry.checks:
+        checks = ",\n".join(f"       {_line(check)}" for check in entry.checks)
+        parts.append(f'"checks": [\n{checks}\n     ]')
+    return "    " + ",\n     ".join(parts) + "}"
+
+
+def _line(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
