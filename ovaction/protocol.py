@@ -13,7 +13,7 @@ from ovaction.records.checks import Bound, GeneratedInputs, Origin
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
 from ovaction.records.results import Diagnosis, Finding, Operator, Result
-from ovaction.records.terms import Precision, Record, Stage
+from ovaction.records.terms import Precision, Reason, Record, Stage
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -33,6 +33,13 @@ class Clock(Message, frozen=True):
     """The reference runtime's time doesn't count against the model."""
 
     action: Literal["stop", "start"]
+
+
+class Advanced(Message, frozen=True):
+    """The job has got through more of its cases, so its time starts anew: a large set is no reason for a timeout."""
+
+    done: int
+    total: int
 
 
 class Needs(Message, frozen=True):
@@ -156,6 +163,7 @@ class CompareModels(Record, frozen=True):
     old: Plan
     new: Plan
     hooks: bytes | None = None  # as in Check
+    old_openvino: tuple[str, ...] | None = None  # what to put first on the path, where the old side has another release
 
 
 class ComparedModels(Message, frozen=True):
@@ -164,6 +172,25 @@ class ComparedModels(Message, frozen=True):
     quality: Quality | None = None
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
+
+
+class OpenSession(Record, frozen=True):
+    """For a worker's helper: load this model, and keep it for any number of `RunSession`."""
+
+    model: Model
+    settings: Settings
+    on_reference: bool
+
+
+class RunSession(Record, frozen=True):
+    request: int  # jobs with one number share an infer request
+    inputs: bytes  # pickled
+
+
+class SessionAnswer(Message, frozen=True):
+    value: bytes = b""  # pickled: the precision, or the outputs
+    reason: Reason | None = None
+    message: str = ""
 
 
 class Explain(Record, frozen=True):
@@ -214,6 +241,6 @@ class Timed(Message, frozen=True):
 TimingJob = ChooseInputs | LoadModel | TakeTurn
 
 
-Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels | TimingJob
-Answer = Probed | Checked | Listed | Explained | MadeData | ComparedModels | Timed
-WorkerMessage = Entering | Clock | Needs | Idle | Answer
+Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels | OpenSession | RunSession | TimingJob
+Answer = Probed | Checked | Listed | Explained | MadeData | ComparedModels | SessionAnswer | Timed
+WorkerMessage = Entering | Clock | Advanced | Needs | Idle | Answer

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ovaction.gate.entries import CheckEntry, Entry
-from ovaction.gate.interface import earlier_names
+from ovaction.ports import earlier_names
 from ovaction.records.checks import CheckFault
 from ovaction.records.terms import Record
 from ovaction.text import counted

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from ovaction.ports import earlier_names
 from ovaction.records.changes import PortChange
 from ovaction.records.results import Interface, Port
 from ovaction.text import one_line, shape_in_words
@@ -18,17 +19,6 @@ def interface_differences(old: Interface | None, new: Interface | None) -> list[
     inputs = _of_ports("input", old.inputs, new.inputs)
     outputs = _of_ports("output", old.outputs, new.outputs)
     return [*inputs, *outputs]
-
-
-def earlier_names(old: Sequence[Port], new: Sequence[Port]) -> dict[str, str]:
-    """For each new port that was there before, its name then. A new name in a lost one's place is a renaming."""
-    old_names = {port.name for port in old}
-    new_names = {port.name for port in new}
-    earlier = {name: name for name in new_names & old_names}
-    for was, now in zip(old, new, strict=False):
-        if was.name not in new_names and now.name not in old_names:
-            earlier[now.name] = was.name
-    return earlier
 
 
 def in_a_line(change: PortChange) -> str:

@@ -20,10 +20,14 @@ class Confirmer:
         self._confirmations = 0
 
     def examine(
-        self, job: Check, closes_gate: Callable[[Result], bool], on_start: Callable[[], None]
+        self,
+        job: Check,
+        closes_gate: Callable[[Result], bool],
+        on_start: Callable[[], None],
+        on_advance: Callable[[int, int], None] = lambda done, total: None,
     ) -> Generator[Attempt, Ending, Checked]:
         def attempt(isolation: Isolation) -> Attempt:
-            return Attempt(job, job.settings.timeout, isolation, on_start)
+            return Attempt(job, job.settings.timeout, isolation, on_start, on_advance)
 
         ending = yield attempt("shared")
         first = _checked(ending)

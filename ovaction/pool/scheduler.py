@@ -25,6 +25,7 @@ class Attempt:
     timeout: float
     isolation: Isolation = "shared"
     on_start: Callable[[], None] = lambda: None
+    on_advance: Callable[[int, int], None] = lambda done, total: None
 
 
 # A task asks for attempts, one at a time, and is told how each ended.
@@ -69,7 +70,7 @@ class Pool:
     @contextlib.contextmanager
     def own_worker(self) -> Iterator[Worker]:
         """A new process for a series of jobs. The idle ones are ended first, to free their memory."""
-        self._stop_idle()
+        self.release()
         worker = self._new_worker()
         try:
             yield worker
@@ -122,11 +123,11 @@ class Pool:
     def _start(self, running: _Running) -> None:
         attempt = running.attempt
         if attempt.isolation == "alone":
-            self._stop_idle()
+            self.release()
         idle = self._idle.get(attempt.isolation)
         worker = idle.pop() if idle else self._new_worker()
         self._running[worker] = running
-        worker.start(attempt.job, attempt.timeout)
+        worker.start(attempt.job, attempt.timeout, attempt.on_advance)
         if len(self._running) > 1:
             for other in self._running:
                 other.had_company = True
@@ -139,7 +140,8 @@ class Pool:
             stop_for_trouble(error, "starting a worker")
             raise
 
-    def _stop_idle(self) -> None:
+    def release(self) -> None:
+        """Ends the idle workers, to free what they hold."""
         for workers in self._idle.values():
             while workers:
                 workers.pop().stop()

@@ -7,13 +7,13 @@ import pickle
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing import connection
 
 import msgspec
 
 from ovaction.pool.launcher import Launcher
-from ovaction.protocol import Answer, Clock, Entering, Idle, Job, Needs, WorkerMessage
+from ovaction.protocol import Advanced, Answer, Clock, Entering, Idle, Job, Needs, WorkerMessage
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Reason, Stage, Status
 from ovaction.text import one_line
@@ -50,7 +50,8 @@ class Worker:
             os.close(log_end)
             os.close(lifeline_end)
 
-    def start(self, job: Job, timeout: float) -> None:
+    def start(self, job: Job, timeout: float, on_advance: Callable[[int, int], None] = lambda *_: None) -> None:
+        self._on_advance = on_advance
         self._timeout, self._started = timeout, time.monotonic()
         self.deadline = self._started + timeout
         self._time_left = timeout
@@ -89,6 +90,9 @@ class Worker:
                 self._start_clock()
             case Clock():
                 self._stop_clock()
+            case Advanced():
+                self.deadline = time.monotonic() + self._timeout
+                self._on_advance(event.done, event.total)
             case Needs():
                 self.wanted_memory = event.memory
                 self._stop_clock()

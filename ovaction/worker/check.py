@@ -31,7 +31,7 @@ from ovaction.worker.formats.external_data import External, check_externals
 from ovaction.worker.formats.graph import interface_of, operators_of, text_of
 from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data, read_model
 from ovaction.worker.formats.staging import loadable_path
-from ovaction.worker.runtimes.sessions import Session, hooks_from, session_for
+from ovaction.worker.runtimes.sessions import LocalSession, hooks_from, session_for
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
@@ -103,7 +103,7 @@ class ModelTest:
         # An import can tell which operators are unsupported.
         self._learn(operators=getattr(fault, "operators", self._known.operators))
         result = replace(self._known, status="failed", stage=stage, reason=fault.reason)
-        return replace(result, message=fault.message, cause=fault.cause)
+        return replace(result, message=fault.message, cause=fault.cause, rule=fault.rule)
 
     def named(self) -> tuple[tuple[int, bytes], ...]:
         positions = {path: position for position, path in reversed(list(enumerate(self._job.model.files)))}
@@ -119,7 +119,7 @@ class ModelTest:
         self.size = model.size
         return model
 
-    def _executed(self, model: ModelFile, path: str, session: Session) -> Result:
+    def _executed(self, model: ModelFile, path: str, session: LocalSession) -> Result:
         job, context, graph = self._job, self._context, model.proto.graph
         if job.model.data.problem:
             context.enter("execute")

@@ -3,14 +3,17 @@
 import contextlib
 import errno
 import functools
+import os
+import pickle
 import re
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
@@ -20,7 +23,7 @@ from ovaction.files import Stamp, stamp_of
 from ovaction.pool import machine
 from ovaction.pool.launcher import Setup
 from ovaction.pool.scheduler import Pool
-from ovaction.protocol import Clock, Entering, Needs, WorkerMessage
+from ovaction.protocol import Advanced, Clock, Entering, Needs, WorkerMessage
 from ovaction.records.results import Operator, Result
 from ovaction.records.terms import Stage
 from ovaction.worker.faults import Shortage
@@ -29,7 +32,9 @@ T = TypeVar("T")
 
 # Below this, asking costs more than it could save.
 _WORTH_ASKING = 64 * 2**20
-_helpers: dict[str, Pool] = {}
+_SECONDS_BETWEEN_ADVANCES = 0.25
+_IN_MEMORY = 4 * 2**20  # of what is put aside; more goes to disk
+_helpers: dict[tuple[str, tuple[str, ...]], Pool] = {}
 
 
 class Context(contextlib.ExitStack):
@@ -45,6 +50,8 @@ class Context(contextlib.ExitStack):
         self.callback(self._held.clear)
         self.spent = False  # the worker should take no further job
         self._repeatable = True
+        self._spool_lock, self.helper_lock = threading.Lock(), threading.Lock()
+        self._advanced_at = self._since
         self._watched: dict[str, Stamp] = {}
 
     @property
@@ -75,6 +82,12 @@ class Context(contextlib.ExitStack):
         self.stage = stage
         self.send(Entering(stage, operators, so_far, named))
 
+    def advance(self, done: int, total: int) -> None:
+        """For a long loop over cases, from the job's own thread: shows its progress, and restarts the timeout."""
+        if time.perf_counter() - self._advanced_at > _SECONDS_BETWEEN_ADVANCES:
+            self._advanced_at = time.perf_counter()
+            self.send(Advanced(done, total))
+
     def hold(self, native: object) -> None:
         """Keeps an object until the answer is sent, since releasing it may end the process."""
         self._held.append(native)
@@ -96,11 +109,29 @@ class Context(contextlib.ExitStack):
             self.send(Clock("start"))
             self._lap("reference")
 
-    def helper(self, preload: str) -> Pool:
+    def helper(self, preload: str, first_on_path: tuple[str, ...] | None = None) -> Pool:
         """A worker of this worker's own, for what might crash or hang. It lasts from job to job."""
-        if preload not in _helpers:
-            _helpers[preload] = Pool(msgspec.structs.replace(self.setup, preload=(preload,), nested=True), size=1)
-        return _helpers[preload]
+        path = self.setup.first_on_path if first_on_path is None else first_on_path
+        if (preload, path) not in _helpers:
+            setup = msgspec.structs.replace(self.setup, preload=(preload,), first_on_path=path, nested=True)
+            _helpers[preload, path] = Pool(setup, size=1)
+        return _helpers[preload, path]
+
+    def put_aside(self, value: T) -> Callable[[], T]:
+        """Gives the function that reads it back, so that memory doesn't grow with the number of cases."""
+        with self._spool_lock:
+            offset = self._spool.seek(0, os.SEEK_END)
+            pickle.dump(value, self._spool, pickle.HIGHEST_PROTOCOL)
+        return functools.partial(self._read_back, offset)
+
+    def _read_back(self, offset: int) -> Any:
+        with self._spool_lock:
+            self._spool.seek(offset)
+            return pickle.load(self._spool)
+
+    @functools.cached_property
+    def _spool(self) -> IO[bytes]:
+        return self.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=self.setup.scratch))
 
     def recall(self, key: bytes, kind: type[T]) -> T | None:
         """What `remember` kept in an earlier run, with any OpenVINO."""
@@ -128,6 +159,16 @@ class Context(contextlib.ExitStack):
         now = time.perf_counter()
         self._seconds[name] = self._seconds.get(name, 0.0) + now - self._since
         self._since = now
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._wall, self._cpu = time.perf_counter(), time.process_time()
+
+    @property
+    def seconds(self) -> float:
+        """A busy machine inflates the wall time, and several threads the CPU time."""
+        return round(min(time.perf_counter() - self._wall, time.process_time() - self._cpu), 6)
 
 
 @functools.cache

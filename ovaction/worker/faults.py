@@ -25,8 +25,9 @@ _SPARE_MEMORY = 16 * 2**20
 class Fault(Exception):
     """`cause` is the part that other models with the same fault share."""
 
-    def __init__(self, reason: Reason, message: str, cause: str | None = None) -> None:
+    def __init__(self, reason: Reason, message: str, cause: str | None = None, rule: tuple[str, ...] = ()) -> None:
         super().__init__(message)
+        self.rule = rule  # as in Result
         self.reason, self.message = reason, one_line(message, 2000)
         self.cause = one_line(cause or _without_particulars(message), 160)
 

@@ -17,8 +17,10 @@ from ovaction.protocol import (
     Listed,
     LoadModel,
     MakeData,
+    OpenSession,
     Probe,
     RecordData,
+    RunSession,
     TakeTurn,
 )
 from ovaction.worker.check import check
@@ -35,7 +37,7 @@ def serve(channel: Connection, setup: Setup) -> None:
         reset_peak_memory()
         with Context(channel, setup) as context:
             context.send(_answer(job, context))
-        keeps_its_model = isinstance(job, LoadModel | TakeTurn)
+        keeps_its_model = isinstance(job, LoadModel | TakeTurn | OpenSession | RunSession)
         has_grown = memory("RssAnon") - at_birth > _MOST_GROWTH and not keeps_its_model
         context.send(Idle(context.spent or has_grown))
 
@@ -66,6 +68,10 @@ def _answer(job: Job, context: Context) -> Answer:
             from ovaction.worker.evaluate.versions import compare_models
 
             return compare_models(job, context)
+        case OpenSession() | RunSession():
+            from ovaction.worker.runtimes.remote import serve_session
+
+            return serve_session(job, context)
         case ChooseInputs() | LoadModel() | TakeTurn():
             from ovaction.worker.timing import answer
 

@@ -62,7 +62,8 @@ def _choose_inputs(job: ChooseInputs, context: Context) -> Timed:
     if not shared.sets:
         shared.add_test_data()
     if not shared.sets:
-        shared.add_generated(None, device_precision(old.settings))
+        shared.precision = device_precision(old.settings)
+        shared.add_generated(None)
     if not shared.sets:
         return Timed(problem="No set of inputs fits both sides.")
     Path(job.old_file).write_bytes(pickle.dumps(shared.sets[0].old))

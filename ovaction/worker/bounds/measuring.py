@@ -1,21 +1,18 @@
 """Measures the bounds of a model's outputs, by running the reference again with other rounding and random numbers."""
 
 import itertools
-from collections import Counter
 
 import numpy as np
 import onnx
-from msgspec.structs import replace
 from onnx import helper
 
 from ovaction.protocol import Bounds
 from ovaction.worker.bounds.jitter import Sensitivity
-from ovaction.worker.bounds.noise import Exposure, Noise, bound_for, grade_of, is_coarse
+from ovaction.worker.bounds.noise import Exposure, Noise, bound_for, grade_of
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.formats.dataflow import NOISE_SOURCES, downstream, is_random, random_tensors, replace_nodes
 from ovaction.worker.formats.graph import text_of, with_nested
-from ovaction.worker.runtimes.exact import INTEGER_PRODUCTS
-from ovaction.worker.runtimes.reference import OnnxRuntime, ReferenceRuntime, RunModel, unless_refused
+from ovaction.worker.runtimes.reference import ReferenceRuntime, RunModel, unless_refused
 
 _GAIN = "ovaction gain"
 # A plain repeat can agree by chance, as where noise is compared with a threshold. The large gains come last,
@@ -88,9 +85,9 @@ class Measurer:
     def __init__(
         self, model: onnx.ModelProto, types: dict[str, onnx.ValueInfoProto], reference: ReferenceRuntime, precision: str
     ) -> None:
-        self._model, self._reference, self._grade = model, reference, grade_of(precision, types)
+        self.model, self.reference, self.grade = model, reference, grade_of(precision, types)
         self._names = [port.name for port in model.graph.output]
-        self._sensitivity = Sensitivity(model, types, has_exact_sums=self._grade.name == "f32")
+        self.sensitivity = Sensitivity(model, types, has_exact_sums=self.grade.name == "f32")
         self._randomness = Randomness(model, types, reference)
         self._jittered: dict[int, RunModel | None] = {}  # by seed
         self.random = self._randomness.tensors
@@ -114,39 +111,15 @@ class Measurer:
     def bounds_from(self, noises: list[Noise]) -> Bounds:
         found: Bounds = {}
         for name, noise in zip(self._names, noises, strict=True):
-            bound = None if noise.unstable else bound_for(noise, self._grade, self._exposure(name))
+            bound = None if noise.unstable else bound_for(noise, self.grade, self.exposure(name))
             if noise.unstable or (bound and bound.outliers > noise.expected.size // 2):
                 found[text_of(name)] = None
             elif bound:
                 found[text_of(name)] = bound
         return found
 
-    def format_1_bounds(self, inputs: list[Value], noises: list[Noise]) -> Bounds:
-        """What the release of baseline format 1 held the first set to, as near as can be told. Adds to the noises.
-
-        It took the optimiser's losses for noise, limited the whole output only where noise is coarse, and compared
-        neither what depends on a random operator or on a sum of whole numbers that it took for a near tie, nor a
-        model whose 8-bit weights share a tensor.
-        """
-        nodes = list(with_nested(self._model.graph.node))
-        if isinstance(self._reference, OnnxRuntime):
-            if _share_signed_weights(nodes, self._model.graph):
-                return dict.fromkeys(map(text_of, self._names))
-            if any(node.op_type == "DequantizeLinear" for node in nodes):
-                with unless_refused():
-                    _add(noises, self._reference.open_optimised(self._model)(inputs))
-        bounds = self.bounds_from(noises)
-        uncompared = self.random | self._sensitivity.after_exact_selection(self._model)
-        for name, noise in zip(self._names, noises, strict=True):
-            bound = bounds.get(text_of(name))
-            if name in uncompared:
-                bounds[text_of(name)] = None
-            elif bound and (bound.outliers or not is_coarse(noise, self._grade, self._exposure(name))):
-                bounds[text_of(name)] = replace(bound, relative_rms=None)
-        return bounds
-
-    def _exposure(self, name: str) -> Exposure:
-        found = self._sensitivity
+    def exposure(self, name: str) -> Exposure:
+        found = self.sensitivity
         return Exposure(name in found.selected, name in found.quantized, name in found.requantized)
 
     def _has_seen_enough(self, noises: list[Noise], trials: int) -> bool:
@@ -154,28 +127,19 @@ class Measurer:
         stable = [noise for noise in noises if not noise.unstable]
         if not stable:
             return True
-        if trials < _TRIALS or self._sensitivity.selected.intersection(self._names):
+        if trials < _TRIALS or self.sensitivity.selected.intersection(self._names):
             return False
-        return not self._sensitivity.quantized or all(noise.most_changed >= _MANY_VALUES for noise in stable)
+        return not self.sensitivity.quantized or all(noise.most_changed >= _MANY_VALUES for noise in stable)
 
     def _jittered_session(self, trial: int) -> RunModel | None:
-        seed = trial if self._reference.repeats_random_numbers else 0
+        seed = trial if self.reference.repeats_random_numbers else 0
         if seed not in self._jittered:
             self._jittered = {seed: None}
-            jittered = self._sensitivity.jittered(self._model, self._grade.epsilon, seed)
-            self._jittered[seed] = None if jittered is None else self._reference.open(jittered)
+            jittered = self.sensitivity.jittered(self.model, self.grade.epsilon, seed)
+            self._jittered[seed] = None if jittered is None else self.reference.open(jittered)
         return self._jittered[seed]
 
 
 def _add(noises: list[Noise], outputs: list[Value]) -> None:
     for noise, value in zip(noises, outputs, strict=True):
         noise.add(value)
-
-
-def _share_signed_weights(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> bool:
-    signed = {tensor.name for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
-    readers = Counter[str]()
-    for node in nodes:
-        for pair in INTEGER_PRODUCTS.get(node.op_type, {}).items() if node.op_type != "ConvInteger" else ():
-            readers.update(name for position, name in enumerate(node.input) if position in pair and name in signed)
-    return any(count > 1 for count in readers.values())

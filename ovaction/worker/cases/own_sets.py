@@ -1,11 +1,13 @@
 """The sets of inputs that a model is tested on, and what each is held to."""
 
+import contextlib
 import dataclasses
+import itertools
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import onnx
 from msgspec.structs import replace
@@ -20,7 +22,11 @@ from ovaction.worker.cases.datasets import LoadedSet, bad_data, read_inputs, rea
 from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.comparison import OutputRules
+from ovaction.worker.evaluate.format_1 import former_settings
 from ovaction.worker.faults import Fault
+
+T = TypeVar("T")
+SETS_AT_A_TIME = 32
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class InputSet:
     comparison: OutputRules
     origin: Origin = "shipped"
     since: int = 1  # as in OutputCheck
-    format_1: OutputRules | None = None  # how that baseline format's release compared it, where that was otherwise
+    former: OutputRules | None = None  # see format_1.py
 
 
 @dataclass
@@ -62,7 +68,7 @@ class SetFinder:
     context: Context
 
     def find(self) -> ModelSets:
-        """Asks the reference once at most, and only if a set needs it."""
+        """Asks the reference only if a set needs it."""
         found = self._all_sets()
         for given in found.sets[1:]:
             why = given.comparison.refusal(given.read) if self._is_a_later_generated_set(given) else None
@@ -77,17 +83,24 @@ class SetFinder:
     def _all_sets(self) -> ModelSets:
         settings = self.comparison.settings
         shipped = [self._shipped(data_set) for data_set in self.model.data.sets]
-        samples, unreadable = self._samples()
-        given = [given_set(sample, "sample") for sample in samples]
+        unreadable: list[InputSet] = []
+        wanted: Iterator[GivenSet] = self._samples(unreadable)
         if settings.tolerance == "measured" and self.takes_measured_bounds:
-            given += _given(shipped)
+            wanted = itertools.chain(wanted, _given(shipped))
+        found, from_reference = ModelSets(shipped), []
         generate = settings.corners or not shipped
-        if not given and not generate:
-            return ModelSets(shipped + unreadable)
-        made = self._ask(given, generate)
-        from_reference = [self._from_reference(found) for found in made.sets if found.origin != "shipped"]
-        sets = _with_measured_bounds(shipped, made) + from_reference + unreadable
-        return ModelSets(sets, made, [*made.warnings, *self._not_served(given, made)])
+        for number, given in enumerate(batches(wanted, at_least_one=generate)):
+            made = self._ask(given, generate and not number)
+            from_reference += [self._from_reference(one) for one in made.sets if one.origin != "shipped"]
+            found.sets = _with_measured_bounds(found.sets, made)
+            found.warnings += [*made.warnings, *_not_served(given, made)]
+            if not number:
+                found.made = replace(made, sets=())
+        if shipped and settings.corners and not found.made.generated:
+            why = found.made.why.rstrip(".") or "no valid inputs were found"
+            found.warnings.append(f"No corners were tried: {why}.")
+        found.sets = [*found.sets, *from_reference, *unreadable]
+        return found
 
     @property
     def takes_measured_bounds(self) -> bool:
@@ -96,7 +109,7 @@ class SetFinder:
 
     def measured(self, shipped: list[InputSet]) -> list[InputSet]:
         """These sets as `tolerance = "measured"` would hold them."""
-        return _with_measured_bounds(shipped, self._ask(_given(shipped), generate=False))
+        return _with_measured_bounds(shipped, self._ask(list(_given(shipped)), generate=False))
 
     def _ask(self, given: list[GivenSet], generate: bool) -> MadeData:
         job = MakeData(self.path, self.comparison.settings, self.precision, tuple(given), generate)
@@ -110,28 +123,28 @@ class SetFinder:
             bounds = bounds if recorded.outputs is None else recorded.outputs
             since = max(since, recorded.since)
         comparison = self.comparison.under(replace(settings, recorded=as_chosen(bounds)))
-        format_1 = None
-        if settings.since > 1:
-            # What that release allowed is unknown, so only a fault that no tolerance mends is surely an old one.
-            format_1 = self.comparison.under(replace(settings, atol=sys.float_info.max, recorded={}))
+        former = former_settings(settings)
         if settings.problem:
             refuse = partial(_refuse, settings.problem)
             return InputSet(data_set.name, refuse, comparison, "shipped", max(since, settings.since))
         read = partial(read_set, data_set, self.graph)
-        return InputSet(data_set.name, read, comparison, "shipped", since, format_1)
+        return InputSet(
+            data_set.name, read, comparison, "shipped", since, self.comparison.under(former) if former else None
+        )
 
-    def _samples(self) -> tuple[list[LoadedSet], list[InputSet]]:
-        """Those to compare with the reference, and those that can't be read."""
+    def _samples(self, unreadable: list[InputSet]) -> Iterator[GivenSet]:
+        """Those to compare with the reference. Any that can't be read goes into `unreadable`."""
         known = self.comparison.settings.recorded_sets
         recorded = {known[data_set.name].inputs for data_set in self.model.data.sets if data_set.name in known}
-        samples, unreadable = [], []
         for name, path in named_samples(self.model).items():
             read = partial(read_real_inputs, name, path, self.graph)
             try:
-                samples.append(read())
+                sample = read()
             except Fault:
                 unreadable.append(InputSet(name, read, self.comparison, "sample", since=2))
-        return [sample for sample in samples if fingerprint(sample.inputs) not in recorded], unreadable
+                continue
+            if fingerprint(sample.inputs) not in recorded:
+                yield given_set(sample, "sample")
 
     def _from_reference(self, made: MadeSet) -> InputSet:
         settings = self.comparison.settings
@@ -140,20 +153,25 @@ class SetFinder:
             settings = replace(settings, rtol=None, atol=None)
         comparison = self.comparison.under(settings_for(settings, made.bounds))
         since = 2 if self.model.data.sets else made.since
-        format_1 = self.comparison.under(settings_for(settings, made.format_1_bounds)) if since == 1 else None
-        return InputSet(made.name, partial(loaded_set_of, made), comparison, made.origin, since, format_1)
+        former = self.comparison.under(settings_for(settings, made.format_1_bounds)) if since == 1 else None
+        return InputSet(made.name, self.context.put_aside(loaded_set_of(made)), comparison, made.origin, since, former)
 
-    def _not_served(self, given: list[GivenSet], made: MadeData) -> list[str]:
-        served = {found.name for found in made.sets}
-        warnings = []
-        for wanted in given:
-            if wanted.name not in served:
-                loss = "was not compared" if wanted.origin == "sample" else "keeps the default tolerance"
-                why = made.refused.get(wanted.name) or made.why
-                warnings.append(f"{wanted.name} {loss}: {why.rstrip('.')}.")
-        if self.model.data.sets and self.comparison.settings.corners and not made.generated:
-            warnings.append(f"No corners were tried: {made.why.rstrip('.') or 'no valid inputs were found'}.")
-        return warnings
+
+def batches(items: Iterable[T], at_least_one: bool = False) -> Iterator[list[T]]:
+    """As many sets as the reference is given at a time."""
+    remaining = iter(items)
+    while (batch := list(itertools.islice(remaining, SETS_AT_A_TIME))) or at_least_one:
+        at_least_one = False
+        yield batch
+
+
+def _not_served(given: list[GivenSet], made: MadeData) -> Iterator[str]:
+    served = {found.name for found in made.sets}
+    for wanted in given:
+        if wanted.name not in served:
+            loss = "was not compared" if wanted.origin == "sample" else "keeps the default tolerance"
+            why = made.refused.get(wanted.name) or made.why
+            yield f"{wanted.name} {loss}: {why.rstrip('.')}."
 
 
 def named_samples(model: Model) -> dict[str, str]:
@@ -175,14 +193,10 @@ def _refuse(problem: str) -> LoadedSet:
     raise bad_data(problem)
 
 
-def _given(shipped: list[InputSet]) -> list[GivenSet]:
-    given = []
+def _given(shipped: list[InputSet]) -> Iterator[GivenSet]:
     for input_set in shipped:
-        try:
-            given.append(given_set(input_set.read(), "shipped"))
-        except Fault:
-            continue  # the execution test reports it
-    return given
+        with contextlib.suppress(Fault):  # the execution test reports it
+            yield given_set(input_set.read(), "shipped")
 
 
 def _with_measured_bounds(shipped: list[InputSet], made: MadeData) -> list[InputSet]:
@@ -194,4 +208,4 @@ def _held_to(bounds: Bounds, shipped: InputSet) -> InputSet:
     # Shipped data is compared even where the reference can't repeat itself.
     measured: Bounds = {name: bound for name, bound in bounds.items() if bound}
     comparison = shipped.comparison.under(replace(shipped.comparison.settings, recorded=measured))
-    return dataclasses.replace(shipped, comparison=comparison, format_1=shipped.format_1 or shipped.comparison)
+    return dataclasses.replace(shipped, comparison=comparison, former=shipped.former or shipped.comparison)

@@ -1,27 +1,15 @@
-"""Which port of one model is which of the other, and one model's inputs as the other takes them."""
+"""One model's inputs as another takes them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import onnx
 
-from ovaction.records.results import Port
+from ovaction.ports import counterparts
 from ovaction.worker.cases.datasets import Value, dtype_name, fits
 from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.formats.graph import fed_inputs
 from ovaction.worker.runtimes.version import Version
-
-
-def counterparts(ports: Sequence[Port], others: Sequence[Port]) -> dict[int, int]:
-    """Positions among `others`, by position among `ports`. Names decide; as many left on each side were renamed."""
-    positions = {port.name: position for position, port in enumerate(others)}
-    found = {index: positions[port.name] for index, port in enumerate(ports) if port.name in positions}
-    names = {port.name for port in ports}
-    lost = [index for index in range(len(ports)) if index not in found]
-    gained = [position for position, port in enumerate(others) if port.name not in names]
-    if len(lost) == len(gained):
-        found |= dict(zip(lost, gained, strict=True))
-    return dict(sorted(found.items()))
 
 
 def translated(values: Sequence[Value], origin: Version, target: Version) -> list[Value] | None:

@@ -1,7 +1,7 @@
 """The sets of inputs that both models take."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from ovaction.config.plan import Settings
 from ovaction.config.schema import InputRule
 from ovaction.models import Model
-from ovaction.protocol import Bounds, GivenSet, MakeData
+from ovaction.ports import counterparts
+from ovaction.protocol import Bounds, GivenSet, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.worker.cases.client import ask_reference, given_set, inputs_alone, loaded_set_of
 from ovaction.worker.cases.datasets import LoadedSet, Value, read_set
 from ovaction.worker.cases.fingerprint import fingerprint, packed, unpacked
-from ovaction.worker.cases.own_sets import named_samples, read_real_inputs
-from ovaction.worker.cases.ports import counterparts, translated
+from ovaction.worker.cases.own_sets import SETS_AT_A_TIME, batches, named_samples, read_real_inputs
+from ovaction.worker.cases.ports import translated
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.graph import fed_inputs, text_of
@@ -28,11 +29,22 @@ class SharedSet:
     name: str
     origin: Origin
     digest: str
-    old: list[Value]  # the inputs, as each model takes them
-    new: list[Value]
+    read_inputs: Callable[[], tuple[list[Value], list[Value]]]  # as the old and the new model take them
     # What the reference says of the old model, if it has been asked and could run the set.
     bounds: Bounds | None = None
-    expected: list[Value] | None = None
+    read_expected: Callable[[], list[Value]] = list
+
+    @property
+    def old(self) -> list[Value]:
+        return self.read_inputs()[0]
+
+    @property
+    def new(self) -> list[Value]:
+        return self.read_inputs()[1]
+
+    @property
+    def expected(self) -> list[Value]:
+        return self.read_expected()
 
 
 class SharedSets:
@@ -40,7 +52,9 @@ class SharedSets:
 
     def __init__(self, old: Version, new: Version, context: Context) -> None:
         self._old, self._new, self._context = old, new, context
+        self.precision = "f32"  # what the device computes in, which the bounds are measured for
         self.sets: list[SharedSet] = []
+        self._by_digest: dict[str, SharedSet] = {}
         self.untaken: list[str] = []  # the sets that only one of the two takes
         self.unreadable: list[Fault] = []  # of samples
         self._obstacle = ""  # why none could be generated
@@ -62,7 +76,7 @@ class SharedSets:
                         self.unreadable.append(fault)
                         continue
                     self._add(sample, "sample", owner)
-                    if model is self._old.model and not model.data.sets:
+                    if model is self._old.model and not model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
                         self._old_samples.append(sample)
 
     def add_test_data(self) -> None:
@@ -73,43 +87,43 @@ class SharedSets:
                     with contextlib.suppress(Fault):
                         self._add(read_set(data_set, owner.graph), "shipped", owner)
 
-    def add_generated(self, session: "Session | None", precision: str) -> None:
+    def add_generated(self, session: Session | None) -> None:
         """`session` has the old model. Where there is no reference, it decides which inputs are valid."""
         old, new = self._old, self._new
-        made = self._generate(old, old.settings, session, precision)
+        made = self._generate(old, old.settings, session)
         untaken = [sample for sample in made if translated(sample.inputs, old, new) is None]
         narrowed = self._with_fixed_sizes(untaken[0].inputs) if untaken else old.settings
         if narrowed != old.settings:
-            self._generate(old, narrowed, session, precision, ", at the fixed sizes")
+            self._generate(old, narrowed, session, ", at the fixed sizes")
         if not any(shared.origin == "generated" for shared in self.sets) and not new.ir:
-            self._generate(new, new.settings, None, precision)
+            self._generate(new, new.settings, None)
 
-    def measure(self, sets: Iterable[SharedSet], precision: str) -> None:
-        unmeasured = {
-            shared.name: shared for shared in sets if shared.bounds is None and shared.name not in self._asked
-        }
+    def measure(self, sets: Iterable[SharedSet]) -> None:
+        unmeasured = {shared.name: shared for shared in sets if shared.bounds is None}
+        unasked = [shared for shared in unmeasured.values() if shared.name not in self._asked]
         self._asked.update(unmeasured)
-        if not unmeasured:
-            return
-        given = tuple(GivenSet(name, s.origin, tuple(map(packed, s.old))) for name, s in unmeasured.items())
-        job = MakeData(self._old.path, self._old.settings, precision, given, generate=False)
-        for made in ask_reference(job, self._context).sets:
-            unmeasured[made.name].bounds = made.bounds
-            unmeasured[made.name].expected = unpacked(made.outputs)
+        for batch in batches(unasked):
+            given = tuple(GivenSet(shared.name, shared.origin, tuple(map(packed, shared.old))) for shared in batch)
+            job = MakeData(self._old.path, self._old.settings, self.precision, given, generate=False)
+            for made in ask_reference(job, self._context).sets:
+                self._learn(unmeasured[made.name], made)
+
+    def _learn(self, shared: SharedSet, made: MadeSet) -> None:
+        shared.bounds, shared.read_expected = made.bounds, self._context.put_aside(unpacked(made.outputs))
 
     def _generate(
-        self, owner: Version, settings: Settings, session: "Session | None", precision: str, suffix: str = ""
+        self, owner: Version, settings: Settings, session: Session | None, suffix: str = ""
     ) -> list[LoadedSet]:
         # With its samples, this is what the old model's own test asked, so the answer is in the cache.
         own = self._old_samples if owner is self._old and not suffix else []
         given = tuple(given_set(sample, "sample") for sample in own)
-        made = ask_reference(MakeData(owner.path, settings, precision, given), self._context)
+        made = ask_reference(MakeData(owner.path, settings, self.precision, given), self._context)
         samples = []
         for made_set in made.sets:
             sample = loaded_set_of(made_set)
             shared = self._add(sample, made_set.origin, owner, suffix)
             if shared and owner is self._old:
-                shared.bounds, shared.expected = made_set.bounds, sample.expected
+                self._learn(shared, made_set)
             if made_set.origin == "generated":
                 samples.append(sample)
         if made.reason == "no-reference":
@@ -145,13 +159,13 @@ class SharedSets:
             self.untaken.append(name)
             return None
         digest = fingerprint(new if len(new) > len(old) else old)
-        for known in self.sets:
-            if known.digest == digest:
-                return known
+        if digest in self._by_digest:
+            return self._by_digest[digest]
         while any(known.name == name for known in self.sets):
             name += " (the other side's)"
-        self.sets.append(SharedSet(name, origin, digest, old, new))
-        return self.sets[-1]
+        shared = self._by_digest[digest] = SharedSet(name, origin, digest, self._context.put_aside((old, new)))
+        self.sets.append(shared)
+        return shared
 
 
 def _with_its_data(version: Version) -> list[Model]:

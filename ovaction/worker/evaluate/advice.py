@@ -21,7 +21,7 @@ from ovaction.worker.evaluate.execution import Execution
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import random_tensors
 from ovaction.worker.formats.graph import text_of
-from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.sessions import LocalSession
 
 # An error beyond this share of the output's largest value is not worth asking the reference about.
 _NEAR_MISS = 0.1
@@ -30,7 +30,7 @@ _VNNI = {"avx512_vnni", "avx_vnni"}
 
 
 def with_advice(
-    result: Result, sets: Sequence[InputSet], session: Session, finder: SetFinder, operators: Sequence[Operator]
+    result: Result, sets: Sequence[InputSet], session: LocalSession, finder: SetFinder, operators: Sequence[Operator]
 ) -> Result:
     sentences = [result.message, _recorded_from(result, finder.comparison.settings)]
     if result.reason == "mismatch":
@@ -48,7 +48,7 @@ def _recorded_from(result: Result, settings: Settings) -> str:
 
 
 def _after_another_try(
-    result: Result, sets: Sequence[InputSet], session: Session, finder: SetFinder, operators: Sequence[Operator]
+    result: Result, sets: Sequence[InputSet], session: LocalSession, finder: SetFinder, operators: Sequence[Operator]
 ) -> str:
     failed = [check for check in result.checks if not check.passed]
     if any(check.only_reused for check in failed):
@@ -70,7 +70,7 @@ def _after_another_try(
     )
 
 
-def _is_noise(failed: list[OutputCheck], failing: list[InputSet], session: Session, finder: SetFinder) -> bool:
+def _is_noise(failed: list[OutputCheck], failing: list[InputSet], session: LocalSession, finder: SetFinder) -> bool:
     if finder.comparison.settings.tolerance == "measured" or not finder.takes_measured_bounds:
         return False
     if not all(map(_is_near_miss, failed)):
@@ -90,7 +90,7 @@ def _may_saturate(device: str, operators: Sequence[Operator]) -> bool:
     return bool(flags) and not flags & _VNNI
 
 
-def _mended_in_floats(failed: list[OutputCheck], failing: list[InputSet], session: Session) -> int:
+def _mended_in_floats(failed: list[OutputCheck], failing: list[InputSet], session: LocalSession) -> int:
     try:
         in_floats = session.without_8_bit_kernels()
         checks = Execution(in_floats).run(failing).checks if in_floats else ()
@@ -116,7 +116,7 @@ def with_random_marked(result: Result, outputs: Sequence[str]) -> Result:
     return replace(result, checks=tuple(replace(check, unstable=check.output in labels) for check in result.checks))
 
 
-def with_unset_memory_marked(result: Result, sets: Sequence[InputSet], session: Session) -> Result:
+def with_unset_memory_marked(result: Result, sets: Sequence[InputSet], session: LocalSession) -> Result:
     """Runs each grossly wrong set twice more, each time on fresh memory with another filling."""
     gross = {check.data_set for check in result.checks if _is_gross(check)}
     if not gross or not session.has_requests:

@@ -10,10 +10,9 @@ from ovaction.protocol import Check, Hooks
 from ovaction.records.results import Result
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
-from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.likeness import Likeness, Wording, failed, ports_differ
-from ovaction.worker.evaluate.movements import Outputs, compared_outputs
+from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.external_data import External
 from ovaction.worker.formats.onnx_file import externals_of_data, read_model
@@ -69,14 +68,16 @@ def compared_with_source(result: Result, source: Version, copy: Version, session
         remedy="If the source has changed, make this model again.",
         cause="drifts from its source",
     )
-    likeness = Likeness(source, copy, SharedSets(source, copy, context), wording)
     try:
-        truth = _outputs_of_source(source, copy, likeness.sets, session.precision)
-        likeness.compare(truth, session)
+        pair = Pair(source, copy, context)
+        pair.sets.precision = session.precision
+        _ask_source(pair)
+        likeness = Likeness(pair, wording)
+        likeness.compare(session)
     except Fault as fault:
         return failed(result, fault)
     if copy.ir:
-        result = replace(result, inference_seconds=likeness.outputs.quickest)
+        result = replace(result, inference_seconds=pair.quickest)
     return likeness.added_to(result)
 
 
@@ -85,45 +86,37 @@ def _without_corners(settings: Settings) -> Settings:
     return replace(settings, corners=False)
 
 
-def _outputs_of_source(source: Version, copy: Version, sets: SharedSets, precision: str) -> Outputs:
-    """OpenVINO's, or else the reference's. An IR has no other test, so for it the reference comes first."""
+def _ask_source(pair: Pair) -> None:
+    """On OpenVINO, or else on the reference. An IR has no other test, so for it the reference comes first."""
     session, obstacle = None, None
     try:
-        session = source.compiled()
+        session = pair.old.compiled()
     except Fault as fault:
         if fault.reason == "out-of-memory":
             raise
         obstacle = fault
-    _choose_inputs(source, copy, sets, session, precision)
-    truth = Outputs()
-    if copy.ir:
-        _take_from_reference(truth, sets, precision)
-    for shared in sets.sets:
-        if session and shared.name not in truth.values:
-            truth.gather(session, shared.name, shared.old)
-    _take_from_reference(truth, sets, precision)
-    obstacle = obstacle or next(iter(truth.faults.values()), None)
-    if obstacle and not truth.values:
-        raise _unusable(source.model, obstacle)
-    return truth
+    _choose_inputs(pair, session)
+    if pair.new.ir:
+        pair.ask_reference()
+    if session:
+        pair.ask_old(session)
+    pair.ask_reference()
+    obstacle = obstacle or next(iter(pair.truth.faults.values()), None)
+    if obstacle and not pair.truth:
+        raise _unusable(pair.old.model, obstacle)
 
 
-def _choose_inputs(source: Version, copy: Version, sets: SharedSets, session: "Session | None", precision: str) -> None:
+def _choose_inputs(pair: Pair, session: Session | None) -> None:
+    source, copy, sets = pair.old, pair.new, pair.sets
     sets.add_samples()
     if copy.ir and sets.unreadable:
         raise sets.unreadable[0]
     # A quantized copy is calibrated for real inputs, and on random ones even a sound one drifts far.
     if not sets.sets:
         sets.add_test_data()
-        sets.add_generated(session, precision)
-    if (sets.untaken and not sets.sets) or not compared_outputs(source, copy):
+        sets.add_generated(session)
+    if (sets.untaken and not sets.sets) or not pair.outputs.positions:
         raise ports_differ(copy.interface, source.interface)
-
-
-def _take_from_reference(truth: Outputs, sets: SharedSets, precision: str) -> None:
-    lacking = [shared for shared in sets.sets if shared.name not in truth.values]
-    sets.measure(lacking, precision)
-    truth.values |= {shared.name: shared.expected for shared in lacking if shared.expected}
 
 
 def _unusable(source: Model, fault: Fault) -> Fault:

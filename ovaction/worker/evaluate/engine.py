@@ -1,7 +1,5 @@
 """The one evaluation: a subject answers some cases, and its answers are held to an oracle's."""
 
-import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -53,8 +51,8 @@ class KeptAnswers:
     """An oracle of the answers that a model gave before it was released. They wait on disk."""
 
     def __init__(self, context: Context) -> None:
-        self._file = context.enter_context(tempfile.TemporaryFile(dir=context.setup.scratch))  # noqa: SIM115
-        self._offsets: dict[str, int] = {}
+        self._context = context
+        self._answers: dict[str, Callable[[], Answer]] = {}
         self.faults: dict[str, Fault] = {}
 
     def ask(self, cases: Iterable[CaseT], model: Callable[[CaseT], Answer]) -> None:
@@ -65,24 +63,20 @@ class KeptAnswers:
                 self.faults[case.name] = _detached(fault)
 
     def keep(self, case: Named, answer: Answer) -> None:
-        self._offsets[case.name] = self._file.seek(0, 2)
-        pickle.dump(answer, self._file, pickle.HIGHEST_PROTOCOL)
+        self._answers[case.name] = self._context.put_aside(answer)
 
     def __call__(self, case: Named) -> Answer | None:
-        if case not in self:
-            return None
-        self._file.seek(self._offsets[case.name])
-        return pickle.load(self._file)
+        return self._answers[case.name]() if case in self else None
 
     def __contains__(self, case: Named) -> bool:
-        return case.name in self._offsets
+        return case.name in self._answers
 
     def __len__(self) -> int:
-        return len(self._offsets)
+        return len(self._answers)
 
 
 def _detached(fault: Fault) -> Fault:
     """A copy, since the traceback would keep the compiled model alive. A lack of memory ends the whole job."""
     if fault.reason == "out-of-memory":
         raise fault
-    return Fault(fault.reason, fault.message, fault.cause)
+    return Fault(fault.reason, fault.message, fault.cause, fault.rule)

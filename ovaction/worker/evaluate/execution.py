@@ -1,8 +1,9 @@
 """The execution test: runs each set of inputs, and compares every output."""
 
 import contextlib
-import time
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -12,7 +13,10 @@ from ovaction.records.terms import Stage
 from ovaction.worker.cases.datasets import LoadedSet, Value
 from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.cases.own_sets import InputSet
+from ovaction.worker.context import Stopwatch
 from ovaction.worker.evaluate.comparison import label_of
+from ovaction.worker.evaluate.engine import evaluate
+from ovaction.worker.evaluate.format_1 import dated
 from ovaction.worker.evaluate.outcome import SetOutcome, result_of
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
@@ -25,6 +29,26 @@ _DOUBTFUL_SECONDS = (0.0015, 0.005)
 _FURTHER_RUNS = 6
 
 
+@dataclass
+class _Case:
+    """A set while it is run. Its oracle is the outputs that came with it: shipped, or the reference's."""
+
+    given: InputSet
+    inputs_digest: str = ""  # once they are read
+    got: list[Value] | None = None
+    outcome: SetOutcome | None = None
+
+    @property
+    def name(self) -> str:
+        return self.given.name
+
+    @functools.cached_property
+    def values(self) -> LoadedSet:
+        values = self.given.read()
+        self.inputs_digest = fingerprint(values.inputs)
+        return values
+
+
 class Execution:
     """Takes the sets in turn. One that can't be read or run doesn't stop the others.
 
@@ -34,108 +58,93 @@ class Execution:
     def __init__(self, session: Session, announce: Announce = lambda *_: None, reuse: bool = False) -> None:
         self._session, self._announce, self._reuse = session, announce, reuse
         self._request: Request | None = None  # one that has run before
-        self._first: tuple[LoadedSet, list[Value]] | None = None  # the first set, and what it gave
+        self._first: _Case | None = None
         self._outcomes: dict[str, SetOutcome] = {}
         self._seconds: dict[str, float] = {}
 
     def run(self, sets: Sequence[InputSet]) -> Result:
         for given in sets:
             self._serve(given)
-        if sets and self._request:
-            self._repeat(sets[0], self._request)
+        if self._first and self._request:
+            self._repeat(self._first, self._request)
         # Only the first set has had a warm run.
         seconds = next(iter(self._seconds.values()), None)
-        return replace(result_of(self._outcomes), inference_seconds=seconds and round(seconds, 6))
+        return replace(result_of(self._outcomes), inference_seconds=seconds)
+
+    def add(self, case: _Case, got: list[Value], expected: list[Value]) -> None:
+        # A repeated set most often gives the same bits, and a digest costs less than a comparison.
+        if case.got is None or fingerprint(got) != fingerprint(case.got):
+            self._announce("compare", None)
+            case.got, case.outcome = got, SetOutcome(_checks(case, got), case.values.warnings)
 
     def _serve(self, given: InputSet) -> None:
-        used = self._request
+        used, case = self._request, _Case(given)
         request = used or self._session.new_request()
-        outcome = self._outcome(given, request)
+        outcome = self._outcome(case, request, _died(given))
+        if self._reuse and not self._outcomes:
+            self._first = case
         # After an error, the request's state is in doubt.
         self._request = request if self._reuse and not outcome.fault else None
         if used and outcome.failed:
-            outcome = self._outcome(given, self._session.new_request()).with_reused(outcome)
+            outcome = self._outcome(_Case(given), self._session.new_request(), _died(given)).with_reused(outcome)
         self._outcomes[given.name] = outcome
 
-    def _repeat(self, first: InputSet, request: Request) -> None:
+    def _repeat(self, first: _Case, request: Request) -> None:
         fresh = self._outcomes[first.name]
-        if not self._first or not any(check.passed for check in fresh.checks):
+        if not any(check.passed for check in fresh.checks):
             return
-        sample, earlier = self._first
-        self._announce_with(first, fresh.with_reused(SetOutcome(_not_compared(first, "error", _DIED))))
-        try:
-            got = self._outputs(request, sample)
-            # Most often they are the same bits, and a digest costs less than a comparison.
-            again = fresh if fingerprint(got) == fingerprint(earlier) else self._compared(first, got, sample)
-        except Fault as fault:
-            again = _stopped_by(fault, first, fresh.checks[0].inputs)
+        again = self._outcome(first, request, fresh.with_reused(_died(first.given)))
         self._outcomes[first.name] = fresh.with_reused(again)
         if not again.failed:
-            self._time_again(sample, request)
+            self._time_again(first, request)
 
-    def _time_again(self, sample: LoadedSet, request: Request) -> None:
+    def _time_again(self, case: _Case, request: Request) -> None:
         """A busy machine makes a tiny model look slow enough to be worth timing."""
         least, most = _DOUBTFUL_SECONDS
         with contextlib.suppress(Fault):
             for _ in range(_FURTHER_RUNS):
-                if least < self._seconds[sample.name] < most:
-                    self._outputs(request, sample)
+                if least < self._seconds[case.name] < most:
+                    self._answer(request, case)
 
-    def _outcome(self, given: InputSet, request: Request) -> SetOutcome:
-        self._announce_with(given, SetOutcome(_not_compared(given, "error", _DIED)))
-        sample = None
-        try:
-            sample = given.read()
-            got = self._outputs(request, sample)
-            if self._reuse and not self._outcomes:
-                self._first = sample, got
-            return self._compared(given, got, sample)
-        except Fault as fault:
-            return _stopped_by(fault, given, fingerprint(sample.inputs) if sample else "")
-
-    def _compared(self, given: InputSet, got: list[Value], sample: LoadedSet) -> SetOutcome:
-        self._announce("compare", None)
-        inputs = fingerprint(sample.inputs)
-        checks = [replace(check, origin=given.origin, inputs=inputs) for check in _checks(given, got, sample)]
-        return SetOutcome(checks, sample.warnings)
-
-    def _announce_with(self, given: InputSet, if_it_dies: SetOutcome) -> None:
-        outcomes = self._outcomes | {given.name: if_it_dies}
+    def _outcome(self, case: _Case, request: Request, if_it_dies: SetOutcome) -> SetOutcome:
+        outcomes = self._outcomes | {case.name: if_it_dies}
         self._announce("execute", tuple(check for outcome in outcomes.values() for check in outcome.checks))
+        faults = evaluate([case], functools.partial(self._answer, request), _expected, [self])
+        if faults:
+            return _stopped_by(faults[case.name], case)
+        assert case.outcome
+        return case.outcome
 
-    def _outputs(self, request: Request, sample: LoadedSet) -> list[Value]:
-        wall, cpu = time.perf_counter(), time.process_time()
+    def _answer(self, request: Request, case: _Case) -> list[Value]:
+        stopwatch = Stopwatch()
         try:
-            got = request(sample.inputs)
+            got = request(case.values.inputs)
         except Fault as fault:
-            raise Fault(fault.reason, f"{sample.name}: {fault.message}", fault.cause) from None
-        # A busy machine inflates the one, and several threads the other.
-        seconds = min(time.perf_counter() - wall, time.process_time() - cpu)
-        self._seconds[sample.name] = min(seconds, self._seconds.get(sample.name, seconds))
+            raise Fault(fault.reason, f"{case.name}: {fault.message}", fault.cause) from None
+        self._seconds[case.name] = min(stopwatch.seconds, self._seconds.get(case.name, float("inf")))
         return got
 
 
-def _checks(given: InputSet, got: list[Value], sample: LoadedSet) -> list[OutputCheck]:
-    checks = given.comparison.checks(got, sample, shipped=given.origin == "shipped")
-    former = given.format_1
-    if given.since > 1 or former is None:
-        return [replace(check, since=given.since) for check in checks]
-    if all(check.passed for check in checks) and former.compared_names() == given.comparison.compared_names():
+def _expected(case: _Case) -> list[Value]:
+    return case.values.expected
+
+
+def _checks(case: _Case, got: list[Value]) -> list[OutputCheck]:
+    given = case.given
+    found = given.comparison.checks(got, case.values, shipped=given.origin == "shipped")
+    checks = [replace(check, origin=given.origin, inputs=case.inputs_digest, since=given.since) for check in found]
+    if given.since > 1 or given.former is None:
         return checks
-    passed_then = {check.output: check.passed for check in former.checks(got, sample)}
-    return [replace(check, since=_since(check, passed_then.get(check.output))) for check in checks]
+    return dated(checks, given.comparison, given.former, got, case.values)
 
 
-def _since(check: OutputCheck, passed_then: bool | None) -> int:
-    is_new = passed_then is None or (passed_then and not check.passed)
-    return 2 if is_new else 1
-
-
-def _stopped_by(fault: Fault, given: InputSet, inputs: str) -> SetOutcome:
-    if fault.reason == "out-of-memory":
-        raise fault
+def _stopped_by(fault: Fault, case: _Case) -> SetOutcome:
     kind: CheckFault = "bad-data" if fault.reason == "bad-test-data" else "error"
-    return SetOutcome(_not_compared(given, kind, fault.cause, inputs), fault=fault)
+    return SetOutcome(_not_compared(case.given, kind, fault.cause, case.inputs_digest), fault=fault)
+
+
+def _died(given: InputSet) -> SetOutcome:
+    return SetOutcome(_not_compared(given, "error", _DIED))
 
 
 def _not_compared(given: InputSet, fault: CheckFault, why: str, inputs: str = "") -> list[OutputCheck]:

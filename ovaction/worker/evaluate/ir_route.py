@@ -10,10 +10,11 @@ from openvino._offline_transformations import apply_moc_transformations, compres
 
 from ovaction.records.results import Result
 from ovaction.text import one_line
-from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context
+from ovaction.worker.evaluate.distance import distance
 from ovaction.worker.evaluate.likeness import Likeness, Wording, failed
-from ovaction.worker.evaluate.movements import Movement, Movements, Outputs
+from ovaction.worker.evaluate.movements import Movement
+from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.runtimes.on_openvino import OpenVino, core
 from ovaction.worker.runtimes.sessions import Session
@@ -43,13 +44,13 @@ def with_ir_checks(result: Result, version: Version, session: Session, context: 
 def _with_ir_checks(result: Result, version: Version, session: Session, context: Context) -> Result:
     assert isinstance(session, OpenVino)
     context.wait_for_memory(2 * version.size * MEMORY_FACTOR)
-    sets, truth = SharedSets(version, version, context), Outputs()
-    sets.add_samples()
-    sets.add_test_data()
+    pair = Pair(version, version, context)
+    pair.sets.precision = session.precision
+    pair.sets.add_samples()
+    pair.sets.add_test_data()
     if not version.model.data.sets:
-        sets.add_generated(session, session.precision)
-    for shared in sets.sets:
-        truth.gather(session, shared.name, shared.old)
+        pair.sets.add_generated(session)
+    pair.ask_old(session)
     try:
         converted = _as_ovc_leaves_it(session.model)
         saved = _saved_and_read(converted, context.scratch())
@@ -59,13 +60,13 @@ def _with_ir_checks(result: Result, version: Version, session: Session, context:
         fault = fault_from(error, "execute-error")
         reason = fault.reason if fault.reason == "out-of-memory" else "execute-error"
         raise Fault(reason, f"It can't be saved as an IR and loaded again: {fault.message}", fault.cause) from None
-    likeness = Likeness(version, version, sets, _WORDING)
-    likeness.compare(truth, compressed)
+    likeness = Likeness(pair, _WORDING)
+    likeness.compare(compressed)
     del compressed
     worst = likeness.worst
     if worst is None or result.failed:
         return likeness.added_to(result)
-    search = _Search(version, converted, Movements(version, version, sets, session.precision), worst, truth)
+    search = _Search(pair, converted, worst)
     return likeness.added_to(result, search.finding(session.model, saved))
 
 
@@ -85,9 +86,8 @@ def _saved_and_read(model: Any, folder: Path) -> Any:
 class _Search:
     """Rounds some of the constants and leaves the others, to find the one that does the damage."""
 
-    def __init__(self, version: Version, model: Any, measurer: Movements, worst: Movement, truth: Outputs) -> None:
-        self._version, self._model, self._measurer, self._worst = version, model, measurer, worst
-        self._truth = truth.values[worst.shared.name]
+    def __init__(self, pair: Pair, model: Any, worst: Movement) -> None:
+        self._pair, self._version, self._model, self._worst = pair, pair.old, model, worst
 
     def finding(self, imported: Any, saved: Any) -> str:
         try:
@@ -128,8 +128,8 @@ class _Search:
         session = self._version.session_with(model, self._version.graph)
         session.compile()
         shared, whole = self._worst.shared, self._worst.distance.drift
-        movements = self._measurer.between(shared, session.run(shared.new), self._truth)
-        drift = next(m.distance.drift for m in movements if m.position == self._worst.position)
+        outputs = self._pair.outputs.of(session.run(shared.new), self._pair.truth(shared) or [])
+        drift = next(distance(one.new, one.old).drift for one in outputs if one.position == self._worst.position)
         return drift is None or (whole is not None and drift > _LEAST_SHARE * whole)
 
 

@@ -1,30 +1,28 @@
 """Holds a copy to the model that it was made from, and gives the checks and the message for that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
 from ovaction.records.checks import Bound, OutputCheck
-from ovaction.records.results import Interface, Port, Result
+from ovaction.records.results import Finding, Interface, Port, Result
 from ovaction.records.terms import Stage
 from ovaction.text import counted, one_line, round_up, shape_in_words
 from ovaction.worker.cases.datasets import dtype_name
-from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
+from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.movements import (
     Movement,
-    Movements,
-    Outputs,
     by_position,
     compared_outputs,
     top1_agreement,
 )
+from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.evaluate.silence import silence_in
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
-from ovaction.worker.runtimes.version import Version
 
 
 def ports_differ(copy: Interface, source: Interface) -> Fault:
@@ -53,14 +51,12 @@ class Wording:
     cause: str
 
 
-@dataclass
 class Likeness:
-    original: Version
-    copy: Version
-    sets: SharedSets
-    wording: Wording
-    movements: list[Movement] = field(default_factory=list)
-    outputs: Outputs = field(default_factory=Outputs)  # the copy's
+    """The pair's old model is the original, and has been asked."""
+
+    def __init__(self, pair: Pair, wording: Wording) -> None:
+        self.pair, self.wording = pair, wording
+        self.original, self.copy, self.sets, self.movements = pair.old, pair.new, pair.sets, pair.movements.all
 
     @property
     def max_drift(self) -> float:
@@ -71,21 +67,19 @@ class Likeness:
         failing = filter(self._fails, self.movements)
         return max(failing, key=lambda movement: movement.severity, default=None)
 
-    def compare(self, truth: Outputs, session: Session) -> None:
+    def compare(self, session: Session) -> None:
         """`session` has the copy."""
-        measurer = Movements(self.original, self.copy, self.sets, session.precision)
-        for shared in self.sets.sets:
-            if shared.name in truth.values:
-                self.outputs.gather(session, shared.name, shared.new)
-            if shared.name in self.outputs.values:
-                self.movements += measurer.between(shared, self.outputs.values[shared.name], truth.values[shared.name])
+        self.pair.ask_new(session)
         # The original's own noise passes too: in a quantized model, it can be more than max-drift.
-        measurer.hold_to_bounds(list(filter(self._fails, self.movements)))
+        faulted = {finding.output for finding in self.pair.findings if finding.problem}
+        doubtful = [one for one in self.movements if self._fails(one) or (one.moved and one.output in faulted)]
+        self.pair.movements.hold_to_bounds(doubtful)
 
     def added_to(self, result: Result, finding: str = "") -> Result:
         """A failure of the model's own tests keeps its reason, and its message comes first."""
         checks = self._checks()
         result = replace(result, checks=result.checks + checks, warnings=result.warnings + self._warnings(checks))
+        result = replace(result, findings=result.findings + self.pair.findings)
         worst = self.worst
         if result.failed:
             return failed(result, Fault("mismatch", self._evidence(worst))) if worst else result
@@ -95,10 +89,17 @@ class Likeness:
             # Its own tests had nothing to compare with, which the reader should still learn.
             result = replace(result, warnings=(*result.warnings, one_line(result.message, 500)))
         result = replace(result, stage="compare", reason=None, message="", rule=())
-        for name, fault in self.outputs.faults.items():
+        for name, fault in self.pair.faults.items():
             message = f"{name}{self.wording.suffix}: {fault.message}"
             return failed(result, Fault(fault.reason, message, fault.cause))
-        return self._mismatch(result, worst, finding) if worst else result
+        if worst:
+            return self._mismatch(result, worst, finding)
+        for check in (check for check in checks if not check.passed):
+            message = (
+                f'{check.data_set}: {self.wording.opening} "{check.output}" {check.problem}. {self.wording.remedy}'
+            )
+            return failed(result, Fault("mismatch", message, self.wording.cause))
+        return result
 
     def _unchecked(self, result: Result) -> Result:
         if self.movements:
@@ -114,10 +115,15 @@ class Likeness:
         positions = compared_outputs(self.original, self.copy).values()
         names = [label_of(self.copy.output_names[position]) for position in positions]
         for shared in self.sets.sets:
-            if shared.name in self.outputs.faults:
-                problem = f"was not compared ({self.outputs.faults[shared.name].cause})"
+            if shared.name in self.pair.faults:
+                problem = f"was not compared ({self.pair.faults[shared.name].cause})"
                 checks += [replace(self._blank(shared, name), problem=problem, fault="error") for name in names]
-        return tuple(checks)
+        return (*checks, *(self._check_of(finding) for finding in self.pair.findings if finding.problem))
+
+    def _check_of(self, finding: Finding) -> OutputCheck:
+        name = f"{finding.data_set or 'all sets'}, {finding.part or finding.metric}{self.wording.suffix}"
+        problem = f"differs in {finding.part}, which {finding.problem}" if finding.part else finding.problem
+        return OutputCheck(name, finding.output, "", (), False, None, problem, fault="norm", origin="source", since=3)
 
     def _blank(self, shared: SharedSet, output: str) -> OutputCheck:
         name = shared.name + self.wording.suffix

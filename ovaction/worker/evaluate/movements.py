@@ -1,49 +1,56 @@
-"""Runs two models on the same inputs, one after the other, and finds how far each output moves."""
+"""The metric of drift: how far each output moves between two models, and whether rounding explains that."""
 
 import contextlib
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ovaction.config.schema import PostprocessStep
+from ovaction.ports import counterparts
 from ovaction.records.checks import Bound
 from ovaction.worker.bounds.noise import grade_of
 from ovaction.worker.cases.datasets import Value
-from ovaction.worker.cases.ports import converted, counterparts
+from ovaction.worker.cases.ports import converted
 from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
+from ovaction.worker.context import Context
 from ovaction.worker.evaluate.class_scores import top1_matches
 from ovaction.worker.evaluate.comparison import label_of, steps_by_output, through_functions, transformed
 from ovaction.worker.evaluate.distance import Distance, distance
 from ovaction.worker.evaluate.elementwise import compare, is_float
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import known_types, random_tensors
-from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 
 
-@dataclass
-class Outputs:
-    """What one model gave for each set, by its name."""
+@dataclass(frozen=True)
+class OutputPair:
+    """One output of one case, as both models give it."""
 
-    values: dict[str, list[Value]] = field(default_factory=dict)
-    faults: dict[str, Fault] = field(default_factory=dict)
-    quickest: float | None = None  # the seconds of a run
+    position: int  # among the old model's outputs
+    name: str  # what the new model calls it
+    new: Value
+    old: Value
 
-    def gather(self, session: Session, name: str, inputs: list[Value]) -> None:
-        wall, cpu = time.perf_counter(), time.process_time()
-        try:
-            self.values[name] = session.run(inputs)
-        except Fault as fault:
-            if fault.reason == "out-of-memory":
-                raise
-            # A copy, since the traceback would keep the compiled model alive.
-            self.faults[name] = Fault(fault.reason, fault.message, fault.cause)
-        else:
-            # A busy machine inflates the one, and several threads the other.
-            seconds = round(min(time.perf_counter() - wall, time.process_time() - cpu), 6)
-            self.quickest = min(seconds, self.quickest or seconds)
+
+class OutputPairs:
+    """The old model's settings decide how outputs are post-processed, so that a change can't hide itself."""
+
+    def __init__(self, old: Version, new: Version) -> None:
+        self._new, self._steps = new, steps_by_output(old.settings.postprocess, old.output_names)
+        self.positions = compared_outputs(old, new)
+
+    def of(self, new: list[Value], old: list[Value]) -> list[OutputPair]:
+        functions = self._new.hooks.postprocess
+        # Functions and steps may be written for the shapes of the test data. Where they fail, raw outputs are compared.
+        with contextlib.suppress(Fault):
+            new, old = through_functions(functions, new), through_functions(functions, old)
+        return [self._pair(index, new[position], old[index]) for index, position in self.positions.items()]
+
+    def _pair(self, index: int, new: Value, old: Value) -> OutputPair:
+        with contextlib.suppress(ValueError, TypeError):
+            new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
+        return OutputPair(index, label_of(self._new.output_names[self.positions[index]]), new, old)
 
 
 @dataclass
@@ -53,13 +60,20 @@ class Movement:
     shared: SharedSet
     position: int  # among the old model's outputs
     output: str  # what the new model calls it
-    new: Value
-    old: Value
+    read_values: Callable[[], OutputPair]
     distance: Distance
     top1: tuple[int, int] = (0, 0)  # rows that agree, and all rows
     same: bool = False
     bound: Bound | None = None
     unstable: str | None = None  # why a difference means nothing here
+
+    @property
+    def new(self) -> Value:
+        return self.read_values().new
+
+    @property
+    def old(self) -> Value:
+        return self.read_values().old
 
     @property
     def moved(self) -> bool:
@@ -73,26 +87,22 @@ class Movement:
 
 
 class Movements:
-    """The old model's settings decide how outputs are compared, so that a change can't hide itself."""
-
-    def __init__(self, old: Version, new: Version, sets: SharedSets, precision: str) -> None:
-        self._old, self._new, self._sets, self._precision = old, new, sets, precision
-        self._steps = steps_by_output(old.settings.postprocess, old.output_names)
-        self.pairs = compared_outputs(old, new)
+    def __init__(self, old: Version, sets: SharedSets, context: Context) -> None:
+        self._old, self._sets, self._context = old, sets, context
+        self.all: list[Movement] = []
         self.unmeasured = False  # some bound had to do without the reference
 
-    def between(self, shared: SharedSet, new: list[Value], old: list[Value]) -> list[Movement]:
-        functions = self._new.hooks.postprocess
-        # Functions and steps may be written for the shapes of the test data. Where they fail, raw outputs are compared.
-        with contextlib.suppress(Fault):
-            new, old = through_functions(functions, new), through_functions(functions, old)
-        return [self._movement(shared, index, new[position], old[index]) for index, position in self.pairs.items()]
+    def add(self, case: SharedSet, output: OutputPair) -> None:
+        found, is_sample = distance(output.new, output.old), case.origin == "sample"
+        top1 = top1_matches(self._old.graph, output.position, output.new, output.old) if is_sample else (0, 0)
+        values = self._context.put_aside(output)
+        self.all.append(Movement(case, output.position, output.name, values, found, top1, same=found.equal))
 
     def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
         """Sets `same` or `unstable` where they apply. Asks the reference for the bounds that are missing."""
         if not movements:
             return
-        self._sets.measure([movement.shared for movement in movements], self._precision)
+        self._sets.measure([movement.shared for movement in movements])
         random = random_tensors(self._old.file.proto)
         for movement in movements:
             bounds, name = movement.shared.bounds, self._old.output_names[movement.position]
@@ -106,19 +116,11 @@ class Movements:
                 movement.bound = self._least_bound(movement) if bounds is None else bounds.get(name)
                 movement.same = _within(movement)
 
-    def _movement(self, shared: SharedSet, index: int, new: Value, old: Value) -> Movement:
-        output = label_of(self._new.output_names[self.pairs[index]])
-        with contextlib.suppress(ValueError, TypeError):
-            new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
-        found = distance(new, old)
-        top1 = top1_matches(self._old.graph, index, new, old) if shared.origin == "sample" else (0, 0)
-        return Movement(shared, index, output, new, old, found, top1, same=found.equal)
-
     def _least_bound(self, movement: Movement) -> Bound | None:
         """What a measured bound comes to where the reference shows no noise."""
         if not is_float(movement.old):
             return None
-        grade = grade_of(self._precision, known_types(self._old.file.proto))
+        grade = grade_of(self._sets.precision, known_types(self._old.file.proto))
         return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
 
 

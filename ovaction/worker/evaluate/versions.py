@@ -1,6 +1,7 @@
 """A model as it was and as it is: what differs in the graph, and in the outputs for the same inputs."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Sequence
 
@@ -9,18 +10,18 @@ from msgspec.structs import replace
 from ovaction.config.plan import Plan
 from ovaction.protocol import ComparedModels, CompareModels
 from ovaction.records.changes import ModelDifference, OutputDrift
+from ovaction.records.results import Finding
 from ovaction.text import counted, one_line
-from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.movements import (
     Movement,
     Movements,
-    Outputs,
     by_position,
     compared_outputs,
     top1_agreement,
 )
+from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.evaluate.silence import SILENT, silence_in
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.outline import Outline, graph_difference, outline_of
@@ -46,37 +47,35 @@ def output_drift(movements: Sequence[Movement]) -> OutputDrift:
     return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
 
 
-def why_no_inputs(sets: SharedSets, before: Outputs) -> str:
-    if before.faults:
-        name, fault = next(iter(before.faults.items()))
+def why_no_inputs(pair: Pair) -> str:
+    if pair.truth.faults:
+        name, fault = next(iter(pair.truth.faults.items()))
         return f"The old model runs on none of the inputs. {name}: {fault.message}"
-    if sets.untaken:
+    if pair.sets.untaken:
         return "No set of inputs fits both models, since they take different inputs."
-    return f"The two models can't be compared: {sets.why_none}. Give the model samples, or a rule for its inputs."
+    return f"The two models can't be compared: {pair.sets.why_none}. Give the model samples, or a rule for its inputs."
 
 
-def lost_sets(after: Outputs) -> str | None:
-    if not after.faults:
+def lost_sets(pair: Pair) -> str | None:
+    if not pair.faults:
         return None
-    name, fault = next(iter(after.faults.items()))
-    count = counted(len(after.faults), "set")
+    name, fault = next(iter(pair.faults.items()))
+    count = counted(len(pair.faults), "set")
     return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
 
 
-def notes_on(
-    sets: SharedSets, before: Outputs, by_output: Sequence[Sequence[Movement]], unmeasured: bool
-) -> tuple[str, ...]:
+def notes_on(pair: Pair) -> tuple[str, ...]:
     notes = []
-    if sets.untaken:
-        notes.append(f"Left out, since only one of the models takes them: {_some(sets.untaken)}.")
-    if before.faults:
-        notes.append(f"Left out, since the old model fails on them: {_some(list(before.faults))}.")
-    for movements in by_output:
+    if pair.sets.untaken:
+        notes.append(f"Left out, since only one of the models takes them: {_some(pair.sets.untaken)}.")
+    if pair.truth.faults:
+        notes.append(f"Left out, since the old model fails on them: {_some(list(pair.truth.faults))}.")
+    for movements in by_position(pair.movements.all).values():
         unstable = [movement for movement in movements if movement.unstable]
         if 0 < len(unstable) < len(movements):
             where = _some([movement.shared.name for movement in unstable])
             notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
-    if unmeasured:
+    if pair.movements.unmeasured:
         notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
     return tuple(one_line(note, 500) for note in notes[:_MOST_NOTES])
 
@@ -107,7 +106,7 @@ def compare_models(job: CompareModels, context: Context) -> ComparedModels:
     difference = comparison.difference
     if difference.problem:
         difference = replace(difference, problem=_without_folders(difference.problem, job))
-    return ComparedModels(difference, context.repeatable)
+    return ComparedModels(difference, context.repeatable, findings=comparison.findings)
 
 
 class _Comparison:
@@ -116,6 +115,7 @@ class _Comparison:
         self._hooks = hooks_from(job.hooks)
         self._outlines: tuple[Outline, Outline] | None = None  # an IR has none
         self.difference = ModelDifference()
+        self.findings: tuple[Finding, ...] = ()
         self.if_it_fails = ""  # opens the sentence about a fault in the present step
 
     def record(self, **facts: object) -> None:
@@ -123,6 +123,7 @@ class _Comparison:
 
     def run(self) -> None:
         old = self._version(self._job.old, "The old model can't be read")
+        old = dataclasses.replace(old, openvino=self._job.old_openvino)
         new = self._version(self._job.new, "The new model can't be read")
         self.record(sizes=(old.size, new.size))
         self.if_it_fails = "The two models can't be compared"
@@ -143,7 +144,7 @@ class _Comparison:
         """Whether the two must give the same outputs."""
         before, after = self._outlines = outline_of(old.path), outline_of(new.path)
         self.record(graph=graph_difference(before, after))
-        compiled_as = [(s.device, s.precision, s.properties) for s in (old.settings, new.settings)]
+        compiled_as = [(v.openvino, v.settings.device, v.settings.precision, v.settings.properties) for v in (old, new)]
         return before.digest == after.digest and compiled_as[0] == compiled_as[1]
 
     def _has_same_weights(self) -> bool:
@@ -155,48 +156,38 @@ class _Comparison:
 
     def _compare_outputs(self, old: Version, new: Version) -> None:
         self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
-        sets = SharedSets(old, new, self._context)
-        before, precision = self._run_old(old, sets)
-        ran = [shared for shared in sets.sets if shared.name in before.values]
-        if not ran:
-            self.record(problem=why_no_inputs(sets, before))
+        pair = Pair(old, new, self._context)
+        self._ask_old(pair)
+        if not pair.truth:
+            self.record(problem=why_no_inputs(pair))
             return
         self.if_it_fails = "The new model doesn't run"
-        after, session = Outputs(), new.compiled()
-        for shared in ran:
-            after.gather(session, shared.name, shared.new)
-        del session
+        pair.ask_new(new.compiled())
         self.if_it_fails = "The outputs can't be compared"
-        measurer = Movements(old, new, sets, precision)
-        ran = [shared for shared in ran if shared.name in after.values]
-        movements = []
-        for shared in ran:
-            movements += measurer.between(shared, after.values[shared.name], before.values[shared.name])
-        self._judge(measurer, movements)
-        by_output = list(by_position(movements).values())
+        self._judge(pair.movements)
+        self.findings = pair.findings
         self.record(
-            outputs=tuple(map(output_drift, by_output)),
-            set_count=len(ran),
-            problem=lost_sets(after),
-            notes=notes_on(sets, before, by_output, measurer.unmeasured),
+            outputs=tuple(map(output_drift, by_position(pair.movements.all).values())),
+            set_count=len(pair.truth) - len(pair.faults),
+            problem=lost_sets(pair),
+            notes=notes_on(pair),
         )
-        self._admit_blind_spots(old, measurer, movements)
-        self._trace(old, new, measurer, movements)
+        self._admit_blind_spots(pair)
+        self._trace(pair)
 
-    def _run_old(self, old: Version, sets: SharedSets) -> tuple[Outputs, str]:
+    def _ask_old(self, pair: Pair) -> None:
         """Its session is released on return, before the new model is loaded."""
         self.if_it_fails = "The old model doesn't run"
-        outputs, session = Outputs(), old.compiled()
-        sets.add_samples()
-        sets.add_test_data()
-        sets.add_generated(session, session.precision)
-        for shared in sets.sets:
-            outputs.gather(session, shared.name, shared.old)
-        return outputs, session.precision
+        session = pair.old.compiled()
+        pair.sets.precision = session.precision
+        pair.sets.add_samples()
+        pair.sets.add_test_data()
+        pair.sets.add_generated(session)
+        pair.ask_old(session)
 
-    def _judge(self, measurer: Movements, movements: list[Movement]) -> None:
+    def _judge(self, measurer: Movements) -> None:
         """Measures no further bound for an output that has already moved beyond one."""
-        differing = [movement for movement in movements if not movement.same]
+        differing = [movement for movement in measurer.all if not movement.same]
         measured = [movement for movement in differing if movement.shared.bounds is not None]
         unmeasured = [movement for movement in differing if movement.shared.bounds is None]
         measurer.hold_to_bounds(measured)
@@ -208,18 +199,18 @@ class _Comparison:
             if min(allowed or 0.0, movement.distance.drift or 0.0) > most:
                 movement.same = False
 
-    def _admit_blind_spots(self, old: Version, measurer: Movements, movements: list[Movement]) -> None:
+    def _admit_blind_spots(self, pair: Pair) -> None:
         """Equal outputs prove nothing where the inputs couldn't have shown a difference."""
-        silence, notes = silence_in(old, movements), self.difference.notes
+        silence, notes = silence_in(pair.old, pair.movements.all), self.difference.notes
         if silence is None:
-            if self._has_unseen_weights(movements):
+            if self._has_unseen_weights(pair.movements.all):
                 self.record(notes=(*notes, _UNSEEN_WEIGHTS))
             return
-        hides_a_weight = self._outlines and silence.hides_a_weight(*self._outlines, measurer.pairs)
+        hides_a_weight = self._outlines and silence.hides_a_weight(*self._outlines, pair.outputs.positions)
         if not (silence.is_total or hides_a_weight):
             self.record(notes=(*notes, silence.sentence))
             return
-        outputs = dict(zip(measurer.pairs, self.difference.outputs, strict=True))
+        outputs = dict(zip(pair.outputs.positions, self.difference.outputs, strict=True))
         outputs |= {position: OutputDrift(name, problem=SILENT) for position, name in silence.outputs.items()}
         self.record(outputs=tuple(outputs.values()))
 
@@ -229,10 +220,11 @@ class _Comparison:
         before, after = (outline.weights for outline in self._outlines)
         return before.keys() == after.keys() and not self._has_same_weights()
 
-    def _trace(self, old: Version, new: Version, measurer: Movements, movements: list[Movement]) -> None:
+    def _trace(self, pair: Pair) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
-        moved = [movement for movement in movements if movement.moved]
-        if not moved or not self.difference.graph or self._hooks.backend:
+        old, new = pair.old, pair.new
+        moved = [movement for movement in pair.movements.all if movement.moved]
+        if not moved or not self.difference.graph or self._hooks.backend or old.openvino is not None:
             return
         worst = max(moved, key=lambda movement: movement.severity)
         drift = worst.distance.drift
@@ -242,7 +234,7 @@ class _Comparison:
 
         # The outputs are compared, so a traced copy that fails costs only this detail.
         with contextlib.suppress(Exception):
-            output = measurer.pairs[worst.position]
+            output = pair.outputs.positions[worst.position]
             self.record(graph=with_trace(self.difference.graph, old, new, worst.shared, output, drift))
 
 

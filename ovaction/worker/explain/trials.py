@@ -44,11 +44,7 @@ class Trials:
         self.runs = job.result.stage not in ("import", "compile")  # the failure needs inputs to show
         self.compares_values = job.result.reason == "mismatch"
         self._pool = context.helper(_RUNTIME)
-        self._good_pool = None
-        if job.good_openvino is not None:
-            setup = replace(context.setup, preload=(_RUNTIME,), first_on_path=job.good_openvino, nested=True)
-            self._good_pool = Pool(setup, size=1)
-            context.callback(self._good_pool.close)
+        self._good_pool = None if job.good_openvino is None else context.helper(_RUNTIME, job.good_openvino)
         self.failed_on_good = False  # some cut-out showed the failure on the good release too
         self._known: dict[bytes, Result | None] = {}
 

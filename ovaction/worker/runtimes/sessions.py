@@ -3,7 +3,7 @@
 import copy
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import onnx
 
@@ -72,7 +72,21 @@ class OtherBackend:
 if TYPE_CHECKING:
     from ovaction.worker.runtimes.on_openvino import OpenVino
 
-Session: TypeAlias = "OpenVino | OtherBackend"
+LocalSession: TypeAlias = "OpenVino | OtherBackend"
+
+
+class Session(Protocol):
+    """Values are in the order of the model's ports. Each call raises a Fault."""
+
+    @property
+    def precision(self) -> str:
+        """What bounds are measured for."""
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        """On a fresh infer request, so that no state or stale buffer carries over."""
+
+    def new_request(self) -> Callable[[list[Value]], list[Value]]:
+        """A function like `run`, whose calls all share one infer request."""
 
 
 def hooks_from(pickled: bytes | None) -> Hooks:
@@ -80,7 +94,7 @@ def hooks_from(pickled: bytes | None) -> Hooks:
     return hooks
 
 
-def session_for(settings: Settings, hooks: Hooks) -> Session:
+def session_for(settings: Settings, hooks: Hooks) -> LocalSession:
     if hooks.backend is not None:
         return OtherBackend(hooks.backend, settings.device)
     # Another backend must work where OpenVINO is not installed.

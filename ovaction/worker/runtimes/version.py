@@ -15,7 +15,8 @@ from ovaction.worker.formats.graph import interface_of, operators_of, text_of
 from ovaction.worker.formats.ir_file import IrFile, read_ir
 from ovaction.worker.formats.onnx_file import ModelFile, validated
 from ovaction.worker.formats.staging import loadable_path
-from ovaction.worker.runtimes.sessions import Session, session_for
+from ovaction.worker.runtimes.remote import RemoteSession
+from ovaction.worker.runtimes.sessions import LocalSession, Session, session_for
 
 # For each byte of weights: the file, the converted model, the device's layout, and the reference's own.
 MEMORY_FACTOR = 6
@@ -33,6 +34,8 @@ class Version:
     interface: Interface
     context: Context
     ir: IrFile | None = None
+    openvino: tuple[str, ...] | None = None  # what to put first on the path, where it runs on another release
+    on_reference: bool = False  # in OpenVINO's place
 
     @property
     def graph(self) -> onnx.GraphProto:
@@ -50,7 +53,7 @@ class Version:
     def uses_strings(self) -> bool:
         return any(port.dtype == "string" for port in (*self.interface.inputs, *self.interface.outputs))
 
-    def imported(self) -> Session:
+    def imported(self) -> LocalSession:
         if self.ir:
             from ovaction.worker.formats.ir_model import in_order_of, load_ir
 
@@ -61,11 +64,13 @@ class Version:
         return session
 
     def compiled(self) -> Session:
+        if self.on_reference or self.openvino is not None:
+            return RemoteSession(self)
         session = self.imported()
         session.compile()
         return session
 
-    def session_with(self, model: Any, graph: onnx.GraphProto) -> Session:
+    def session_with(self, model: Any, graph: onnx.GraphProto) -> LocalSession:
         """For an OpenVINO model that has the ports of this graph."""
         from ovaction.worker.runtimes.on_openvino import OpenVino
 
@@ -73,7 +78,7 @@ class Version:
         session.adopt(model, graph)
         return self._guarded(session)
 
-    def _guarded(self, session: Session) -> Session:
+    def _guarded(self, session: LocalSession) -> LocalSession:
         # Strings can corrupt OpenVINO's heap, which shows when the model is released, or in the next job.
         if self.uses_strings:
             self.context.spent = True

@@ -173,7 +173,7 @@ for _ in range(5):
 
 def test_on_one_cpu_an_error_is_raised_and_the_next_model_is_unharmed():
     command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c", ON_ONE_CPU]
-    said = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True)
+    said = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True)
     assert said.stdout.splitlines() == ["execute-error True"] * 5
 
 

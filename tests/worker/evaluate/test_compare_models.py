@@ -288,7 +288,7 @@ def test_two_irs_are_compared_through_their_sources_ports(plan, differ):
         source = plan(parsed("y = MatMul(x, w)", w=weights))
         path = source.model.path.replace(".onnx", ".xml")
         ov.save_model(ov.Core().read_model(source.model.path), path)
-        return replace(source, model=Model("model.xml", path, source=source.model))
+        return replace(source, model=Model("model.xml", path, original=source.model))
 
     difference = differ(converted(W), converted(2 * W))
     assert only(difference).drift == pytest.approx(1) and difference.graph is None

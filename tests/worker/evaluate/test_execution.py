@@ -111,7 +111,7 @@ def test_an_unusable_set_stops_no_other_and_leads_only_if_it_is_not_new(since, s
 @pytest.mark.parametrize(("off_by", "then", "since"), [(0.5, 1.0, 2), (2.0, 1.0, 1), (0.0, 1.0, 1), (0.0, None, 2)])
 def test_a_check_is_new_where_an_older_release_allowed_its_error_or_left_it_out(off_by, then, since):
     former = OutputRules(["y"], Settings(recorded={"y": then and Bound(0, then, "wide")}))
-    result = Execution(Session()).run([a_set("a", y=-X + np.float32(off_by), format_1=former)])
+    result = Execution(Session()).run([a_set("a", y=-X + np.float32(off_by), former=former)])
     assert [check.since for check in result.checks] == [since]
 
 

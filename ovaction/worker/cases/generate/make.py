@@ -18,6 +18,7 @@ from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.search import Search, ValidSet
 from ovaction.worker.cases.generate.validity import Validator
 from ovaction.worker.context import Context
+from ovaction.worker.evaluate.format_1 import former_bounds
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.dataflow import known_types
 from ovaction.worker.formats.graph import fed_inputs, text_of
@@ -130,7 +131,7 @@ class _Maker:
                 break
         made = self._made_set(first.name, "generated", first.inputs, first.outputs, bounds)
         if not first.recipe.resizes:
-            made = replace(made, since=1, format_1_bounds=self._measurer.format_1_bounds(first.inputs, noises))
+            made = replace(made, since=1, format_1_bounds=former_bounds(self._measurer, first.inputs, noises))
         self.sets.append(made)
         return first
 

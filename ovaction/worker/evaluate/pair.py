@@ -1,0 +1,76 @@
+"""Two models on the same cases: an old and a new version, or a source and its copy. The old one is the oracle."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from ovaction.records.results import Finding
+from ovaction.worker.cases.datasets import Value
+from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
+from ovaction.worker.context import Context, Stopwatch
+from ovaction.worker.evaluate.engine import KeptAnswers, evaluate
+from ovaction.worker.evaluate.movements import Movements, OutputPair, OutputPairs
+from ovaction.worker.faults import Fault
+from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
+
+
+class OutputMetric(Protocol):
+    """Is shown each output of each case, as both models give it. Its findings reach every report."""
+
+    def add(self, case: SharedSet, output: OutputPair) -> None: ...
+
+    @property
+    def findings(self) -> list[Finding]: ...
+
+
+# Each is made from the old and the new model.
+METRICS: tuple[Callable[[Version, Version], OutputMetric], ...] = ()
+
+
+class Pair:
+    """Choose the `sets`, ask the old model, and then the new one. They needn't be loaded at the same time."""
+
+    def __init__(self, old: Version, new: Version, context: Context) -> None:
+        self.old, self.new = old, new
+        self.sets = SharedSets(old, new, context)
+        self.truth = KeptAnswers(context)
+        self.outputs = OutputPairs(old, new)
+        self.movements = Movements(old, self.sets, context)
+        self._metrics = [make(old, new) for make in METRICS]
+        self.faults: dict[str, Fault] = {}  # of the new model, by the name of a set that the old one runs
+        self.quickest: float | None = None  # the seconds of one of the new model's runs
+
+    @property
+    def unanswered(self) -> list[SharedSet]:
+        return [shared for shared in self.sets.sets if shared not in self.truth]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """An output that only rounding or chance moves has none."""
+        moved = {movement.output for movement in self.movements.all if movement.moved}
+        return tuple(finding for metric in self._metrics for finding in metric.findings if finding.output in moved)
+
+    def ask_old(self, session: Session) -> None:
+        self.truth.ask(self.unanswered, lambda shared: session.run(shared.old))
+
+    def ask_reference(self) -> None:
+        """In the old model's place, for the sets that have no answer yet."""
+        self.sets.measure(self.unanswered)
+        for shared in self.unanswered:
+            if shared.expected:
+                self.truth.keep(shared, shared.expected)
+
+    def ask_new(self, session: Session) -> None:
+        def answer(shared: SharedSet) -> list[Value]:
+            inputs, stopwatch = shared.new, Stopwatch()
+            outputs = session.run(inputs)
+            self.quickest = min(stopwatch.seconds, self.quickest or float("inf"))
+            return outputs
+
+        self.faults = evaluate(self.sets.sets, answer, self.truth, [self])
+
+    def add(self, case: SharedSet, got: list[Value], expected: list[Value]) -> None:
+        for output in self.outputs.of(got, expected):
+            self.movements.add(case, output)
+            for metric in self._metrics:
+                metric.add(case, output)
