@@ -46,15 +46,23 @@ inputs:
       How far a model's outputs may move from the other side's, or from its source's, as a share of their norm. Default:
       none; 0.01 for a derived model and for the frontend ir.
   max-drop:
-    description: "The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure. Default: 0.01."
+    description: >-
+      The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.
+      Default: 0.01.
   hide-samples:
-    description: "Leave the pictures and the text of samples out of every report. Default: false."
+    description: >-
+      Leave the pictures and the text of samples out of every report. Default: false.
   formats:
-    description: "Which files are models. One of: onnx, ir. One a line. Default: onnx; and ir for a source with no ONNX model."
+    description: >-
+      Which files are models. One of: onnx, ir. One a line. Default: onnx; and ir for a source with no ONNX model.
   samples:
-    description: "A glob from the working folder, of real inputs for every model: images, audio, .txt, .csv, .jsonl or .npz. Default: none."
+    description: >-
+      A glob from the working folder, of real inputs for every model: images, audio, .txt, .csv, .jsonl or .npz.
+      Default: none.
   labels:
-    description: "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key. Default: none."
+    description: >-
+      Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.
+      Default: none.
   reference:
     description: >-
       The runtime that gives the expected outputs for generated inputs and samples. One of: onnxruntime, onnx, none.

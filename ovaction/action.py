@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from ovaction.config.command import repeat_command
 from ovaction.config.options import Options
 from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
-from ovaction.gate.merge import merge_folders
 from ovaction.github import runner
 from ovaction.github.base import Base, find_checkout
 from ovaction.github.client import Client
@@ -31,6 +30,7 @@ from ovaction.reports.console import show_progress
 from ovaction.reports.folder import JUNIT, REPORT, RESULTS
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.outline import Counts, headline
+from ovaction.run.merging import merge_folders
 from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.run.publishing import publish, remove_reports
 from ovaction.run.signals import cancellable

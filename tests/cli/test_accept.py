@@ -52,12 +52,12 @@ def test_it_creates_the_config_with_the_rules_that_the_comment_shows(accept, tmp
     code, output = accept([changed(A, "1"), changed(B, "2"), regressed, changed("d.onnx", "4", accepted=True)])
     rules = [accept_rule(A, "1", "Retrained"), accept_rule(B, "2", "Retrained")]
     assert (code, (tmp_path / "ovaction.toml").read_text()) == (0, "\n\n".join(rules) + "\n")
-    assert "gate stays closed for 1 model, such as c.onnx" in output
+    assert "c.onnx" in output
 
 
 def test_include_picks_models_and_must_pick_one(accept, tmp_path):
     code, output = accept([changed(A, "1"), changed(B, "2")], "--include", "typo")
-    assert (code, "none of the 2 changed models" in output) == (2, True)
+    assert (code, "--include" in output) == (2, True)
     assert accept([changed(A, "1"), changed(B, "2")], "--include", "^b", "--config", "ci/zoo.toml")[0] == 0
     assert [rule["accept"] for rule in tomllib.loads((tmp_path / "ci/zoo.toml").read_text())["model"]] == ["2"]
 

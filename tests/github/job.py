@@ -9,6 +9,9 @@ from pathlib import Path
 
 import yaml
 from github.fake import BASE, HEAD, MERGE, REPOSITORY, TOKEN, files_of
+from github.runs import heading
+
+from ovaction.reports.folder import read_results
 
 PROJECT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((PROJECT / "action.yml").read_text())
@@ -27,6 +30,10 @@ class Ended:
     @property
     def results(self):
         return json.loads((self.workspace / self.outputs["results"]).read_text())
+
+    @property
+    def heading(self):
+        return heading(read_results(self.workspace / self.outputs["results"]))
 
     @property
     def verdicts(self):

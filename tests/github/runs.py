@@ -1,8 +1,11 @@
 """Finished runs and baselines, made without running anything."""
 
-from ovaction.gate.baseline import baseline_from, encode_baseline
+from ovaction.gate.baseline import baseline_from
 from ovaction.gate.judge import conclude
+from ovaction.github.comment import no_verdict_markdown
 from ovaction.records.runs import Environment, Judged, Run
+from ovaction.reports.markdown import render_markdown
+from ovaction.stored import encode_baseline
 
 
 def passed(name, **more):
@@ -23,5 +26,11 @@ def baseline_of(*models):
     return encode_baseline(baseline_from(run_of(*models)))
 
 
+def heading(run):
+    """The first line of its comment, however that is worded."""
+    return render_markdown(run, 65_000).partition("\n")[0]
+
+
+NO_VERDICT = no_verdict_markdown("", None).partition("\n")[0]
 GREEN = run_of(passed("a/model.onnx"))
 RED = run_of(regressed("a/model.onnx"))

@@ -5,6 +5,7 @@ from sources.pairs import ABS, COS, NEG, change
 from zoos import X, add_good, add_wrong, one_op, ovaction, write
 
 INPUTS = {"models": "models", "baseline": "baseline.json"}
+COMMAND = ["ovaction", "run", "models", "--baseline", "baseline.json"]
 SIN = one_op("Sin").SerializeToString()
 THREE = {"models/a.onnx": NEG, "models/b.onnx": ABS, "models/c.onnx": COS}
 
@@ -47,9 +48,9 @@ def red_then_edited_then_self_approved_then_fixed(job):
     }
     [annotation] = red.commands
     assert annotation.startswith("::error file=models/good/model.onnx,title=regressed%3A good/model.onnx::")
-    assert "Gate failed: 1 regressed" in red.summary
-    assert "Gate failed: 1 regressed" in github.bodies[0].partition("\n")[0]
-    assert "ovaction run models --baseline baseline.json\n" in github.bodies[0]
+    assert red.summary.startswith(red.heading)
+    assert github.bodies[0].startswith(red.heading)
+    assert red.results["command"] == COMMAND
 
     assert job.step(**INPUTS).code == 1
     assert github.writes == ["POST", "PATCH"]
@@ -59,11 +60,11 @@ def red_then_edited_then_self_approved_then_fixed(job):
     write(job.workspace / "baseline.json", (job.root / "new.json").read_bytes())
     stopped = job.step(**INPUTS)
     assert (stopped.code, stopped.verdicts["good"]) == (1, "regressed")
-    assert "weaker baseline" in github.bodies[0].lower()
+    assert [entry["kind"] for entry in stopped.results["weakened"]] == ["weaker baseline"]
 
     write(job.workspace / "baseline.json", accepted)
     add_good(job.workspace / "models/good")
     green = job.step(**INPUTS)
     assert (green.code, green.outputs["conclusion"], green.commands) == (0, "success", [])
     [comment] = github.bodies
-    assert "Gate passed" in comment.partition("\n")[0]
+    assert comment.startswith(green.heading)

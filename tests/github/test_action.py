@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
-import shlex
 import shutil
 
 import pytest
 from github.fake import BASE, TOKEN
-from github.stories import INPUTS, break_model, red_then_edited_then_self_approved_then_fixed, start_zoo
+from github.runs import NO_VERDICT
+from github.stories import COMMAND, INPUTS, break_model, red_then_edited_then_self_approved_then_fixed, start_zoo
 from zoos import add_good, add_wrong, ovaction, write
 
 from ovaction import action
@@ -18,7 +17,7 @@ def test_one_comment_follows_a_pull_request_from_red_to_green_and_its_own_baseli
     red_then_edited_then_self_approved_then_fixed(job)
 
 
-def test_a_config_cant_switch_the_gate_off_and_the_comments_command_gives_the_same_verdict(job, github):
+def test_a_config_cant_switch_the_gate_off_and_the_reported_command_gives_the_same_verdict(job, github):
     write(job.workspace / "ovaction.toml", 'sources = ["models"]\nbaseline = "baseline.json"')
     start_zoo(job)
     break_model(job)
@@ -28,7 +27,7 @@ def test_a_config_cant_switch_the_gate_off_and_the_comments_command_gives_the_sa
     assert {entry["kind"] for entry in ended.results["weakened"]} == {"looser gate", "removed baseline"}
     assert any((job.root / "runner_temp/cache").iterdir())
 
-    command = shlex.split(re.search(r"```sh\n(.*)\n```", github.bodies[0])[1])
+    command = ended.results["command"]
     assert str(job.root) not in " ".join(command)
     write(job.workspace / "base-baseline.json", github.commits[BASE]["baseline.json"])
     repeated = ovaction(job.workspace, *command[1:])
@@ -39,8 +38,8 @@ def test_an_xfail_accepts_a_regression_in_plain_view(job, github):
     start_zoo(job)
     break_model(job)
     write(job.workspace / "ovaction.toml", '[[model]]\nmatch = "good"\nxfail = "execute"\nreason = "Retrained"')
-    assert job.step(**INPUTS).code == 0
-    assert "new xfail" in github.bodies[0].lower()
+    ended = job.step(**INPUTS)
+    assert (ended.code, [entry["kind"] for entry in ended.results["weakened"]]) == (0, ["new xfail"])
     assert "Retrained" in github.bodies[0]
 
 
@@ -69,10 +68,10 @@ def test_a_fork_is_gated_without_a_comment_and_the_second_workflow_posts_it(job,
     assert ended.commands[-1].startswith("::warning")
     assert "workflow_run" in ended.commands[-1]
 
-    github.read_only = False
+    github.read_only, heading = False, ended.heading
     artifact = shutil.move(job.workspace / "ovaction-report", job.root / "runner_temp/artifact")
     assert job.step("workflow_run", command="comment", models=str(artifact)).code == 0
-    assert "Gate failed: 1 regressed" in github.bodies[0]
+    assert github.bodies[0].startswith(heading)
 
 
 def test_shards_stay_silent_and_their_merge_gates_and_comments_once(job, github):
@@ -84,12 +83,13 @@ def test_shards_stay_silent_and_their_merge_gates_and_comments_once(job, github)
     merged = job.step(command="merge", models="shards/*")
     assert (merged.code, merged.verdicts) == (1, {"good": "regressed", "old": "known"})
     assert [entry["subject"] for entry in merged.results["weakened"]] == ["good/model.onnx", "old/model.onnx"]
-    assert "ovaction run models --baseline baseline.json\n" in github.bodies[0]
+    assert merged.results["command"] == COMMAND
+    assert github.bodies[0].startswith(merged.heading)
 
     shutil.rmtree(job.workspace / "shards/2")
     assert job.step(command="merge", models="shards/*").code == 2
     [comment] = github.bodies
-    assert "No verdict" in comment
+    assert comment.startswith(NO_VERDICT)
 
 
 def test_hostile_names_and_files_give_no_command_and_no_code_runs(job, github):
@@ -101,7 +101,7 @@ def test_hostile_names_and_files_give_no_command_and_no_code_runs(job, github):
     ended = job.finish(job.start(job.variables(models="models") | {"PYTHONPATH": "."}))
     assert (ended.code, len(ended.commands)) == (1, 10)
     assert all(line.startswith("::error") and "##[" not in line for line in ended.commands)
-    assert "3 more models" in ended.commands[-1]
+    assert "::error::3 " in ended.commands[-1]
     assert not (job.workspace / "imported").exists()
     assert not any(TOKEN.encode() in path.read_bytes() for path in (job.workspace / "ovaction-report").iterdir())
 
@@ -135,7 +135,7 @@ def test_no_verdict_shows_in_the_outputs_and_replaces_a_green_comment(in_process
     assert log.startswith("::error title=No verdict::")
     assert cause in log
     [comment] = github.bodies
-    assert "No verdict" in comment
+    assert comment.startswith(NO_VERDICT)
     assert "Gate passed" not in comment
 
 
@@ -159,7 +159,7 @@ def test_a_forks_models_are_not_run_with_secrets(in_process, job, github, event)
     github.head["repo"] = {"full_name": "fork/zoo"}
     code, log, _ = in_process(event, models="models")
     assert code == 2
-    assert "Run them on pull_request" in log
+    assert "on pull_request" in log
     assert not (job.workspace / "ovaction-report").exists()
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shlex
 
 import numpy as np
 import pytest
@@ -43,7 +42,7 @@ def test_a_change_to_one_of_three_models_downloads_two_objects_and_the_command_r
     commit(THREE, clone)
     base = git("-C", clone, "rev-parse", "HEAD")
     commit({"models/b.onnx": SIN}, clone)
-    command = shlex.split(re.findall(r"ovaction run .*", github.bodies[0])[-1].replace(BASE, base))
+    command = [word.replace(BASE, base) for word in ended.results["command"]]
     assert ovaction(clone, *command[1:]).verdicts == ended.verdicts
 
 

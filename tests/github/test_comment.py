@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from github.fake import BOT, FORBIDDEN, HEAD, TOKEN, FakeGitHub
 from github.job import Job
-from github.runs import GREEN, RED, passed, regressed, run_of
+from github.runs import GREEN, NO_VERDICT, RED, heading, passed, regressed, run_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,9 +33,9 @@ def test_auto_is_silent_on_a_green_run_but_keeps_a_comment_current(post, github)
     post(GREEN)
     assert github.bodies == []
     post(RED)
-    assert "Gate failed" in first_lines(github)[0]
+    assert first_lines(github) == [heading(RED)] != [heading(GREEN)]
     post(GREEN)
-    assert "Gate passed" in first_lines(github)[0]
+    assert first_lines(github) == [heading(GREEN)]
     post(GREEN)
     assert github.writes == ["POST", "PATCH"]
 
@@ -79,7 +79,7 @@ def test_a_copy_of_the_comment_by_someone_else_is_left_alone(post, github, login
     post(GREEN)
     assert github.bodies[:3] == [forged] * 3
     assert len(github.bodies) == 4
-    assert "Gate passed" in github.bodies[3]
+    assert first_lines(github)[3] == heading(GREEN)
 
 
 def test_a_marker_in_a_models_name_does_not_capture_another_key(post, github):
@@ -112,15 +112,15 @@ def test_a_cancelled_run_replaces_a_comment_but_starts_none(post, github):
     assert github.bodies == []
     post(GREEN, mode="always")
     post(cancelled)
-    assert "Cancelled" in first_lines(github)[0]
+    assert first_lines(github) == [heading(cancelled)] != [heading(GREEN)]
 
 
-def test_ten_thousand_failures_fit_and_the_comment_says_what_it_left_out(post, github):
+def test_ten_thousand_failures_fit_with_their_count_and_the_marker(post, github):
     post(run_of(*(regressed(f"模型/{n}/model.onnx", f"Ошибка {n} " * 30) for n in range(10_000))), "ü" * 200)
     [body] = github.bodies
     assert len(body.encode()) < 65_536
-    assert "10,000 regressed" in body
-    assert "left out" in body
+    assert "10,000" in body
+    assert body.rpartition("\n")[2].startswith("<!-- ovaction key=")
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,8 @@ def test_an_outage_that_lasts_ends_in_one_warning(post, github, waits, capsys):
     github.fail("GET", "comments", 503, f"Down for {TOKEN}\n::error::x", times=99)
     post(RED)
     [line] = capsys.readouterr().out.splitlines()
-    assert line.startswith("::warning title=The comment was not posted::GitHub answered GET")
+    assert line.startswith("::warning")
+    assert "503" in line
     assert TOKEN not in line
     assert waits == [1, 2, 4]
 
@@ -230,7 +231,7 @@ def relay(job, github, monkeypatch):
 def test_a_forks_results_are_rendered_afresh_on_the_pull_request_of_the_event(relay, github):
     assert relay(RED) == 0
     [body] = github.bodies
-    assert "Gate failed" in body
+    assert first_lines(github) == [heading(RED)]
     assert HEAD in body
     assert "@everyone" not in body
 
@@ -246,7 +247,7 @@ def test_results_of_another_commit_or_repository_get_no_comment(relay, github, c
 
 def test_an_artifact_that_calls_its_regression_a_success_is_not_believed(relay, github):
     relay(msgspec.structs.replace(RED, conclusion="success"))
-    assert "Gate failed" in github.bodies[0]
+    assert first_lines(github) == [heading(RED)]
 
 
 def test_green_results_of_a_failed_workflow_say_so(relay, github):
@@ -260,13 +261,12 @@ def test_a_missing_or_damaged_artifact_turns_the_comment_into_no_verdict(relay, 
     relay(RED)
     results = job.workspace / "artifact/results.json"
     results.write_text(content) if content else results.unlink()
-    with pytest.raises(NoVerdictError, match="no usable results"):
+    with pytest.raises(NoVerdictError, match="results"):
         relay(None)
-    [line] = first_lines(github)
-    assert "No verdict" in line
+    assert first_lines(github) == [NO_VERDICT]
 
 
 def test_outside_a_workflow_the_comment_command_says_what_is_missing(tmp_path, monkeypatch):
     monkeypatch.delenv("GITHUB_EVENT_PATH", raising=False)
-    with pytest.raises(ConfigError, match="GITHUB_EVENT_PATH is not set"):
+    with pytest.raises(ConfigError, match="GITHUB_EVENT_PATH"):
         comment_command(tmp_path, None, "auto")

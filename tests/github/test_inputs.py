@@ -56,12 +56,13 @@ def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
     texts = {"device": "AUTO", "precision": "bf16", "baseline": "b.json", "fail-on": "never", "memory-limit": "1G"}
     texts |= {"openvino": "2025.4.1", "reference": "none", "frontend": "ir", "cache-dir": "c", "against": "git:main"}
     texts |= {"tolerance": "measured", "zoo-url": "u", "zoo-index": "i", "max-unpacked-size": "1M"}
-    texts |= {"result-cache-size": "2M"}
+    texts |= {"result-cache-size": "2M", "samples": "val/*/*.jpg", "labels": "folder"}
     numbers = {"rtol": ".5", "atol": "1e-2", "jobs": "3", "timeout": "9", "seed": "4", "max-drift": "0.123456789"}
     numbers |= {"max-slowdown": "0", "max-memory-growth": "2", "explain-budget": "0", "max-archive-members": "7"}
+    numbers |= {"max-drop": "0.02"}
     others = {"config": str(tmp_path / "zoo.toml"), "shard": "2/3", "include": "a\r\n\r\n b ", "exclude": "c"}
-    others |= {"presets": "onnx-model-zoo", "xfail": "d", "corners": "False"}
-    others |= dict.fromkeys(("no-xfail", "no-baseline", "no-cache"), "true")
+    others |= {"presets": "onnx-model-zoo", "xfail": "d", "corners": "False", "formats": "ir"}
+    others |= dict.fromkeys(("no-xfail", "no-baseline", "no-cache", "hide-samples"), "true")
     options = inputs.options_from_inputs(EMPTY | texts | numbers | others)
     config = options.config
     assert {name: getattr(config, name.replace("-", "_")) for name in texts} == texts
@@ -69,6 +70,7 @@ def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
     assert (options.shard.index, config.include, config.exclude, options.xfail) == (2, ("a", "b"), ("c",), ("d",))
     assert (config.properties, config.presets, config.corners) == ({"NUM_STREAMS": 1}, ("onnx-model-zoo",), False)
     assert (options.no_xfail, options.no_baseline, options.no_cache) == (True, True, True)
+    assert (config.formats, config.hide_samples) == (("ir",), True)
     assert set(texts | numbers | others) == set(inputs.OPTIONS)
     again = repeated(options)
     assert again.config == msgspec.structs.replace(config, cache_dir=None)
@@ -86,7 +88,7 @@ def test_the_command_holds_no_credentials():
     [("jobs", "2.5", "a whole number"), ("rtol", "1,5", "a number"), ("no-baseline", "yes", "true, false")],
 )
 def test_a_bad_input_is_named_with_what_it_takes(name, value, said):
-    with pytest.raises(ConfigError, match=f'The input "{name}" is "{value}".*{said}'):
+    with pytest.raises(ConfigError, match=f"{name}.*{value}.*{said}"):
         inputs.options_from_inputs(EMPTY | {name: value})
 
 

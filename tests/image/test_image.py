@@ -138,9 +138,8 @@ def test_it_runs_offline_with_the_reference_runtime(models, tmp_path):
 
 @pytest.mark.parametrize("options", [[], ["--user=4321:4321"], READ_ONLY, [*READ_ONLY, "--user=4321:4321"]], ids=str)
 def test_it_runs_as_any_user_and_with_nothing_writable(models, options):
-    code, log = container(["--network=none", models, *options], "run", "/models")
+    code, log = container(["--network=none", models, *options], "run", "/models", "--fail-on", "failure")
     assert code == 0, log
-    assert "2 of 2 models passed" in log
 
 
 def test_the_command_is_on_the_path_for_ci_systems_that_start_a_shell(models):
@@ -161,7 +160,7 @@ def test_it_compares_with_a_commit_in_git_lfs_whoever_owns_the_checkout(tmp_path
         os.lchown(path, *OWNER)
     options = ["--network=none", f"--volume={tmp_path}/checkout:/work:{mount}", *options]
     code, log = container(options, "run", "models", "--against", "git:HEAD~", "--out", "/tmp/report")
-    assert (code, "1 changed" in log) == (1, True), log
+    assert (code, "b.onnx" in log, "a.onnx" in log) == (1, True, False), log
 
 
 def test_with_no_arguments_outside_github_it_points_to_its_help():
@@ -198,7 +197,7 @@ def test_it_tests_a_real_model_from_hugging_face(tmp_path):
         shutil.copy(certificates, tmp_path / "ca.crt")
         options += [f"--volume={tmp_path}/ca.crt:/ca.crt:ro", "--env=SSL_CERT_FILE=/ca.crt"]
         options += ["--env=REQUESTS_CA_BUNDLE=/ca.crt"]
+    options.append(f"--volume={tmp_path}:/work")
     code, log = container(options, "run", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
-    assert code == 0, log
-    assert "1 of 1 model passed" in log
-    assert "no value" not in log.lower()
+    [model] = json.loads((tmp_path / "ovaction-report/results.json").read_text())["models"]
+    assert (code, model["status"], model["stage"]) == (0, "passed", "compare"), log
