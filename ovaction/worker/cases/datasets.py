@@ -1,6 +1,7 @@
 """Reads shipped test data, and binds it to a model's inputs and outputs."""
 
 import contextlib
+import functools
 import os
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -112,7 +113,13 @@ def check_inputs(values: Sequence[Value], ports: Ports, source: str) -> None:
 
 
 def dtype_name(array: Value) -> str:
-    return "string" if array.dtype.kind in "OUS" else str(array.dtype.name)
+    return _name_of(array.dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out in Python every time, which for a small model costs more than its inference."""
+    return "string" if dtype.kind in "OUS" else str(dtype.name)
 
 
 def fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:

@@ -116,7 +116,7 @@ class OutputRules:
         if not is_float(expected):
             return None
         bound = self.settings.bound
-        if expected.dtype.name == "bfloat16" and self.settings.rtol is None:
+        if dtype_name(expected) == "bfloat16" and self.settings.rtol is None:
             return replace(bound, rtol=_BFLOAT16_RTOL, source=f"{bound.source}, with the rtol for bfloat16")
         return bound
 

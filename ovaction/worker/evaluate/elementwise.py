@@ -17,7 +17,7 @@ EXACT = Bound(0.0, 0.0, "exact")
 
 
 def is_float(array: Value) -> bool:
-    return "float" in array.dtype.name or array.dtype.kind == "c"
+    return "float" in dtype_name(array) or array.dtype.kind == "c"
 
 
 def widened(array: Value) -> Any:

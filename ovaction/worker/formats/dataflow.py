@@ -88,6 +88,9 @@ def is_random(node: onnx.NodeProto) -> bool:
 
 
 def random_tensors(model: onnx.ModelProto) -> set[str]:
+    bodies = (model.graph.node, *(function.node for function in model.functions))
+    if not any(is_random(node) for nodes in bodies for node in with_nested(nodes)):
+        return set()
     return downstream(model, is_random, via_shapes=True)
 
 
