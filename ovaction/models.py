@@ -1,9 +1,16 @@
 """A model on disk and its test data, as found without opening either."""
 
+import functools
+import os
+
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 
 IR_SUFFIX = ".xml"
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
+TABLE_SUFFIXES = (".csv", ".jsonl")
+SAMPLE_SUFFIXES = (*IMAGE_SUFFIXES, *AUDIO_SUFFIXES, *TABLE_SUFFIXES, ".txt", ".npz")
 
 
 class DataSet(Record, frozen=True):
@@ -44,6 +51,7 @@ class Model(Record, frozen=True):
     refusal: Result | None = None  # set where the file must not be opened
     samples: tuple[str, ...] = ()  # files of real inputs, in order
     listed_samples: tuple[str, ...] = ()  # those that the tables among them name in the column file_name
+    samples_folder: str | None = None  # where their names start, if not in the model's folder
     side_files: dict[str, str] = {}  # each path, by a name that is the same on both sides, such as "tokenizer.json"
     scorer: str | None = None  # a path
     original: "Model | None" = None  # the ONNX model that this one was made from
@@ -64,6 +72,16 @@ class Model(Record, frozen=True):
         """The model, then an IR's weights, its test data, its samples and all the files of its original."""
         of_original = self.original.files if self.original else ()
         return (self.path, *self.weights, *self.data.files, *self.samples, *of_original)
+
+    def name_of_sample(self, path: str) -> str:
+        """The same on both sides, wherever each lies."""
+        folder, _, name = path.rpartition("/")
+        return _way_to(folder, self.samples_folder or self.path.rpartition("/")[0]) + name
+
+
+@functools.lru_cache(4096)
+def _way_to(folder: str, start: str) -> str:
+    return "" if folder == start else f"{os.path.relpath(folder or '/', start or '/')}/"
 
 
 def weights_of_ir(path: str) -> str:

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Sequence
 
 import msgspec
-from msgspec.structs import replace
 
+from ovaction.config.identity import identity_of
 from ovaction.config.plan import Plan
 from ovaction.containment import EscapeError, locate
 from ovaction.files import Stamp, stamp_of
@@ -20,7 +20,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 class Content(Record, frozen=True):
-    whole: bytes  # all of the model's files, and its settings
+    whole: bytes  # of its identity
     data: str | None  # the test data alone, as far as baselines of format 1 knew it
     size: int
     stamps: tuple[tuple[str, Stamp], ...] = ()  # of each file, from before it was read
@@ -32,16 +32,12 @@ class Digester:
         self._latest: dict[str, bytes] = {}  # by path
 
     def of_plan(self, plan: Plan) -> Content:
-        model, settings = plan.model, plan.settings
-        given = [rule.file for rule in settings.inputs.values() if rule.file]
-        stamps = {path: stamp_of(path) for path in (*model.files, *given)}
+        model = plan.model
+        identity = identity_of(model, plan.settings)
+        stamps = {path: stamp_of(path) for path in identity.paths}
         digests = {path: self._of_file(path, stamp) for path, stamp in stamps.items()}
-        if given:
-            rules = settings.inputs.items()
-            inputs = {name: replace(rule, file=rule.file and digests[rule.file].hex()) for name, rule in rules}
-            settings = replace(settings, inputs=inputs)
-        whole = hashlib.sha256(ascii((_layout_of(model), [digests[path] for path in model.files])).encode())
-        whole.update(msgspec.msgpack.encode(settings, order="deterministic"))
+        whole = hashlib.sha256(ascii((identity.outline, [digests[path] for path in identity.paths])).encode())
+        whole.update(msgspec.msgpack.encode(identity.settings, order="deterministic"))
         data = [digests[path] for data_set in model.data.sets if data_set.since == 1 for path in data_set.files]
         return Content(whole.digest(), _short(data) if data else None, stamps[model.path].size, tuple(stamps.items()))
 
@@ -79,17 +75,6 @@ class Digester:
             self._large[stamp] = digest
         self._latest[path] = digest
         return digest
-
-
-def _layout_of(model: Model) -> tuple[object, ...]:
-    """What the names of the files mean to a worker."""
-    suffix = os.path.splitext(model.path)[1].lower()
-    sets = [(each.name, each.since, _base_names(each.files)) for each in model.data.sets]
-    return suffix, sets, model.data.problem, _base_names(model.samples), model.original and _layout_of(model.original)
-
-
-def _base_names(paths: Sequence[str]) -> list[bytes]:
-    return [os.fsencode(path.rpartition("/")[2]) for path in paths]
 
 
 def _short(digests: Sequence[bytes]) -> str:

@@ -29,6 +29,7 @@ class Zoo:
     plans: list[Plan] = field(default_factory=list)  # the selected models
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    options: Options | None = None  # those that the plans were made from
     working_folder: str = field(default_factory=os.getcwd)  # or its copy, where Git LFS pointers had to be replaced
 
     @property
@@ -47,7 +48,7 @@ def plan_zoo(sources: list[Source], found: Found, options: Options) -> Zoo:
     plans = [plan_for(model, options) for model in found.models if options.wants(model.id)]
     plans = with_sources(plans, found.models, options)
     unfetched = [model_id for source in sources for model_id in source.unfetched]
-    zoo = Zoo(sources, found.models, unfetched, plans, found.notes, found.warnings)
+    zoo = Zoo(sources, found.models, unfetched, plans, found.notes, found.warnings, options)
     if not zoo.ids:
         places = ", ".join(source.label for source in sources)
         advice = " ".join(["Name a folder that holds .onnx files.", *found.notes])

@@ -22,7 +22,7 @@ NAMES = ["ir.xml", "ir.bin", "sample.npz", "source.onnx", "input_0.pb", "output_
 def ir(tmp_path):
     xml, _, sample, onnx, given, expected, npz = (str(write(tmp_path / name, name)) for name in NAMES)
     data = ShippedData((DataSet("old", (given,), (expected,)), DataSet("new", npz=npz, since=2)))
-    return Model("ir.xml", xml, samples=(sample,), source=Model("source.onnx", onnx, data))
+    return Model("ir.xml", xml, samples=(sample,), original=Model("source.onnx", onnx, data))
 
 
 def content_of(model):
@@ -39,7 +39,7 @@ def test_the_key_covers_weights_samples_and_the_source_with_its_data(ir, tmp_pat
 
 def test_the_digest_of_test_data_is_what_baselines_of_format_1_hold(ir):
     parts = b"".join(hashlib.sha256(content).digest() for content in (b"input_0.pb", b"output_0.pb"))
-    assert content_of(replace(ir.source, samples=ir.samples)).data == hashlib.sha256(parts).hexdigest()[:16]
+    assert content_of(replace(ir.original, samples=ir.samples)).data == hashlib.sha256(parts).hexdigest()[:16]
     assert content_of(ir).data is None
 
 

@@ -205,10 +205,21 @@ def test_the_cache_stays_within_its_size(zoo, tmp_path):
 def test_two_runs_share_one_cache(zoo, tmp_path):
     runs = [subprocess.Popen(command("run", "zoo", "--out", out), cwd=tmp_path) for out in "ab"]
     assert [process.wait() for process in runs] == [0, 0]
-    assert "2 of 2 results reused" in ovaction(tmp_path, "run", "zoo").output
+    assert all(model["cached"] for model in ovaction(tmp_path, "run", "zoo").models.values())
 
 
 def test_an_unwritable_cache_is_a_note(zoo, tmp_path):
     done = ovaction(tmp_path, "run", "zoo", "--cache-dir", write(tmp_path / "file", "") / "cache")
     assert done.code == 0
     assert "can't be written" in done.results["notes"][0]
+
+
+def test_a_sample_that_moved_to_another_folder_is_checked_under_its_new_name(tmp_path):
+    folder = add_good(tmp_path / "zoo/m")
+    (folder / "day").mkdir()
+    np.savez(folder / "day/1.npz", x=X)
+    rule = [{"match": "m", "samples": "*/*.npz"}]
+    run(tmp_path / "zoo", model=rule)
+    (folder / "day").rename(folder / "night")
+    checks = run(tmp_path / "zoo", model=rule)["m"].checks
+    assert [check.data_set for check in checks if check.origin == "sample"] == ["sample night/1.npz"]

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ovaction.config.identity import Identity, identity_of
 from ovaction.config.plan import Plan
 from ovaction.containment import EscapeError, check_spelling, locate
 from ovaction.errors import SourceError
@@ -35,21 +36,22 @@ class Sameness:
         self._no_weights.update(model.path for model in unpaired)
 
     def holds(self, old: Plan, new: Plan) -> bool:
-        if _outline(old) != _outline(new):
+        before, after = _identity(old), _identity(new)
+        if (before.outline, before.settings) != (after.outline, after.settings):
             return False
         if old.model.refusal:
             return True
-        pairs = list(zip(_files(old), _files(new), strict=True))
-        if not all(self._contents.same(*pair) for pair in pairs):
+        pairs = [(one, other) for one, other in zip(before.files, after.files, strict=True) if one.path != other.path]
+        if not all(self._contents.same(one.path, other.path) for one, other in pairs):
             return False
-        return all(self._same_external_data(*pair) for pair in pairs if pair[0] != pair[1] and _may_name_data(pair[1]))
+        return all(self._same_external_data(one.path, other.path) for one, other in pairs if other.may_name_data)
 
     def fill(self, plans: Sequence[Plan]) -> None:
         """Gives these plans their real files."""
-        files = list(dict.fromkeys(file for plan in plans for file in _files(plan)))
-        self._contents.fill(files)
+        files = dict.fromkeys(file for plan in plans for file in _identity(plan).files)
+        self._contents.fill(file.path for file in files)
         external: list[str | None] = []
-        for owner in filter(self._contents.is_stand_in, files):
+        for owner in filter(self._contents.is_stand_in, (file.path for file in files if file.may_name_data)):
             with suppress(SourceError):  # the run of this model meets the same fault, and reports it
                 external += [self._located(owner, location) for location in self._named_by(owner)]
         self._contents.fill(filter(None, external))
@@ -67,7 +69,7 @@ class Sameness:
         return all(before and after and self._contents.same(before, after) for before, after in pairs)
 
     def _named_by(self, owner: str) -> Sequence[str]:
-        return self._list_external_data(owner) if _may_name_data(owner) and _has_a_location(owner) else ()
+        return self._list_external_data(owner) if _has_a_location(owner) else ()
 
     def _located(self, owner: str, location: str) -> str | None:
         try:
@@ -127,30 +129,9 @@ class Sameness:
         return files, folders
 
 
-def _outline(plan: Plan) -> object:
-    """All that can change a result, apart from the contents of files."""
-    inputs = {name: replace(rule, file=rule.file and _suffix(rule.file)) for name, rule in plan.settings.inputs.items()}
-    return _outline_of_model(plan.model), replace(plan.settings, inputs=inputs, rtol_source="", atol_source="")
-
-
-def _outline_of_model(model: Model) -> object:
-    sets = [(data_set.name, [os.path.basename(file) for file in data_set.files]) for data_set in model.data.sets]
-    samples = [os.path.basename(file) for file in model.samples]
-    source = model.original and _outline_of_model(model.original)
-    return _suffix(model.path), sets, model.data.problem, samples, model.refusal and model.refusal.reason, source
-
-
-def _files(plan: Plan) -> list[str]:
-    inputs = plan.settings.inputs
-    return [*plan.model.files, *filter(None, (inputs[name].file for name in sorted(inputs)))]
-
-
-def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
-
-
-def _may_name_data(path: str) -> bool:
-    return _suffix(path) not in (".npz", ".npy", ".xml", ".bin")
+def _identity(plan: Plan) -> Identity:
+    """Where a tolerance came from shows only in the words of a result."""
+    return identity_of(plan.model, replace(plan.settings, rtol_source="", atol_source=""))
 
 
 def _homes(owner: str) -> tuple[str, str]:

@@ -8,8 +8,10 @@ import msgspec
 import onnx
 from msgspec.structs import replace
 
+from ovaction.config.identity import identity_of
 from ovaction.config.plan import Settings, beyond_tolerances
 from ovaction.errors import RuntimeUnavailableError
+from ovaction.models import Model
 from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.text import one_line
@@ -63,13 +65,15 @@ def _call(job: MakeData, context: Context) -> MadeData:
 def _cache_key(job: MakeData) -> bytes | None:
     """All that shapes the answer, and so not OpenVINO. None where a rule's file can't be read."""
     settings = job.settings
-    # A file counts by its content and its format, and not by where it lies.
-    rules = {name: replace(rule, file=rule.file and rule.file[-4:]) for name, rule in settings.inputs.items()}
-    relevant = Settings(reference=settings.reference, seed=settings.seed, corners=settings.corners, inputs=rules)
-    digest = hashlib.sha256(msgspec.msgpack.encode(replace(job, path="", settings=relevant)))
+    relevant = Settings(
+        reference=settings.reference, seed=settings.seed, corners=settings.corners, inputs=settings.inputs
+    )
+    identity = identity_of(Model("", job.path), relevant)
+    digest = hashlib.sha256(ascii(identity.outline).encode())
+    digest.update(msgspec.msgpack.encode(replace(job, path="", settings=identity.settings)))
     weights = dict.fromkeys(each.path for each in externals_in(job.path, read_skeleton(job.path, onnx.ModelProto)))
     try:
-        for path in (job.path, *weights, *(rule.file for rule in settings.inputs.values() if rule.file)):
+        for path in (*identity.paths, *weights):
             with open(path, "rb") as file:
                 # Twice as fast as SHA-256 on a CPU with no instructions for that.
                 digest.update(hashlib.file_digest(file, "blake2b").digest())
