@@ -20,12 +20,15 @@ class Message(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class Entering(Message, frozen=True):
-    """Sent before a stage, since a worker that dies in it can't say so afterwards."""
+class Entering(Record, frozen=True):
+    """Noted before a stage, since a worker that dies in it can't say so afterwards.
+
+    It goes into a file in memory, which the parent reads only after a death. Waking it for each would cost more.
+    """
 
     stage: Stage
     operators: tuple[Operator, ...] = ()
-    so_far: Result | None = None  # what a death from here on would leave; None keeps what was sent before
+    so_far: Result | None = None  # what a death from here on would leave
     named: tuple[tuple[int, bytes], ...] = ()  # as in Checked
 
 
@@ -243,4 +246,4 @@ TimingJob = ChooseInputs | LoadModel | TakeTurn
 
 Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels | OpenSession | RunSession | TimingJob
 Answer = Probed | Checked | Listed | Explained | MadeData | ComparedModels | SessionAnswer | Timed
-WorkerMessage = Entering | Clock | Advanced | Needs | Idle | Answer
+WorkerMessage = Clock | Advanced | Needs | Idle | Answer

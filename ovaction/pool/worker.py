@@ -14,8 +14,8 @@ import msgspec
 
 from ovaction.pool.launcher import Launcher
 from ovaction.protocol import Advanced, Answer, Clock, Entering, Idle, Job, Needs, WorkerMessage
-from ovaction.records.results import Operator, Result
-from ovaction.records.terms import Reason, Stage, Status
+from ovaction.records.results import Result
+from ovaction.records.terms import Reason, Status
 from ovaction.text import one_line
 from ovaction.trouble import MEMORY_FIX, MachineError, memory_limits, shortage_named_in
 
@@ -39,12 +39,14 @@ class Worker:
         self._channel, theirs = connection.Pipe()
         self._log, log_end = os.pipe()
         lifeline_end, self._lifeline = os.pipe()
+        self._stage_file = os.memfd_create("stage")
         os.set_blocking(self._log, False)
         self._last_words = b""
         self._has_worked = False
+        self._entered = Entering("validate")  # read once it has stopped
         self.alive = True
         try:
-            self.pid = launcher.fork([theirs.fileno(), log_end, lifeline_end])
+            self.pid = launcher.fork([theirs.fileno(), log_end, lifeline_end, self._stage_file])
         finally:
             theirs.close()
             os.close(log_end)
@@ -55,10 +57,7 @@ class Worker:
         self._timeout, self._started = timeout, time.monotonic()
         self.deadline = self._started + timeout
         self._time_left = timeout
-        self._stage: Stage = "validate"
-        self._operators: tuple[Operator, ...] = ()
-        self._so_far: Result | None = None
-        self._named: tuple[tuple[int, bytes], ...] = ()
+        os.ftruncate(self._stage_file, 0)
         self._answer: Answer | None = None
         self._last_words = b""
         self.wanted_memory: int | None = None
@@ -82,10 +81,6 @@ class Worker:
         except (EOFError, OSError, msgspec.DecodeError):
             return self._end_in_death(timed_out=False)
         match event:
-            case Entering():
-                self._stage, self._operators = event.stage, event.operators or self._operators
-                self._so_far = event.so_far or self._so_far
-                self._named = event.named or self._named
             case Clock(action="start"):
                 self._start_clock()
             case Clock():
@@ -97,10 +92,11 @@ class Worker:
                 self.wanted_memory = event.memory
                 self._stop_clock()
             case Idle():
+                if event.shortage:
+                    self.stop()
+                    raise self._machine_error(event.shortage)
                 if event.spent:
                     self.stop()
-                if event.shortage:
-                    raise self._machine_error(event.shortage)
                 return Ending(self._answer, None, self.had_company)
             case _:
                 self._answer, self.deadline = event, time.monotonic() + _RELEASE_SECONDS
@@ -119,6 +115,7 @@ class Worker:
             return self._launcher.reap(self.pid)
         finally:
             self._drain_log()
+            self._read_stage()
             self.abandon()
 
     def abandon(self) -> None:
@@ -127,6 +124,7 @@ class Worker:
             self._channel.close()
             os.close(self._log)
             os.close(self._lifeline)
+            os.close(self._stage_file)
 
     def _send(self, content: bytes) -> None:
         # A dead worker shows as the end of its channel.
@@ -139,28 +137,33 @@ class Worker:
     def _start_clock(self) -> None:
         self.deadline = time.monotonic() + self._time_left
 
+    def _read_stage(self) -> None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            noted = os.pread(self._stage_file, os.fstat(self._stage_file).st_size, 0)
+            self._entered = msgspec.msgpack.decode(noted, type=Entering)
+
     def _drain_log(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._last_words = (self._last_words + os.read(self._log, 2**16))[-2000:]
 
     def _end_in_death(self, timed_out: bool) -> Ending:
         status, reason, how, message = self._describe_death(self.stop(), timed_out)
-        known = self._so_far or Result(status, self._stage)
+        known = self._entered.so_far or Result(status, self._entered.stage)
         death = msgspec.structs.replace(
             known,
             status=status,
-            stage=self._stage,
+            stage=self._entered.stage,
             reason=reason,
             message=message,
-            cause=f"{how} in {self._stage}",
+            cause=f"{how} in {self._entered.stage}",
             rule=(),
             seconds=round(time.monotonic() - self._started, 4),
-            operators=self._operators or known.operators,
+            operators=self._entered.operators or known.operators,
         )
-        return Ending(self._answer, death, self.had_company, how, self._named)
+        return Ending(self._answer, death, self.had_company, how, self._entered.named)
 
     def _describe_death(self, code: int, timed_out: bool) -> tuple[Status, Reason, str, str]:
-        where = f"in the {self._stage} stage"
+        where = f"in the {self._entered.stage} stage"
         said = self._last_words.decode(errors="replace").strip()
         if timed_out:
             message = f"No result after {self._timeout:g} s, {where}. If it is just slow, raise --timeout."
@@ -181,7 +184,7 @@ class Worker:
         return "crashed", "crash", how, f"The process died {where} with {how}.{doubt}{quote}"
 
     def _machine_error(self, shortage: int) -> MachineError:
-        return MachineError(shortage, f"a worker was in the {self._stage} stage")
+        return MachineError(shortage, f"a worker was in the {self._entered.stage} stage")
 
 
 def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[int]:

@@ -40,8 +40,11 @@ _helpers: dict[tuple[str, tuple[str, ...]], Pool] = {}
 class Context(contextlib.ExitStack):
     """One job's stage, clock and belongings. Leaving it releases them. Without a channel, it tells no one."""
 
-    def __init__(self, channel: Connection | None = None, setup: Setup | None = None) -> None:
+    def __init__(
+        self, channel: Connection | None = None, setup: Setup | None = None, stage_file: int | None = None
+    ) -> None:
         super().__init__()
+        self._stage_file, self._entered = stage_file, Entering("validate")
         self._channel, self.setup = channel, setup or Setup()
         self.stage: Stage = "validate"
         self._seconds: dict[str, float] = {}
@@ -80,7 +83,11 @@ class Context(contextlib.ExitStack):
     ) -> None:
         self._lap(self.stage)
         self.stage = stage
-        self.send(Entering(stage, operators, so_far, named))
+        earlier = self._entered
+        operators, named = operators or earlier.operators, named or earlier.named
+        self._entered = Entering(stage, operators, so_far or earlier.so_far, named)
+        if self._stage_file is not None:
+            os.ftruncate(self._stage_file, os.pwrite(self._stage_file, msgspec.msgpack.encode(self._entered), 0))
 
     def advance(self, done: int, total: int) -> None:
         """For a long loop over cases, from the job's own thread: shows its progress, and restarts the timeout."""

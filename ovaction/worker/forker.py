@@ -37,7 +37,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     while True:
-        request, descriptors, flags, _ = socket.recv_fds(control, NUMBER.size, 3)
+        request, descriptors, flags, _ = socket.recv_fds(control, NUMBER.size, 4)
         if flags & socket.MSG_CTRUNC:
             sys.exit(os.strerror(errno.EMFILE))
         if not request:
@@ -56,7 +56,7 @@ def main() -> None:
         control.sendall(NUMBER.pack(reply))
 
 
-def _become_worker(setup: Setup, channel: int, log: int, lifeline: int) -> NoReturn:
+def _become_worker(setup: Setup, channel: int, log: int, lifeline: int, stage_file: int) -> NoReturn:
     try:
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -69,7 +69,7 @@ def _become_worker(setup: Setup, channel: int, log: int, lifeline: int) -> NoRet
         if setup.memory_limit:
             # RLIMIT_AS would count address space that healthy models reserve and never use.
             resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-        _serve(Connection(channel), setup)
+        _serve(Connection(channel), setup, stage_file)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -77,10 +77,10 @@ def _become_worker(setup: Setup, channel: int, log: int, lifeline: int) -> NoRet
         os._exit(1)
 
 
-def _serve(channel: Connection, setup: Setup) -> None:
+def _serve(channel: Connection, setup: Setup, stage_file: int) -> None:
     from ovaction.worker.serve import serve
 
     try:
-        serve(channel, setup)
+        serve(channel, setup, stage_file)
     except Shortage as shortage:
         channel.send_bytes(msgspec.msgpack.encode(Idle(spent=True, shortage=shortage.number)))

@@ -30,12 +30,12 @@ from ovaction.worker.formats.onnx_file import locations_named_by
 _MOST_GROWTH = 384 * 2**20
 
 
-def serve(channel: Connection, setup: Setup) -> None:
+def serve(channel: Connection, setup: Setup, stage_file: int) -> None:
     at_birth = memory("RssAnon")
     while True:
         job = pickle.loads(channel.recv_bytes())
         reset_peak_memory()
-        with Context(channel, setup) as context:
+        with Context(channel, setup, stage_file) as context:
             context.send(_answer(job, context))
         keeps_its_model = isinstance(job, LoadModel | TakeTurn | OpenSession | RunSession)
         has_grown = memory("RssAnon") - at_birth > _MOST_GROWTH and not keeps_its_model

@@ -28,11 +28,11 @@ def run(**flags):
 def limit_each_check(patch, kind, limit_for):
     start = Worker.start
 
-    def limited(worker, job, timeout):
+    def limited(worker, job, *more):
         if isinstance(job, Check):
             _, hard = resource.prlimit(worker.pid, kind)
             resource.prlimit(worker.pid, kind, (limit_for(worker.pid), hard))
-        start(worker, job, timeout)
+        start(worker, job, *more)
 
     patch.setattr(Worker, "start", limited)
 
