@@ -7,6 +7,7 @@ groups of ../shared/cases.py and ../shared/changes.py. A field that the revision
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,13 @@ def results(code, folder, arguments):
     return run | {"models": {model["id"]: model for model in run["models"]}}
 
 
+def repeatable(model):
+    """Without what differs between two runs of one revision: random outputs, and OpenVINO's count of nodes."""
+    if any(check.get("unstable") for check in model["checks"]):
+        return model | {"checks": len(model["checks"]), "message": ""}
+    return model | {"message": re.sub(r"(?<=Operation name: )(\w+)_\d+", r"\1", model["message"])}
+
+
 def differences(old, new, path):
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old.keys() - TIMES:
@@ -66,6 +74,8 @@ def replay(case, revision, work):
     if not kept.exists():
         kept.write_text(json.dumps(results(released, folder, arguments)))
     old, new = json.loads(kept.read_text()), results(CHECKOUT, folder, arguments)
+    for run in (old, new):
+        run["models"] = {name: repeatable(model) for name, model in run["models"].items()}
     added = [f"{case}: {name} is new" for name in new["models"].keys() - old["models"].keys()]
     return sorted([*differences(old, new, case), *added])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from zoos import PASSED, X, add, add_good, command, one_op, write, write_set
+from zoos import PASSED, X, add, add_good, command, graph_model, node, one_op, write, write_set
 
 from ovaction.config.options import load_options
 from ovaction.pool.worker import Worker
@@ -63,14 +63,14 @@ def runs(tmp_path_factory):
     large = np.ones(2**22, np.float32)
     add(top / "zoo/large", one_op(like=large), [large], [-large])
     write_set(top / "zoo/text/test_data_set_0", [X], [-X])
-    onnx.save(one_op(), top / "zoo/text/model.onnxtxt")
+    onnx.save(graph_model([node("Neg", ["x"], ["y"])], doc_string="." * 5000), top / "zoo/text/model.onnxtxt")
     write(top / "ovaction.toml", 'cache-dir = "cache"')
     with contextlib.chdir(top):
         return {
             "memory": run_limited(resource.RLIMIT_DATA, a_little_more_memory, include=["large"]),
             "descriptors": run_limited(resource.RLIMIT_NOFILE, lambda pid: 3),
-            "disk": run_limited(resource.RLIMIT_FSIZE, lambda pid: 10, include=["text"]),
-            "disk for an IR": run_limited(resource.RLIMIT_FSIZE, lambda pid: 10, include=["large"], frontend="ir"),
+            "disk": run_limited(resource.RLIMIT_FSIZE, lambda pid: 4096, include=["text"]),
+            "disk for an IR": run_limited(resource.RLIMIT_FSIZE, lambda pid: 4096, include=["large"], frontend="ir"),
             "threads": subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads),
             "healthy": run(),
         }
