@@ -1,6 +1,6 @@
 """What happened to one model."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from ovaction.records.checks import GeneratedInputs, OutputCheck
 from ovaction.records.decoding import Decoding
@@ -81,6 +81,7 @@ class Result(Record, frozen=True):
     quality: Quality | None = None
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
+    side_files: dict[str, Any] | None = None  # a summary of each one's meaning; None where they weren't read
 
     @property
     def failed(self) -> bool:
