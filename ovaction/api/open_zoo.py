@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan, unmatched_rules
-from ovaction.config.rules import accept_rule
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Stage
+from ovaction.reports.commands import accept_rules
 from ovaction.reports.junit import CaseOutcome, case_outcomes
 from ovaction.reports.progress import Progress
 from ovaction.run.examiner import Examiner
@@ -84,10 +84,9 @@ class OpenZoo:
 def failure_text(model: Judged, outcome: CaseOutcome) -> str:
     """The message, then the details that it doesn't already hold."""
     more = [line for line in outcome.details.splitlines() if line not in outcome.message]
-    if model.verdict == "changed" and model.change:
-        # There is no results.json for `ovaction accept` to read.
-        rule = accept_rule(model.id, model.change.token, "Say why it changed")
-        more += ["If the change is meant, add this to the config:", rule]
+    # There is no results.json for `ovaction accept` to read.
+    for rule in accept_rules([model]).get(model.id, ()):
+        more += ["If the change is intended, add this to the config, and fill in the reason:", rule]
     return log_safe("\n".join([outcome.message, *more]))
 
 

@@ -12,7 +12,8 @@ from ovaction.config.plan import Plan
 from ovaction.errors import NoVerdictError
 from ovaction.records.runs import Judged
 from ovaction.records.terms import IMPORT_STAGES
-from ovaction.reports.evidence import reason_code, unchecked
+from ovaction.reports.evidence import reason_code
+from ovaction.reports.headlines import unchecked
 from ovaction.text import log_safe, one_line
 
 ROOT = "model-zoo"

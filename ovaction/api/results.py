@@ -4,10 +4,14 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.evidence import blamed, details, reason_code
+from ovaction.reports.evidence import details, reason_code
 from ovaction.reports.folder import write_reports
+from ovaction.reports.headlines import blamed
+from ovaction.stored import results_as_stored
 from ovaction.text import log_safe, one_line
 
 ModelResult: TypeAlias = Judged
@@ -18,11 +22,11 @@ class Results:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.models: list[ModelResult] = list(run.models)
+        self.models: list[ModelResult] = list(results_as_stored(run).models)
         self.ran: list[ModelResult] = []
         self.skipped: list[ModelResult] = []  # by a rule, or a known failure
         self.failed: list[ModelResult] = []
-        for model in run.models:
+        for model in self.models:
             excused = model.status == "skipped" or model.verdict == "known"
             (self.failed if blamed(model) else self.skipped if excused else self.ran).append(model)
         self.warnings: list[str] = list(run.warnings)
@@ -52,4 +56,6 @@ class ModelFailedError(AssertionError):
         self.result = result
 
     def __str__(self) -> str:
-        return log_safe(f"{one_line(self.result.id)}: {reason_code(self.result)}\n{details(self.result)}")
+        # Its message ends with the rule already.
+        text = details(replace(self.result, rule=()))
+        return log_safe(f"{one_line(self.result.id)}: {reason_code(self.result)}\n{text}")

@@ -25,7 +25,7 @@ from ovaction.config.values import check_regex
 from ovaction.errors import Cancelled, ConfigError
 from ovaction.records.runs import Judged
 from ovaction.reports.console import print_summary, show_progress
-from ovaction.reports.evidence import blamed
+from ovaction.reports.headlines import blamed
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import gate_from, run_zoo
 from ovaction.run.publishing import remove_reports, require_writable
@@ -115,7 +115,7 @@ class Runner:
         if folder:
             results.write_reports(folder)
         if stopper.failure:
-            raise ModelFailedError(stopper.failure)
+            raise ModelFailedError(next(model for model in results.models if model.id == stopper.failure.id))
         if progress:
             print_summary(run, folder)
         return results
@@ -166,6 +166,9 @@ class _StopAtFailure(Progress):
 
     def running(self, model_id: str) -> None:
         self._shown.running(model_id)
+
+    def advanced(self, model_id: str, done: int, total: int) -> None:
+        self._shown.advanced(model_id, done, total)
 
     def finished(self, model: Judged) -> None:
         self._shown.finished(model)

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from ovaction.api.open_zoo import TESTS, OpenZoo, Test, failure_text
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
-from ovaction.reports.evidence import reason_code, unchecked
+from ovaction.reports.evidence import reason_code
+from ovaction.reports.headlines import unchecked
 from ovaction.text import log_safe, one_line
 
 # unittest leaves the frames of such a module out of a failure, where they would bury the message.

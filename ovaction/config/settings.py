@@ -207,7 +207,7 @@ class Rule(_Overrides, frozen=True, kw_only=True):
         if self.given.get("frontend") == "decode":
             raise ValueError('frontend = "decode" holds for a whole run, so set it at the top level, not')
         if self.accept and not (self.reason or "").strip():
-            raise ValueError('"accept" needs a "reason"')
+            raise ValueError('"accept" needs a "reason" that says why the model changed')
 
     @property
     def given(self) -> dict[str, Any]:

@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from ovaction.records.changes import (
     Change,
     GraphDifference,
+    LostSets,
     ModelDifference,
     OutputDrift,
+    PortChange,
     Ratio,
     TensorDrift,
     Timing,
     TimingState,
 )
 from ovaction.records.runs import Judged
-from ovaction.text import counted, first_few, size_in_words
+from ovaction.text import counted, first_few, shape_in_words, size_in_words
 
-# Within these ratios either way, a model that is the same in all else is not worth a reader's time.
+# Within these ratios either way, a figure counts as unchanged.
 NOTABLE_TIME = 1.1
 NOTABLE_MEMORY = 1.25
+NOTABLE_COMPILE_TIME = 1.5
+NOTABLE_SIZE = 1.01
+MAX_SIDE_FILES = 8
 MAX_OUTPUTS = 6
 MAX_OPERATORS = 8
 
@@ -26,14 +31,16 @@ UNTIMED: dict[TimingState, str] = {"too-quick": "too quick", "noisy": "noisy", "
 
 
 def says_something(change: Change | None) -> bool:
-    """Whether the model gets a row among the changed ones."""
+    """Whether the change is worth a reader's time."""
     if change is None:
         return False
-    if change.concerns or change.accepted or change.interface or change.difference:
+    if change.concerns or change.accepted or change.interface or change.difference or change.side_files:
         return True
-    memory = change.memory_ratio or 1.0
-    memory_moved = not 1 / NOTABLE_MEMORY <= memory <= NOTABLE_MEMORY
-    return memory_moved or bool(change.timing and change.timing.time and direction(change.timing.time))
+    return bool(change.timing and costs_in_brief(change.timing))
+
+
+def is_notable(ratio: float | None, either_way: float) -> bool:
+    return ratio is not None and not 1 / either_way <= ratio <= either_way
 
 
 def percent(share: float) -> str:
@@ -54,6 +61,8 @@ def concerns(change: Change) -> list[str]:
     words = {
         "interface": "interface breaks",
         "outputs": f"drift of {percent(change.drift)}" if change.drift else "outputs not comparable",
+        "quality": "not shown to be as good",
+        "side-files": "side files differ",
         "time": f"{change.time_ratio or 0:.2f} times the time",
         "memory": f"{change.memory_ratio or 0:.2f} times the memory",
     }
@@ -64,12 +73,20 @@ def concerns_in_words(model: Judged) -> str:
     return ", ".join(concerns(model.change)) if model.change else ""
 
 
+def on_set(name: str) -> str:
+    return f' on the set "{name}"' if name else ""
+
+
 def change_lines(model: Judged) -> list[str]:
+    """Only what differs, and what couldn't be compared."""
     change = model.change
     if change is None:
         return []
-    lines = [f"Interface: {difference}" for difference in change.interface]
-    if change.difference:
+    lines = [f'Compared with "{change.replaces}", which it succeeds.'] if change.replaces else []
+    lines += [f"Run otherwise: {'; '.join(change.circumstances)}."] if change.circumstances else []
+    lines += [f"Interface: {difference}" for difference in change.interface]
+    lines += _side_file_lines(change)
+    if change.difference and not change.difference.identical:
         lines += _output_lines(change.difference, change.max_drift)
         lines += _file_lines(change.difference)
     if change.timing:
@@ -77,42 +94,101 @@ def change_lines(model: Judged) -> list[str]:
     return lines
 
 
-def _output_lines(difference: ModelDifference, max_drift: float | None) -> Iterator[str]:
-    if difference.identical:
-        yield "The graph and the weights are the same; only the file differs."
-        return
-    if difference.problem:
-        yield difference.problem
+def _side_file_lines(change: Change) -> Iterator[str]:
+    gravest_first = sorted(change.side_files, key=lambda one: one.harmless)
+    for one in gravest_first[:MAX_SIDE_FILES]:
+        yield f"Side file {one.file}: {one.what}"
+    if gravest_first[MAX_SIDE_FILES:]:
+        yield f"The side files have {counted(len(gravest_first) - MAX_SIDE_FILES, 'more difference')}."
+
+
+def port_in_brief(change: PortChange) -> str:
+    subject = f'{change.side} "{change.port}"'
+    match change.kind:
+        case "removed":
+            return f"{subject} is gone"
+        case "added":
+            return f"{subject} is new"
+        case "renamed":
+            return f'{subject} is now called "{change.now}"'
+        case "order":
+            return f"the {change.side}s come in another order"
+        case "type":
+            return f"{subject} is now {change.now}, not {change.was}"
+        case "shape":
+            return f"{subject} now has the shape {change.now}, not {change.was}"
+        case "axis" if change.side == "input" and change.was == "dynamic":
+            return f"{subject} now takes only a size of {change.now} for {change.axis}"
+        case "axis" if change.side == "input" and change.now == "dynamic":
+            return f"{subject} now takes any size for {change.axis}"
+        case _:
+            return f"{change.axis} of {subject} is now {change.now}, not {change.was}"
+
+
+def lost_sets(model: Judged) -> LostSets | None:
+    return model.change.difference.lost if model.change and model.change.difference else None
+
+
+def lost_in_brief(lost: LostSets) -> str:
+    shapes = [f'"{name}" {shape_in_words(shape)}' for name, shape in lost.shapes.items()]
+    example = f", such as {shapes[0]}" if shapes else ""
+    return f"the new version fails on inputs that the old one runs{example}"
+
+
+def unreached_in_brief(names: tuple[str, ...]) -> str:
+    listed = first_few([f'"{name}"' for name in names], 2)
+    return f"no input could be made to reach what differs in the weight{'s' if names[1:] else ''} {listed}"
+
+
+def moved_outputs(difference: ModelDifference) -> list[OutputDrift]:
+    """The worst first."""
     moved = [output for output in difference.outputs if not output.same]
-    moved.sort(key=lambda output: (not output.problem, -(output.drift or 0)))
+    return sorted(moved, key=lambda output: (not output.problem, -(output.drift or 0)))
+
+
+def _output_lines(difference: ModelDifference, max_drift: float | None) -> Iterator[str]:
+    lost = difference.lost
+    if lost:
+        sets = counted(lost.count, "set")
+        yield f'The new version fails on {sets} of inputs that the old one runs. On "{lost.first}": {lost.error}'
+    elif difference.problem:
+        yield difference.problem
+    if difference.on_reference:
+        yield "OpenVINO runs neither version, so they were compared on the reference."
+    moved = moved_outputs(difference)
     yield from map(_output_line, moved[:MAX_OUTPUTS])
     if len(moved) > MAX_OUTPUTS:
         yield f"{counted(len(moved) - MAX_OUTPUTS, 'other output')} moved too."
     if moved and max_drift is not None:
         yield f"max-drift allows {percent(max_drift)}."
-    same = [f'"{output.output}"' for output in difference.outputs if output.same]
-    if same:
-        sets = f", on {counted(difference.set_count, 'set')} of inputs" if difference.set_count else ""
-        yield f"The same within rounding{sets}: {first_few(same, 3)}."
+    if difference.unreached_weights:
+        yield f"Outputs may differ unseen: {unreached_in_brief(difference.unreached_weights)}."
+    elif difference.outputs and not moved and difference.set_count:
+        yield f"Outputs: the same within rounding, on {counted(difference.set_count, 'set')} of inputs."
     yield from difference.notes
 
 
-def _output_line(output: OutputDrift) -> str:
+def output_in_brief(output: OutputDrift) -> str:
     if output.problem or output.drift is None:
-        return f'The output "{output.output}" {output.problem or "was not compared"}.'
-    where = f' on the set "{output.data_set}"' if output.data_set else ""
-    line = f'The output "{output.output}" drifts by {percent(output.drift)}{where}.'
+        return f'output "{output.output}" {output.problem or "was not compared"}'
+    return f'output "{output.output}" drifts by {percent(output.drift)}'
+
+
+def _output_line(output: OutputDrift) -> str:
+    line = f"The {output_in_brief(output)}{on_set(output.data_set)}."
+    if output.only_aimed:
+        line += " That set was aimed at the change; the usual inputs don't show it."
     if output.top1_agreement is not None:
         line += f" Its top-1 answer is the same for {agreement(output.top1_agreement)} of the samples."
     return line
 
 
 def _file_lines(difference: ModelDifference) -> Iterator[str]:
-    if difference.graph and not difference.identical:
+    if difference.graph:
         yield from _graph_lines(difference.graph)
     if difference.sizes:
         old, new = map(size_in_words, difference.sizes)
-        if old != new:
+        if is_notable(difference.sizes[1] / max(difference.sizes[0], 1), NOTABLE_SIZE):
             yield f"Size: was {old}, is now {new}."
 
 
@@ -143,28 +219,44 @@ def first_moved(graph: GraphDifference) -> TensorDrift | None:
     return next((tensor for tensor in graph.tensors if tensor.name == graph.first_moved), None)
 
 
+def _times(timing: Timing) -> dict[str, Ratio]:
+    of_decoder = {"the first token": timing.first_token, "each following token": timing.time}
+    times = of_decoder if timing.first_token else {"inference": timing.time}
+    return {subject: ratio for subject, ratio in times.items() if ratio}
+
+
+def time_in_brief(timing: Timing) -> str:
+    """Of what moved most."""
+    times = _times(timing)
+    if not times:
+        return ""
+    subject = max(times, key=lambda name: times[name].value if timing.slower else bool(direction(times[name])))
+    if not (timing.slower or direction(times[subject])):
+        return ""
+    return f"{subject} takes {times[subject].value:.2f} times as long"
+
+
+def memory_in_brief(timing: Timing) -> str:
+    if not (timing.larger or is_notable(timing.memory_ratio, NOTABLE_MEMORY)):
+        return ""
+    return f"it takes {timing.memory_ratio or 0:.2f} times the memory"
+
+
+def costs_in_brief(timing: Timing) -> list[str]:
+    """Empty where time and memory are about as before."""
+    return [clause for clause in (time_in_brief(timing), memory_in_brief(timing)) if clause]
+
+
 def _timing_lines(timing: Timing) -> Iterator[str]:
-    figures = []
-    if timing.time:
-        remarks = [f"{timing.time.low:.2f} to {timing.time.high:.2f}", direction(timing.time)]
-        figures.append(f"time {timing.time.value:.2f} ({', '.join(filter(None, remarks))})")
-    if timing.memory_ratio is not None:
-        figures.append(f"peak memory {timing.memory_ratio:.2f}")
-    if timing.compile_ratio is not None:
-        figures.append(f"compile time {timing.compile_ratio:.2f}")
-    if figures:
-        yield f"As a ratio to before: {', '.join(figures)}."
+    if time_in_brief(timing):
+        for subject, ratio in _times(timing).items():
+            yield f"Time: {subject} takes {ratio.value:.2f} times as long ({ratio.low:.2f} to {ratio.high:.2f})."
+    if memory_in_brief(timing):
+        yield f"Memory: at its peak {memory_in_brief(timing)}."
+    if is_notable(timing.compile_ratio, NOTABLE_COMPILE_TIME):
+        yield f"Compiling takes {timing.compile_ratio:.2f} times as long."
     if timing.note:
         yield timing.note
-    if timing.state == "off" and not figures:
-        return
-    unjudged = []
-    if timing.state != "measured" and not timing.note:
-        unjudged.append(f"time ({UNTIMED.get(timing.state, 'turned off')})")
-    if timing.memory_ratio is None and timing.state != "unfinished":
-        unjudged.append("memory (too little to weigh, or turned off)")
-    if unjudged:
-        yield f"Not judged: {', '.join(unjudged)}."
 
 
 def direction(time: Ratio) -> str:

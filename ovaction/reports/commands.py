@@ -10,10 +10,12 @@ from ovaction.config.options import DEFAULT_OUT
 from ovaction.config.rules import accept_rule, tokens_to_accept
 from ovaction.config.schema import DEFAULT_CONFIG
 from ovaction.config.settings import flags_of
+from ovaction.records.checks import leading_failure
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 
-REASON_TO_FILL_IN = "Why this change is intended"
+# Both `ovaction accept` and the config refuse an empty reason, so what is offered can't be pasted without one.
+REASON_TO_FILL_IN = ""
 _TAKES_VALUE = {"--config", "--out", *(flag.option for flag in flags_of("run") if flag.value_type is not bool)}
 _OF_RUN_ONLY = {flag.option for flag in flags_of("run")} - {flag.option for flag in flags_of("explain")}
 NOT_FOR_EXPLAIN = _OF_RUN_ONLY | {"--include", "--exclude", "--out"}
@@ -22,7 +24,7 @@ NOT_FOR_EXPLAIN = _OF_RUN_ONLY | {"--include", "--exclude", "--out"}
 class Block(Record, frozen=True):
     """Text to be pasted as it is."""
 
-    language: Literal["sh", "toml"]
+    language: Literal["sh", "toml", "text"]
     text: str
 
 
@@ -47,7 +49,7 @@ def command_line(command: Sequence[str]) -> str:
 
 def explain_command(run: Run, model: Judged) -> str:
     """For a mismatch that has no diagnosis; else empty. It has the run's sources and settings."""
-    if model.reason != "mismatch" or model.diagnosis or run.backend:
+    if model.reason != "mismatch" or model.diagnosis or run.backend or not leading_failure(model.checks):
         return ""
     on_device = [part for part in run.parts if part.device == model.device]
     at_precision = [part for part in on_device if part.precision == model.precision]

@@ -3,17 +3,19 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import outline
-from ovaction.reports.changes import concerns_in_words
-from ovaction.reports.evidence import blamed, other_precision, reason_code, unchecked
+from ovaction.reports.evidence import other_precision, reason_code
+from ovaction.reports.headlines import blamed, unchecked
 from ovaction.reports.progress import Progress
-from ovaction.reports.summary import MOOD_STYLES, Line, summary_lines
+from ovaction.reports.summary import Line, answer_line, summary_lines
 from ovaction.text import counted, log_safe, one_line, size_in_words
+
+SECONDS_BETWEEN_LINES = 15  # about one model's samples, in a log
 
 
 @contextmanager
@@ -34,14 +36,14 @@ def print_summary(run: Run, out: Path | None) -> None:
         lines.append(
             (f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")
         )
-    _print([*lines, (outline.headline(run), MOOD_STYLES[outline.mood(run)])])
+    _print([*lines, answer_line(run)])
 
 
 def result_line(model: Judged) -> Line:
     word = model.status if model.verdict == "ok" else model.verdict
-    notes = [reason_code(model)] if model.failed else []
+    notes: list[str] = [reason_code(model)] if model.failed else []
     notes += [reason_code(model), "no value checked"] if unchecked(model) else []
-    notes += [concerns_in_words(model)] if model.verdict == "changed" and model.change else []
+    notes += model.change.concerns if model.verdict == "changed" and model.change else []
     notes += [f"computed in {one_line(other_precision(model) or '')}"] if other_precision(model) else []
     notes.append(f"{model.seconds:.2f} s")
     style = "red" if blamed(model) else {"fixed": "green", "flaky": "yellow"}.get(word, "dim")
@@ -54,6 +56,7 @@ class LogProgress(Progress):
     def __init__(self) -> None:
         self._total = self._done = 0
         self._downloads: dict[str, int] = {}
+        self._last_told: dict[str, float] = {}
         self._lock = threading.Lock()
 
     def downloading(self, label: str, done: int, total: int | None) -> None:
@@ -72,6 +75,12 @@ class LogProgress(Progress):
         self._done += 1
         if not (model.cached or model.unchanged):
             _write(f"[{self._done:>{len(str(self._total))}}/{self._total}] {result_line(model)[0]}")
+
+    def advanced(self, model_id: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now - self._last_told.setdefault(model_id, now) >= SECONDS_BETWEEN_LINES:
+            self._last_told[model_id] = now
+            _write(f"{one_line(model_id)}: {done:,} of {counted(total, 'sample')}")
 
     def explaining(self, model_id: str) -> None:
         _write(f"Looking for the diverging node of {one_line(model_id)}")

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from ovaction.records.runs import Blocker, Coverage, Judged, OperatorCoverage
+from ovaction.records.runs import Blocker, Coverage, Judged, OperatorCoverage, Run
 from ovaction.records.terms import IMPORT_STAGES
+from ovaction.reports.outline import listed
+from ovaction.text import counted
 
 STANDARD_DOMAIN = "ai.onnx"
 
@@ -48,3 +50,23 @@ def operator_coverage(models: Sequence[Judged], standard: Iterable[str]) -> Cove
 
 def _imported(result: Judged) -> bool:
     return result.stage not in IMPORT_STAGES or (result.stage == "import" and result.status == "passed")
+
+
+def coverage_in_brief(run: Run) -> str:
+    used = {(entry.domain, entry.op_type) for entry in run.coverage.operators}
+    if not used or run.mode == "validate":
+        return ""
+    proven = {(entry.domain, entry.op_type) for entry in run.coverage.operators if entry.passed}
+    untested = len(untested_operators(run))
+    where = "in the models that ran" if not run.complete or any(model.unchanged for model in run.models) else "in use"
+    return listed(
+        (True, f"{counted(len(used), 'operator')} {where}"),
+        (True, f"{len(proven):,} in a model whose values match"),
+        (len(run.coverage.unsupported), f"{len(run.coverage.unsupported):,} unsupported"),
+        (untested, f"{counted(untested, 'standard operator')} never tested"),
+    )
+
+
+def untested_operators(run: Run) -> tuple[str, ...]:
+    """None of a cancelled run, whose other models may use them."""
+    return run.coverage.untested if run.complete else ()

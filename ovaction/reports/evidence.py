@@ -1,49 +1,23 @@
-"""What every report says about one model."""
+"""What stands behind a model's headline, the same in every report."""
 
 from functools import lru_cache
 
 from ovaction.config.rules import rule_text
 from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, leading_failure
 from ovaction.records.runs import Judged
-from ovaction.records.terms import Reason
-from ovaction.reports.changes import change_lines, percent
+from ovaction.reports.changes import change_lines, lost_sets, percent
 from ovaction.reports.commands import Block
+from ovaction.reports.headlines import REASONS, blamed, headline_of, miss_in_brief, unchecked
+from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
 from ovaction.text import first_few, printable, shape_in_words
 
 Detail = str | Block
 
 MAX_BOUNDS = 8
 MAX_INPUTS = 8
+MAX_FINDINGS = 8
 
-REASONS: dict[Reason, str] = {
-    "not-onnx": "Not an ONNX model",
-    "lfs-pointer": "A Git LFS pointer, not the file",
-    "external-data-escapes": "A path leads out of the model's folder",
-    "external-data-missing": "External data is missing",
-    "external-data-corrupt": "External data is corrupt",
-    "unsupported-op": "Unsupported operator",
-    "import-error": "Import failed",
-    "compile-error": "Compiling failed",
-    "bad-test-data": "The test data can't be used",
-    "execute-error": "Inference failed",
-    "mismatch": "Outputs differ",
-    "cache-mismatch": "Its cache disagrees with a full pass",
-    "crash": "Crashed",
-    "timeout": "Timed out",
-    "out-of-memory": "Out of memory",
-    "no-inputs": "No inputs to run it on",
-    "no-reference": "No reference to compare with",
-    "nondeterministic": "Its outputs are random",
-}
-
-
-def blamed(model: Judged) -> bool:
-    """It closes the gate, or would but for `--fail-on never`."""
-    return model.closes_gate or model.verdict in ("failing", "regressed", "changed")
-
-
-def unchecked(model: Judged) -> bool:
-    return model.status == "passed" and model.stage != "compare"
+__all__ = ["REASONS", "blamed", "unchecked"]
 
 
 def reason_code(model: Judged) -> str:
@@ -65,30 +39,68 @@ def precision_in_words(model: Judged) -> str:
 
 
 def details(model: Judged) -> str:
-    """All that is known of a result, as lines of plain text. For a log, pass it through `log_safe`."""
-    result, change = detail_lines(model), change_lines(model)
-    lines = [*result, *change] if model.failed else [*change, *result]
-    return printable("\n".join(line.text if isinstance(line, Block) else line for line in lines))
+    """The headline and all that is known of a result, as plain text. For a log, pass it through `log_safe`."""
+    lines = [str(headline_of(model)), *evidence_of(model, in_full=True), advice(model)]
+    return printable("\n".join(line.text if isinstance(line, Block) else line for line in lines if line))
 
 
-def detail_lines(model: Judged) -> list[Detail]:
-    """All but its change."""
-    lines: list[Detail] = [message(model) or (REASONS[model.reason] + "." if model.reason else "")]
-    if model.rule:
-        lines.append(suggested_rule(model))
-    if unchecked(model):
-        lines.append(f"It passed at {model.stage}: no value was checked.")
-    if other_precision(model):
-        lines.append(f"Precision: {precision_in_words(model)}.")
-    lines += [standing(model), *diagnosis_lines(model), *generated_inputs(model), *bounds(model)]
+def evidence_of(model: Judged, in_full: bool = False) -> list[Detail]:
+    """What closed the gate comes first. Only `in_full` gives the inputs and the bounds of a test that passed."""
+    own, compared = _own_test(model), _comparisons(model)
+    own_test_leads = model.failed and model.verdict != "changed" and not lost_sets(model)
+    lines = [*own, *compared] if own_test_leads else [*compared, *own]
+    if model.failed or in_full:
+        lines += [*generated_inputs(model), *bounds(model)]
     lines += [f"Warning: {warning}" for warning in model.warnings]
     return [line for line in lines if line]
 
 
+def advice(model: Judged) -> str:
+    """What a person can do about the verdict, other than accept it. Many models share one sentence."""
+    if model.verdict == "regressed":
+        return "A regression can't be accepted: fix the model or its test data, or add an xfail rule."
+    change = model.change
+    only_different = model.verdict == "changed" and change and change.concerns == ("outputs",) and not model.quality
+    if not (only_different and change and change.drift and change.difference and not change.difference.problem):
+        return ""
+    needed = "some text as samples" if model.decoding else "samples and labels"
+    return f"With {needed} in the config, the gate can tell better from worse."
+
+
+def _own_test(model: Judged) -> list[Detail]:
+    lines: list[Detail] = [model.message or (REASONS[model.reason] + "." if model.reason else "")]
+    if model.rule:
+        # The rule would ask for the very shapes that the new version fails on.
+        lines = [] if lost_sets(model) else [*lines, suggested_rule(model)]
+    if unchecked(model):
+        lines.append(f"It passed at {model.stage}: no value was checked against a reference.")
+    regressed = model.regressed_check
+    if regressed and regressed != leading_failure(model.checks):
+        # The message is about a miss that it had before.
+        lines = [standing(model), f"On {regressed.data_set}, {miss_in_brief(regressed)}.", *lines]
+    else:
+        lines.append(standing(model))
+    if other_precision(model):
+        lines.append(f"Precision: {precision_in_words(model)}.")
+    return [*lines, *diagnosis_lines(model)]
+
+
+def _comparisons(model: Judged) -> list[Detail]:
+    findings = sorted(model.findings, key=lambda finding: not finding.problem)
+    lines: list[Detail] = [*quality_lines(model.quality)] if model.quality else []
+    lines += decoding_lines(model.decoding) if model.decoding else []
+    lines += map(finding_line, findings[:MAX_FINDINGS])
+    if findings[MAX_FINDINGS:]:
+        lines.append(f"{len(findings) - MAX_FINDINGS:,} more findings are in results.json.")
+    return [*lines, *change_lines(model)]
+
+
+def detail_lines(model: Judged) -> list[Detail]:
+    return evidence_of(model, in_full=True)
+
+
 def message(model: Judged) -> str:
-    """Without the rule at its end, which the reports set apart."""
-    rule = suggested_rule(model).text if model.rule else ""
-    return model.message.removesuffix(rule).strip()
+    return model.message
 
 
 def suggested_rule(model: Judged) -> Block:

@@ -10,11 +10,10 @@ from junit_xml import TestCase, TestSuite
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import IMPORT_STAGES, Record
 from ovaction.reports import outline
-from ovaction.reports.changes import concerns_in_words
 from ovaction.reports.commands import repeat_commands
-from ovaction.reports.evidence import blamed, details, reason_code, target
-from ovaction.reports.facts import facts, scope
-from ovaction.reports.remarks import remarks, tally
+from ovaction.reports.evidence import details, reason_code, target
+from ovaction.reports.facts import facts, not_checked, remarks, scope, tally
+from ovaction.reports.headlines import blamed, headline_of
 from ovaction.text import one_line, printable
 
 MAX_MESSAGE = 500
@@ -47,16 +46,12 @@ def case_outcomes(model: Judged) -> tuple[CaseOutcome, CaseOutcome]:
 
 
 def _fault(model: Judged) -> CaseOutcome:
-    if model.verdict == "changed":
-        message = f"Changed: {concerns_in_words(model) or model.note}"
-        return CaseOutcome("failure", one_line(message, MAX_MESSAGE), details(model))
-    what = (model.message if model.failed else model.note) or model.cause
-    message = f"{reason_code(model)}: {what}".removesuffix(": ")
+    code = f" ({reason_code(model)})" if model.verdict != "changed" else ""
+    message = one_line(str(headline_of(model)), MAX_MESSAGE) + code
     if not blamed(model):
-        excuse = "in the baseline" if model.xfail is None else f"xfail: {model.xfail}".removesuffix(": ")
-        return CaseOutcome("skipped", one_line(f"Known failure ({excuse}): {message}", MAX_MESSAGE), details(model))
-    message = one_line(f"Regressed: {message}" if model.verdict == "regressed" else message, MAX_MESSAGE)
-    return CaseOutcome("error" if model.status in ("crashed", "timed_out") else "failure", message, details(model))
+        return CaseOutcome("skipped", message, details(model))
+    gave_out = model.status in ("crashed", "timed_out") and model.verdict != "changed"
+    return CaseOutcome("error" if gave_out else "failure", message, details(model))
 
 
 def render_junit(run: Run) -> bytes:
@@ -126,7 +121,7 @@ def _cases(model: Judged, suite: str) -> list[Any]:
 
 
 def _about(run: Run) -> str:
-    lines = [outline.headline(run), tally(run), *remarks(run)]
+    lines = [outline.headline(run), *filter(None, [not_checked(run)]), tally(run), *remarks(run)]
     lines += [f"{label}: {value}" for label, value in scope(run).items()]
     lines += [f"To repeat: {command}" for command in repeat_commands(run)]
     lines += [f"Weakened check ({entry.kind}): {entry.subject}: {entry.detail}" for entry in run.weakened]

@@ -10,7 +10,7 @@ from rich.table import Column
 from rich.text import Text
 
 from ovaction.records.runs import Judged
-from ovaction.reports.evidence import blamed
+from ovaction.reports.headlines import blamed
 from ovaction.reports.progress import Progress
 from ovaction.reports.summary import Line
 from ovaction.text import log_safe, one_line, size_in_words
@@ -80,6 +80,9 @@ class _LiveProgress(Progress):
         if not model.cached and (blamed(model) or model.verdict in ("fixed", "flaky")):
             print_styled([self._describe(model)], self._display.console)
         self._update()
+
+    def advanced(self, model_id: str, done: int, total: int) -> None:
+        self._display.update(self._bar, description=self._name(f"{done:,} of {total:,} samples of {model_id}"))
 
     def explaining(self, model_id: str) -> None:
         self._display.reset(self._bar, description=self._name(f"looking for the diverging node of {model_id}"))

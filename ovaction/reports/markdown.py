@@ -1,42 +1,53 @@
 """`summary.md`, the job summary and the comment. The run may be a fork's, so every string in it is quoted."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from urllib.parse import quote
 
 from ovaction.records.runs import Blocker, Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.commands import Block, repeat_commands
-from ovaction.reports.facts import facts, scope
-from ovaction.reports.markdown_changes import render_changes
-from ovaction.reports.markdown_lists import Extent, bullets, fold, render_section, table
-from ovaction.reports.quoting import block, code, in_cell
-from ovaction.reports.remarks import HELP, coverage_in_brief, remarks, tally, troubleshooting
-from ovaction.reports.sections import Level, Section, compose
+from ovaction.reports.commands import Acceptance, Block, repeat_commands
+from ovaction.reports.contents import Contents, Item, Section, contents_of
+from ovaction.reports.coverage import coverage_in_brief
+from ovaction.reports.facts import HELP, facts, remarks, tally, troubleshooting
+from ovaction.reports.quoting import block, code, in_cell, prose
 from ovaction.text import counted
 
-ICONS = {"passed": "✅", "caution": "⚠️", "failed": "❌", "cancelled": "⏹️"}
+MOOD_ICONS = {"passed": "✅", "caution": "⚠️", "failed": "❌", "cancelled": "⏹️"}
+TONE_ICONS = {"bad": "❌", "warn": "⚠️", "good": "✅", "idle": ""}
 RARER_COLUMNS = ("skipped", "unchanged", "regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
 MAX_TARGETS = 16
 MAX_BLOCKERS = 10
+MAX_DETAIL_LINES = 30
+MAX_BLOCK = 4000  # characters; a longer one is left out, as half of it would be of no use
 # About the least that an entry takes, in bytes, without its details and with them. They spare hopeless tries.
 SMALL_ENTRY = 10
 SMALL_DETAILS = 100
-GATE_WEIGHT = 4  # times as many entries as other sections list, where not all fit
+# Where not all fits, there are this many lines of the answer to one of anything else, and to one model's details.
+LINES_TO_OTHERS = 4
+LINES_TO_DETAILS = 16
+
+
+class Extent(NamedTuple):
+    """The most entries that a part may have."""
+
+    lines: int  # of the answer
+    others: int
+    detailed: int
 
 
 def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     """At most `limit` bytes of UTF-8. `run_url` is where the full reports are."""
-    sections = [section for section in compose(run) if section.level < Level.PAGE]
-    news = [section for section in sections if section.level < Level.BACKGROUND]
-    background = sections[len(news) :]
-    answer = f"### {ICONS[outline.mood(run)]} {outline.headline(run)}\n\n"
-    counts = _counts(run)
-    ending = _coverage(run) + _environment(run) + _help(run) + _link(run_url) + _command(run, limit // 4)
-    longest = max((len(section.entries) for section in sections), default=0)
-    for extent in _shrinking(longest, limit):
-        page = answer + _scope(run) + _sections(news, extent) + counts + _sections(background, extent) + ending
+    contents = contents_of(run)
+    answer = f"### {MOOD_ICONS[outline.mood(run)]} {outline.headline(run)}\n\n"
+    about = _counts(run) + _coverage(run) + _environment(run) + _help(run) + _command(run, limit // 4)
+    for extent in _shrinking(contents, limit):
+        background = "".join(_titled(section, extent) for section in contents.background)
+        page = answer + _in_view(contents, extent) + _folded(contents, extent)
+        page += _fold(_about_title(run), background + about) + _footer(run, run_url)
         page = page.rstrip("\n") + "\n"
         if len(page.encode()) <= limit:
             return page
@@ -44,54 +55,109 @@ def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     return page.encode()[: max(limit, 0)].decode(errors="ignore")
 
 
-def _shrinking(longest: int, limit: int) -> Iterator[Extent]:
+def _shrinking(contents: Contents, limit: int) -> Iterator[Extent]:
     """Everything; then details for examples only; then a fifth fewer entries each time."""
-    entries = min(longest * GATE_WEIGHT, limit // SMALL_ENTRY)
+    longest = max(len(section.entries) for section in (*contents.answer, contents.evidence, *contents.background))
     if longest * SMALL_DETAILS <= limit:
-        yield Extent(entries, detailed=True)
-    while entries:
-        yield Extent(entries, detailed=False)
-        entries = entries * 4 // 5
-    yield Extent(0, detailed=False)
+        yield Extent(longest, limit, longest)
+    lines = min(longest * LINES_TO_DETAILS, limit // SMALL_ENTRY)
+    while lines:
+        yield Extent(lines, lines // LINES_TO_OTHERS, lines // LINES_TO_DETAILS)
+        lines = lines * 4 // 5
+    yield Extent(0, 0, 0)
 
 
-def _sections(sections: Sequence[Section], extent: Extent) -> str:
-    lesser = extent._replace(entries=extent.entries // GATE_WEIGHT)
-    texts = []
-    for section in sections:
-        if section.table:
-            texts.append(render_changes(section, section.table, extent))
+def _in_view(contents: Contents, extent: Extent) -> str:
+    text = ""
+    for section in contents.answer:
+        lines = [_line(section.item(entry)) for entry in section.entries[: extent.lines]]
+        shown, rest = lines[: section.in_view], lines[section.in_view :]
+        text += _bullets(shown).removesuffix("\n")
+        more = len(section.entries) - len(shown)
+        if more:
+            body = _bullets(rest) + _left_out(more - len(rest))
+            text += "\n" + _fold(f"{section.title}: {counted(more, 'more line')}", body)
+    return text + "\n" * bool(text) + "".join(f"{prose(remark)}\n\n" for remark in contents.remarks)
+
+
+def _folded(contents: Contents, extent: Extent) -> str:
+    evidence = _fold("Evidence", _entries(contents.evidence, extent)) if contents.evidence.entries else ""
+    return evidence + (_acceptance(contents.acceptance, extent) if contents.acceptance else "")
+
+
+def _acceptance(acceptance: Acceptance, extent: Extent) -> str:
+    shown = acceptance.rules[: extent.others]
+    rules = block(Block("toml", "\n\n".join(shown))) + "\n\n" if shown else ""
+    body = (
+        f"Add to {code(acceptance.config)}, and fill in each reason:\n\n"
+        f"{rules}{_left_out(len(acceptance.rules) - len(shown))}"
+        f"Or, with the run's output folder, give your reason to:\n\n{block(Block('sh', acceptance.command))}\n\n"
+    )
+    return _fold("Accept, if intended", body)
+
+
+def _titled(section: Section, extent: Extent) -> str:
+    return f"**{section.heading}**\n\n{_entries(section, extent)}"
+
+
+def _entries(section: Section, extent: Extent) -> str:
+    shown = section.entries[: extent.others]
+    lines = [_entry(section, entry, index < extent.detailed) for index, entry in enumerate(shown)]
+    return _bullets(lines) + _left_out(len(section.entries) - len(lines))
+
+
+def _entry(section: Section, entry: object, detailed: bool) -> str:
+    item = section.item(entry)
+    details = section.details(entry) if section.details and detailed else ()
+    if not details:
+        return _line(item)
+    lines = [item.named(code)]
+    for detail in details[:MAX_DETAIL_LINES]:
+        if not isinstance(detail, Block):
+            lines += [f"  - {line}" for line in [prose(detail)] if line]
+        elif len(detail.text) <= MAX_BLOCK:
+            lines.append(textwrap.indent(block(detail), "    ", lambda _: True))
         else:
-            texts.append(render_section(section, extent if section.level <= Level.GATE else lesser))
-    return "".join(texts)
+            lines.append("  - _See `report.html`._")
+    if len(details) > MAX_DETAIL_LINES:
+        lines.append("  - _More is in `report.html`._")
+    return "\n".join(lines)
 
 
-def _scope(run: Run) -> str:
-    entries = [f"{label}: {code(value)}" for label, value in scope(run).items()]
-    if len(run.parts) > 1:
-        return bullets(entries)
-    return " · ".join(entries) + "\n\n" if entries else ""
+def _line(item: Item) -> str:
+    label = prose(item.label) and f"**{prose(item.label)}:**"
+    return " ".join(filter(None, [TONE_ICONS[item.tone], item.named(code), label, prose(item.text)]))
+
+
+def _about_title(run: Run) -> str:
+    # Which release really ran is worth a glance without unfolding anything.
+    version = run.environment.openvino or ""
+    is_release = re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version)
+    notes = f", with {counted(len(run.notes), 'note')}" if run.notes else ""
+    return (f"Run on OpenVINO {version}" if is_release else "This run") + notes
+
+
+def _footer(run: Run, run_url: str | None) -> str:
+    against = f"Against {code(run.against)}" if run.against else ""
+    link = f"[Full reports]({quote(run_url, safe=':/?&=%#')})" if run_url else ""
+    return ". ".join(filter(None, [against, link]))
 
 
 def _counts(run: Run) -> str:
-    """A row for each device, and for each of its precisions where the run has several."""
-    several_precisions = len({model.precision for model in run.models}) > 1
+    """Where the run has several devices or precisions, a row for each."""
     by_target: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
-        by_target[f"{model.device}, {model.precision}" if several_precisions else model.device].append(model)
-    said = " ".join(remarks(run)) + "\n\n"
-    if run.mode != "run" or not 0 < len(by_target) <= MAX_TARGETS:
-        return f"{tally(run)} {said}"
+        by_target[f"{model.device}, {model.precision}"].append(model)
+    said = " ".join([tally(run), *remarks(run)]) + "\n\n"
+    if not 1 < len(by_target) <= MAX_TARGETS:
+        return said
     whole = outline.Counts.of(run)
     columns = ["passed", "failed", *(column for column in RARER_COLUMNS if getattr(whole, column))]
-    rows = []
+    rows = [["Device", *map(str.capitalize, columns)], [":--", *["--:"] * len(columns)]]
     for target, models in sorted(by_target.items()):
         counts = outline.Counts.among(models)
         rows.append([in_cell(code(target, 100)), *(f"{getattr(counts, column):,}" for column in columns)])
-    head = ["Device", *map(str.capitalize, columns)]
-    if whole.changed or whole.accepted:
-        head[1:3] = ["Passed own checks", "Failed own checks"]  # a changed model is among these too
-    return table(head, rows, "--:") + said
+    return said + "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n"
 
 
 def _coverage(run: Run) -> str:
@@ -100,21 +166,12 @@ def _coverage(run: Run) -> str:
         return f"{name} blocks {counted(entry.models, 'model')}; supporting it alone would unblock {entry.unblocks:,}"
 
     brief = coverage_in_brief(run)
-    blockers = bullets([blocker(entry) for entry in run.coverage.unsupported[:MAX_BLOCKERS]])
-    return fold("Operator coverage", f"{brief}.\n\n{blockers}") if brief else ""
+    blockers = _bullets([blocker(entry) for entry in run.coverage.unsupported[:MAX_BLOCKERS]])
+    return f"**Operator coverage:** {brief}.\n\n{blockers}" if brief else ""
 
 
 def _environment(run: Run) -> str:
-    above = scope(run)
-    found = {label: value for label, value in facts(run).items() if label not in above}
-    # Which release really ran is worth a glance without unfolding anything.
-    version = found.get("OpenVINO", "")
-    title = f"OpenVINO {version}" if re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version) else "Environment"
-    return fold(title, bullets([f"{label}: {code(value)}" for label, value in found.items()]))
-
-
-def _link(run_url: str | None) -> str:
-    return f"[The full reports]({quote(run_url, safe=':/?&=%#')}) are with the run.\n\n" if run_url else ""
+    return "**Environment**\n\n" + _bullets([f"{label}: {code(value)}" for label, value in facts(run).items()])
 
 
 def _help(run: Run) -> str:
@@ -128,6 +185,19 @@ def _command(run: Run, room: int) -> str:
         return ""
     # Half a command would run something else.
     if len(commands.encode()) > room:
-        return "The command that repeats this run is too long; see `results.json`.\n"
+        return "The command that repeats this run is too long; see `results.json`.\n\n"
     subject = "each part of this run" if len(run.parts) > 1 else "this run"
-    return f"To repeat {subject} locally:\n\n{block(Block('sh', commands))}\n"
+    return f"To repeat {subject} locally:\n\n{block(Block('sh', commands))}\n\n"
+
+
+def _fold(title: str, body: str) -> str:
+    """The title must be our own words."""
+    return f"<details><summary>{title}</summary>\n\n{body}</details>\n\n"
+
+
+def _left_out(number: int) -> str:
+    return f"_{number:,} more left out for lack of room; see `report.html`._\n\n" if number else ""
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "".join(f"- {line}\n" for line in lines) + "\n" if lines else ""

@@ -8,7 +8,8 @@ from typing import Literal, Self
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 from ovaction.reports.changes import says_something
-from ovaction.reports.evidence import blamed, other_precision, unchecked
+from ovaction.reports.evidence import other_precision
+from ovaction.reports.headlines import blamed, changed_under_xfail, unchecked
 from ovaction.text import counted
 
 Mood = Literal["passed", "caution", "failed", "cancelled"]
@@ -26,6 +27,8 @@ class Counts(Record, frozen=True):
     unchecked: int  # passed, with no value checked
     regressed: int
     changed: int  # and not accepted
+    worse: int  # of the changed ones, by their labelled samples
+    better: int
     accepted: int
     failing: int
     known: int
@@ -44,6 +47,7 @@ class Counts(Record, frozen=True):
         statuses = Counter([model.status for model in models])
         verdicts = Counter([model.verdict for model in models])
         closing = [model.verdict for model in models if model.closes_gate]
+        directions = Counter([(one.verdict, one.quality.direction) for one in models if one.quality and one.change])
         unchanged = sum([model.unchanged for model in models])
         early = sum(map(unchecked, models))
         return cls(
@@ -56,6 +60,8 @@ class Counts(Record, frozen=True):
             unchecked=early,
             regressed=verdicts["regressed"],
             changed=verdicts["changed"],
+            worse=directions["changed", "worse"],
+            better=directions["ok", "better"],
             accepted=sum([model.change.accepted for model in models if model.change]),
             failing=verdicts["failing"],
             known=verdicts["known"],
@@ -84,7 +90,8 @@ def headline(run: Run) -> str:
     counts, state = Counts.of(run), mood(run)
     faults = listed(
         (counts.regressed, f"{counts.regressed:,} regressed"),
-        (counts.changed, f"{counts.changed:,} changed"),
+        (counts.worse, f"{counts.worse:,} worse"),
+        (counts.changed - counts.worse, f"{counts.changed - counts.worse:,} changed"),
         (counts.failing, f"{counts.failing:,} failing"),
         (counts.known_closing, f"{counted(counts.known_closing, 'known failure')} with no xfail"),
     )
@@ -101,7 +108,8 @@ def headline(run: Run) -> str:
         line = f"{subject} passed: {_good_news(run, counts)}"
     if run.shard:
         line += f" (shard {run.shard.index}/{run.shard.count})"
-    caveats = _lacking_precisions(run)
+    caveats = [f"{counts.better:,} got better"] if faults and counts.better else []
+    caveats += _lacking_precisions(run)
     if run.weakened:
         caveats.append("this change weakens its own check")
     if run.alerts:
@@ -134,7 +142,8 @@ def _good_news(run: Run, counts: Counts) -> str:
         lead = f"{counts.passed:,} of {extent(tested)} passed"
         caveat = f"{counts.unchecked:,} with no value checked" if counts.compared else "no value was checked"
     return listed(
-        (True, lead),
+        (counts.better, f"{counted(counts.better, 'model')} got better"),
+        (counts.better < len(tested), lead),
         (counts.accepted, counted(counts.accepted, "accepted change")),
         (counts.fixed, f"{counts.fixed:,} fixed"),
         (counts.flaky, f"{counts.flaky:,} flaky"),
@@ -157,8 +166,10 @@ def listed(*parts: tuple[int, str]) -> str:
     return ", ".join(text for shown, text in parts if shown)
 
 
-def changed_under_xfail(model: Judged) -> bool:
-    return model.verdict == "known" and model.xfail is not None and bool(model.note)
+def noteworthy(model: Judged) -> bool:
+    """Whether the model gets a line under the answer."""
+    passes_with_a_remark = model.verdict == "ok" and model.status == "passed" and (model.note or model.new)
+    return _is_news(model) or bool(model.quality or model.moved_from or passes_with_a_remark)
 
 
 def has_news(run: Run) -> bool:

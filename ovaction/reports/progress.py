@@ -16,6 +16,9 @@ class Progress:
     def finished(self, model: Judged) -> None:
         """The model has its verdict."""
 
+    def advanced(self, model_id: str, done: int, total: int) -> None:
+        """A long run of samples, or of decoding, has come this far. Called often."""
+
     def explaining(self, model_id: str) -> None:
         """Every model has its verdict, and a worker is looking for this one's faulty node."""
 

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from ovaction.records.runs import Judged, Removed, Run, Weakening
 from ovaction.records.terms import Record
-from ovaction.reports import evidence, outline
+from ovaction.reports import evidence
 from ovaction.reports.change_table import ChangeTable, change_table, changed_models
 from ovaction.reports.changes import change_lines, concerns_in_words
 from ovaction.reports.commands import Acceptance, Block, acceptance, explain_command
 from ovaction.reports.evidence import Detail, blamed, unchecked
 from ovaction.reports.facts import namer
+from ovaction.reports.headlines import changed_under_xfail
 from ovaction.text import first_few
 
 MAX_NAMES = 10
@@ -162,7 +163,7 @@ def _about_results(run: Run) -> list[Section]:
         )
     # Beside the changed models, their own bounds would be half the comment.
     inputs = evidence.generated_inputs if run.against else details
-    shifted = [model for model in homes["known"] if outline.changed_under_xfail(model)]
+    shifted = [model for model in homes["known"] if changed_under_xfail(model)]
     noted = [model for model in homes["known"] if model.note and model.xfail is None]
     passing_noted = [model for model in run.models if model.verdict == "ok" and model.note and not model.unchanged]
     accepted = [model for model in run.models if model.change and model.change.accepted]

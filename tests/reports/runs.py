@@ -3,9 +3,22 @@
 from msgspec.structs import replace
 
 from ovaction.gate.judge import conclude
-from ovaction.records.changes import Change, GraphDifference, ModelDifference, OutputDrift, Ratio, TensorDrift, Timing
+from ovaction.records.changes import (
+    Change,
+    GraphDifference,
+    LostSets,
+    ModelDifference,
+    OutputDrift,
+    PortChange,
+    Ratio,
+    SideFileChange,
+    TensorDrift,
+    Timing,
+)
 from ovaction.records.checks import Bound, GeneratedInputs, OutputCheck, Worst
-from ovaction.records.results import Diagnosis, Operator
+from ovaction.records.decoding import Continuation, Decoding
+from ovaction.records.quality import BrokenSample, ClassTally, Quality
+from ovaction.records.results import Diagnosis, Finding, Operator
 from ovaction.records.runs import Environment, Judged, Part, Removed, Run, Selection, Weakening
 from ovaction.reports.coverage import operator_coverage
 
@@ -52,6 +65,27 @@ RETRAINED = ModelDifference(
 )
 RESAVED = ModelDifference((OutputDrift("y", 0.0, same=True),), GraphDifference(), (1000, 1001), identical=True)
 AS_FAST = Timing("measured", Ratio(1.01, 0.98, 1.04), 1.02, 0.9)
+FROZEN = PortChange("input", "image", "axis", True, "dynamic", "1", "batch")
+LOST = LostSets(2, "generated inputs, other sizes (seed 0)", {"input_ids": (1, 20)}, "Reshape: 20 doesn't fit 16.")
+CLASS_LOST = Quality(
+    "accuracy",
+    1197,
+    0.929,
+    classes=(ClassTally("seven", 120, 118, 99), ClassTally("eight", 110, 55, 90)),
+    old=0.885,
+    low=0.027,
+    high=0.061,
+    direction="worse",
+    fixed=98,
+    broke=45,
+    worse_classes=("eight",),
+    broken=(BrokenSample("eight/12.png", "eight", "eight", "three"),),
+    max_drop=0.01,
+    compared_with="other-side",
+    outputs=("logits",),
+)
+BETTER = replace(CLASS_LOST, direction="better", worse_classes=())
+DECODED = Decoding(True, 0.0213, 0.925, (Continuation("The cat", " sat on the", (" mat", "."), ("\n", " dog")),))
 
 
 def passed(name="good", **changes):
@@ -109,6 +143,15 @@ def changed(name="retrained", **fields):
     return passed(name, change=change, verdict=verdict, closes_gate=verdict == "changed")
 
 
+def labelled(name="classifier", quality=CLASS_LOST, **fields):
+    model = changed(name, **{"concerns": () if quality.passes else ("quality",)} | fields)
+    return replace(model, quality=quality)
+
+
+def moved(output, **fields):
+    return ModelDifference((output,), set_count=4, **fields)
+
+
 def unchanged(name="same", **changes):
     return passed(name, status="skipped", stage="validate", unchanged=True, checks=(), operators=(), **changes)
 
@@ -155,12 +198,67 @@ def changed_run():
     incomparable = ModelDifference(problem="No inputs suit both versions.")
     return run_of(
         changed(),
-        changed("frozen", interface=frozen, concerns=("interface", "outputs"), difference=incomparable, timing=None),
+        changed(
+            "frozen",
+            interface=frozen,
+            ports=(FROZEN,),
+            concerns=("interface", "outputs"),
+            difference=incomparable,
+            timing=None,
+        ),
         changed("heavy", timing=slower, concerns=("time", "memory"), difference=RESAVED),
         changed("resaved", concerns=(), difference=RESAVED, timing=Timing("too-quick")),
         changed("quantized", accepted=True, reason="int8 for the edge"),
         unchanged(),
         against="git:main (abc1234)",
+    )
+
+
+def nine_changes():
+    """The kinds that a pull request meets most, with the longest words for each."""
+    unsure = replace(BETTER, samples=60, new=0.85, low=-0.09, high=0.02, direction="unsure", samples_needed=900)
+    tokenizer = SideFileChange("tokenizer.json", "truncation.max_length: was 512, is 8")
+    slower = Timing("measured", Ratio(1.05, 1.0, 1.1), 1.0, first_token=Ratio(1.9, 1.8, 2.0), slower=True)
+    dead = Finding("drift", "boxes", 1.0, True, "column 4", "generated inputs (seed 0)", "is now always 0")
+    aimed = OutputDrift("y", 0.4, "values around 6", only_aimed=True)
+    old_miss, new_miss = replace(MISS, output="a"), replace(MISS, output="b", worst=Worst((1,), "-1200.0", "12.0"))
+    return run_of(
+        labelled(),
+        labelled("few-samples", replace(unsure, fixed=2, broke=4)),
+        changed("embedder", concerns=("side-files",), side_files=(tokenizer,), difference=None, timing=None),
+        replace(changed("llm", concerns=("outputs", "time"), timing=slower), decoding=DECODED),
+        replace(changed("detector", difference=moved(OutputDrift("boxes", 0.0009)), max_drift=0.01), findings=(dead,)),
+        changed("relu6", difference=moved(aimed), timing=Timing("too-quick")),
+        changed("baked", difference=ModelDifference(problem="It fails.", lost=LOST), timing=None),
+        changed("served/2", replaces="served/1"),
+        mismatch(
+            "two-outputs", "regressed", checks=(old_miss, new_miss), regressed_check=new_miss, note="It got worse."
+        ),
+        against="git:main (abc1234)",
+    )
+
+
+def rarer_changes():
+    """The other kinds, and the changes that pass."""
+    same = OutputDrift("y", 0.0, same=True)
+    perplexity = Quality("perplexity", 40, 23.4, old=23.3, low=0.02, high=0.2, direction="no-worse", max_drop=0.01)
+    agreement = Finding("label agreement", "label", 0.9996, is_share=True)
+    int8 = replace(CLASS_LOST, new=0.8, worse_classes=(), low=-0.1, high=-0.07, compared_with="source")
+    rounded = moved(OutputDrift("y", 0.002))
+    return run_of(
+        labelled("improved", BETTER),
+        replace(labelled("llm-int8", perplexity), decoding=DECODED),
+        changed("rare-row", difference=moved(same, unreached_weights=("table",))),
+        changed("ml-ops", difference=moved(OutputDrift("y", 0.99), on_reference=True), timing=None),
+        replace(
+            changed("bf16", concerns=(), circumstances=("precision f32 to bf16",), difference=rounded),
+            findings=(agreement,),
+        ),
+        mismatch("copy", checks=(), message="It is worse than its source.", quality=int8),
+        no_inputs("ir/model.xml", stage="execute", reason="no-reference", new=True),
+        passed("alone", quality=Quality("error", 200, 0.4213)),
+        against="before",
+        selection=Selection(("after",), exclude=("^big/",), left_out=3),
     )
 
 
@@ -222,11 +320,27 @@ def changes_full_of(text):
     fields = {
         "token": text,
         "interface": (text,),
-        "difference": ModelDifference(outputs, graph, (1, 2), text, notes=(text,)),
+        "difference": ModelDifference(outputs, graph, (1, 2), text, notes=(text,), unreached_weights=(text,)),
+        "ports": (PortChange("input", text, "axis", True, text, text, text),),
+        "side_files": (SideFileChange(text, text),),
+        "circumstances": (text,),
+        "replaces": text,
         "timing": Timing("noisy", note=text),
     }
     generated = GeneratedInputs(0, {}, text, (text,), {text: text})
+    sample = BrokenSample(text, text, text, text, text)
+    quality = replace(CLASS_LOST, classes=(ClassTally(text, 2, 0, 2),), worse_classes=(text,), broken=(sample,))
+    lost = ModelDifference(lost=LostSets(1, text, {text: (1,)}, text))
+    measured = {
+        "decoding": Decoding(True, 1.0, 0.5, (Continuation(text, text, (text,), (text, text)),)),
+        "findings": (Finding(text, text, 1.0, False, text, text, text),),
+    }
     models = [
+        replace(labelled(text + "worse", quality, **fields), **measured),
+        replace(changed(text + "parts", difference=moved(outputs[0])), **measured),
+        changed(text + "lost", difference=lost),
+        changed(text + "ports", concerns=("interface",), **fields),
+        changed(text + "side", concerns=("side-files",), **fields),
         replace(changed(text, **fields), moved_from=text, computed_in=text, note=text),
         changed(text + "accepted", accepted=True, reason=text, **fields),
         mismatch(text + "undiagnosed", rule=(text,), generated=generated),

@@ -45,4 +45,4 @@ def test_the_explain_command_picks_exactly_its_model(name):
 )
 def test_the_accept_command_names_the_folder_that_the_run_wrote(flags, folder):
     offered = acceptance(run_of(command=("run", *flags, "zoo")), [changed()])
-    assert shlex.split(offered.command)[:4] == ["ovaction", "accept", folder, "--reason"]
+    assert shlex.split(offered.command) == ["ovaction", "accept", folder, "--reason", ""]

@@ -7,23 +7,32 @@ from cmarkgfm.cmark import Options
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import html
+from msgspec.structs import replace
 from reports.runs import (
     HOSTILE,
+    LOST,
     NODE,
     changed,
     changed_run,
     changes_full_of,
+    labelled,
     mismatch,
     mixed_run,
+    nine_changes,
     no_inputs,
     passed,
+    rarer_changes,
     run_full_of,
     run_of,
     unchanged,
     unsupported,
 )
 
-from ovaction.records.runs import Removed, Weakening
+from ovaction.config.schema import parse_config
+from ovaction.errors import ConfigError
+from ovaction.records.changes import ModelDifference, Timing
+from ovaction.records.runs import Removed, Selection, Weakening
+from ovaction.reports.evidence import advice
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.quoting import code, prose
 
@@ -60,21 +69,59 @@ def assert_inert(markdown):
     assert all(
         re.fullmatch(r"[\d,]+", cell.text) for cell in page.xpath("//table[.//th = 'Device']//td[position() > 1]")
     )
-    assert all(re.fullmatch(".\xa0[a-z]+", cell.text) for cell in page.xpath("//table[.//th = 'Verdict']//td[2]"))
     return page
 
 
-def test_the_answer_comes_first_and_the_command_last():
-    text = render_markdown(mixed_run(), COMMENT, "https://example.com/runs/1")
-    assert text.startswith("### ❌ Gate failed: 1 regressed, 2 failing")
-    order = ["Regressed (1)", "block3/mod", "Failing (2)", "Weakened checks", "Fixed (1)", "| Passed", "Known failures"]
-    assert sorted(order, key=text.index) == order
-    assert text.endswith("```sh\novaction run 'my models'\n```\n")
-    page = rendered(text)
+def in_view(run):
+    """The text that shows before anything is unfolded."""
+    page = rendered(render_markdown(run, COMMENT, "https://example.com/runs/1"))
+    return "".join(page.xpath("//text()[not(ancestor::details) or parent::summary]"))
+
+
+def names_in_view(run):
+    return rendered(render_markdown(run, COMMENT)).xpath("//li[not(ancestor::details)]/code[1]/text()")
+
+
+def test_what_closes_the_gate_is_in_view_and_the_rest_is_folded():
+    assert names_in_view(mixed_run()) == ["broke", "abort", "unheard", "loosened", "gone", "wobbly", "mended"]
+    page = rendered(render_markdown(mixed_run(), COMMENT, "https://example.com/runs/1"))
     assert page.xpath("//a/@href") == ["https://example.com/runs/1"]
     assert page.xpath("//details//code[. = 'expected']")
-    assert not page.xpath("//details//code[. = 'broke']")
-    assert "left out" not in text
+    assert not page.xpath("//pre[not(ancestor::details)]")
+
+
+@pytest.mark.parametrize("model", [*nine_changes().models, *changed_run().models], ids=lambda model: model.id)
+def test_one_changed_model_takes_at_most_80_words(model):
+    change = model.change and replace(model.change, timing=model.change.timing or Timing("too-quick"))
+    run = run_of(replace(model, change=change), unchanged(), against="git:main (abc1234)")
+    assert len(in_view(run).split()) <= 80
+
+
+def test_nine_changed_models_take_at_most_300_words_and_have_a_line_each():
+    assert len(in_view(nine_changes()).split()) <= 300
+    assert sorted(names_in_view(nine_changes())) == [model.id for model in nine_changes().models]
+
+
+def test_each_piece_of_advice_comes_once():
+    regressed = [mismatch(name, "regressed") for name in "ab"]
+    text = in_view(run_of(changed("c"), changed("d"), *regressed))
+    assert [rendered(prose(advice(model))).text_content().strip() in text for model in (changed(), regressed[0])] == [
+        True,
+        True,
+    ]
+    assert (text.count("labels"), text.count("xfail")) == (1, 1)
+    assert "labels" not in in_view(run_of(labelled()))
+
+
+def test_what_was_not_checked_is_one_line_in_view():
+    (line,) = [line for line in in_view(rarer_changes()).splitlines() if "--exclude" in line]
+    assert all(word in line for word in ("ir/model.xml", "ml-ops", "3 models", "^big/"))
+    assert "--include" in in_view(run_of(passed(), selection=Selection(include=("good",))))
+
+
+def test_a_removed_model_is_listed_once():
+    removed, weakened = (Removed("gone", "CPU", "f32"),), (Weakening("removed model", "gone", "No source has it."),)
+    assert names_in_view(run_of(passed(), removed=removed, weakened=weakened)) == ["gone"]
 
 
 @pytest.mark.parametrize("text", HOSTILE)
@@ -117,26 +164,27 @@ def test_ten_thousand_failures_fit_and_each_is_shown_or_counted(causes):
     weakened = (Weakening("new xfail", "sneaky", "execute"),)
     text = render_markdown(run_of(*models, weakened=weakened), COMMENT)
     assert COMMENT / 2 < len(text.encode()) <= COMMENT
-    left_out = re.findall(r"_([\d,]+) (?:more|models? with [\d,]+ other causes?) left out", text)
-    assert text.count("`zoo/") + sum(int(number.replace(",", "")) for number in left_out) == 10_000
+    evidence = text.partition("<summary>Evidence")[2].partition("</details>")[0]
+    (left_out,) = re.findall(r"_([\d,]+) more left out", evidence)
+    assert evidence.count("`zoo/") + int(left_out.replace(",", "")) == 10_000
     assert "weakens" in text.splitlines()[0]
     assert assert_inert(text).xpath("/html/body/div/ul//code[. = 'sneaky']")
-    assert text.endswith("'my models'\n```\n")
+    assert "ovaction run 'my models'" in text
 
 
 def test_a_flood_of_one_weakening_hides_no_other():
     same = [Weakening("looser tolerance", f"m{i}", "rtol rose") for i in range(1800)]
     distinct = [Weakening("changed outputs", f"m{i}", f"digest {i}") for i in range(5000)]
     text = render_markdown(run_of(passed(), weakened=(*distinct, *same, Weakening("new skip", "rare", ""))), COMMENT)
-    assert "New skip for `rare`" in text
+    assert "`rare`" in text
     assert text.count("rtol rose") == 1
-    assert "and 1,790 more" in text
+    assert "and 1,799 more" in text
     assert "more left out" in text
 
 
-def test_a_model_whose_details_do_not_fit_still_names_its_node():
+def test_many_models_that_share_a_line_still_name_their_operator():
     models = [mismatch(f"m{i}", diagnosis=NODE) for i in range(50)]
-    assert render_markdown(run_of(*models), 8000).count("block3/mod") == 50
+    assert NODE.op_type in in_view(run_of(*models))
 
 
 @given(st.integers(0, 12_000))
@@ -154,64 +202,49 @@ def test_huge_fields_crowd_out_no_regression():
     text = render_markdown(run, COMMENT)
     assert len(text.encode()) <= COMMENT
     assert "`broke`" in text
-    assert text.endswith("is too long; see `results.json`.\n")
+    assert "ovaction run" not in text
 
 
 def rules_in(page):
     return tomllib.loads("\n".join(page.xpath("//pre[@lang = 'toml']//text()")))["model"]
 
 
-def test_the_changed_models_lead_and_the_rules_that_accept_them_follow():
+def test_the_offered_rules_accept_only_what_is_changed_and_only_with_a_reason():
     page = assert_inert(render_markdown(changed_run(), COMMENT))
-    assert page.findtext(".//h4") == "Changed models (5)"
-    rows = [
-        [cell.text_content().replace("\N{MULTIPLICATION SIGN}", "x") for cell in row]
-        for row in page.find(".//table").iter("tr")
-    ]
-    retrained = "opset 13 to 17; 1 more Conv; the weight fc.weight; moves from Gemm, tensor 49 of 49"
-    retrained += " | 2.00x | 1.01x (0.98 to 1.04) | 1.02x"
-    assert [" | ".join(row).replace("\xa0", " ") for row in rows] == [
-        "Model | Verdict | Interface | Drift | Top-1 | Graph | Size | Time | Memory",
-        f"retrained | ❌ changed | same | 3.2% | 99.9% | {retrained}",
-        "frozen | ❌ changed | breaks | not comparable |  |  |  |  | ",
-        "heavy | ❌ changed | same | none |  | same | 1.00x | 1.52x (1.45 to 1.60) slower | 2.00x",
-        f"quantized | ✅ accepted | same | 3.2% | 99.9% | {retrained}",
-        "resaved | ✅ passes | same | none |  | same | 1.00x | too quick | ",
-    ]
-    assert [rule["match"] for rule in rules_in(page)] == ["./retrained", "./frozen", "./heavy"]
-    for text in ("batch was dynamic", "No inputs suit", "compile time 1.30", "ovaction accept", "Reason: int8 for"):
-        assert text in page.text_content()
-    assert "Not judged: time (too quick), memory (too little" in page.text_content()
-    assert not page.xpath("//code[. = 'same']")
+    assert [rule["match"] for rule in rules_in(page)] == ["./frozen", "./retrained", "./heavy"]
+    (rules,) = page.xpath("//details//pre[@lang = 'toml']//text()")
+    with pytest.raises(ConfigError, match="reason"):
+        parse_config(rules.encode(), "ovaction.toml")
+    assert len(parse_config(rules.replace('""', '"Retrained"').encode(), "ovaction.toml").model) == 3
 
 
 @pytest.mark.parametrize("count", [200, 3000])
-def test_many_changed_models_keep_their_rows_before_their_rules_and_details(count):
-    text = render_markdown(run_of(*(changed(f"vision/family-{i}/model.onnx") for i in range(count))), COMMENT)
-    page = assert_inert(text)
-    rows = len(page.xpath("//table[.//th = 'Verdict']/tbody/tr"))
-    assert rows >= 200
-    assert rows == count or f"_{count - rows:,} more left out" in text
-    assert len(page.xpath("//tr[not(ancestor::details)] | //li[not(ancestor::details)]")) < 20
-    assert page.xpath("//pre[not(ancestor::details)]/code[starts-with(., 'ovaction accept')]")
+def test_many_changed_models_keep_their_lines_before_their_rules_and_details(count):
+    models = [changed(f"vision/family-{i}/model.onnx", replaces=f"v{i}") for i in range(count)]
+    page = assert_inert(render_markdown(run_of(*models), COMMENT))
+    assert len(page.xpath("//li[strong]")) >= 200
+    assert len(page.xpath("//li[not(ancestor::details)]")) == 20
+    assert page.xpath("//pre/code[starts-with(., 'ovaction accept')]")
     assert len(rules_in(page)) >= 50
 
 
 def test_a_run_in_which_no_model_changed_is_green_and_lists_none():
-    text = render_markdown(run_of(unchanged("a"), unchanged("b"), against="git:main"), COMMENT)
-    assert text.startswith("### ✅ Gate passed: no model changed, out of 2 models\n\nAgainst: `git:main`")
-    assert not re.search("(?i)skipped|`a`|no value", text)
+    run = run_of(unchanged("a"), unchanged("b"), against="git:main")
+    assert names_in_view(run) == []
+    assert "✅" in in_view(run)
+    assert "git:main" in in_view(run)
 
 
 def test_an_alert_comes_before_all_else_and_only_once():
     alert = "The baseline matches no model."
     text = render_markdown(run_of(changed(), warnings=("Another.", alert), alerts=(alert,)), COMMENT)
     assert text.count(alert) == 1
-    assert text.index(alert) < text.index("Changed models") < text.index("Another.")
+    assert text.index(alert) < text.index("retrained") < text.index("Another.")
 
 
-def test_a_rule_that_a_message_ends_with_is_set_apart_for_pasting():
-    message = 'Give its shapes:\n[[model]]\nmatch = "./bare"\nseed = 1'
-    page = assert_inert(render_markdown(run_of(no_inputs(message=message, rule=("seed = 1",))), COMMENT))
-    assert rules_in(page) == [{"match": "./bare", "seed": 1}]
-    assert page.text_content().count("seed") == 1
+def test_a_suggested_rule_is_set_apart_for_pasting_unless_it_has_the_shapes_that_fail():
+    model = no_inputs(message="Give its shapes:", rule=("seed = 1",))
+    assert rules_in(assert_inert(render_markdown(run_of(model), COMMENT))) == [{"match": "./bare", "seed": 1}]
+    baked = replace(model, verdict="regressed", change=changed(difference=ModelDifference(lost=LOST)).change)
+    assert "seed = 1" not in render_markdown(run_of(baked), COMMENT)
+    assert "1x20" in in_view(run_of(baked))

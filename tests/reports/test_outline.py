@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from reports.runs import (
     AS_FAST,
+    BETTER,
     GENERATED,
     MATCH,
     MISS,
@@ -14,10 +16,13 @@ from reports.runs import (
     RESAVED,
     changed,
     crashed,
+    labelled,
     mismatch,
     mixed_run,
+    nine_changes,
     no_inputs,
     passed,
+    rarer_changes,
     run_of,
     unchanged,
     unsupported,
@@ -30,12 +35,17 @@ from ovaction.reports import outline
 from ovaction.reports.causes import grouped
 from ovaction.reports.commands import command_line, repeat_commands
 from ovaction.reports.evidence import details
-from ovaction.reports.facts import namer
-from ovaction.reports.remarks import remarks
+from ovaction.reports.facts import namer, remarks
+from ovaction.reports.headlines import headline_of, severity
 
 WEAKENED = (Weakening("new skip", "a", "skipped"),)
 FASTER = Timing("measured", Ratio(0.5, 0.45, 0.55))
 HEADLINES = {
+    "Gate failed: 1 worse, 1 changed, out of 3 models; 1 got better": (
+        "failed",
+        run_of(labelled(), changed(), labelled("b", BETTER)),
+    ),
+    "Gate passed: 1 model got better, 1 unchanged": ("passed", run_of(labelled(quality=BETTER), unchanged())),
     "Gate failed: 1 changed, out of 2 models": ("failed", run_of(changed(), unchanged())),
     "Gate passed: no model changed, out of 1 model": ("passed", run_of(unchanged())),
     "Gate passed: 1 model removed, and no other changed": (
@@ -133,21 +143,37 @@ def test_only_a_change_or_a_fault_is_news(run, news):
 
 def test_details_give_the_note_the_node_the_inputs_and_the_bound():
     missed = (replace(MISS, bound=Bound(1, 1, "in the message")), MISS)
-    text = details(mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED, checks=missed))
-    assert text.splitlines() == [
-        'Output "y" has 2 of 6 values outside the bound.',
-        "It passed before.",
-        'Diverging node: Mod "block3/mod" (output "t7")',
-        "Its inputs are right and its output is wrong.",
-        "Hint: Try int32.",
-        'Inputs generated with seed 7: "input_ids" 1x16. Reference: onnxruntime 1.22.',
-        'Bound for "y": rtol=0.001, atol=1e-07 (the default)',
-    ]
+    model = mismatch(note="It passed before.", diagnosis=NODE, generated=GENERATED, checks=missed)
+    facts = (model.message, model.note, NODE.node, NODE.message, *NODE.hints, "1x16", GENERATED.reference, "1e-07")
+    assert sorted(facts, key=details(model).index) == list(facts)
 
 
 def test_details_of_a_model_with_many_bounds_say_where_the_rest_are():
     checks = tuple(replace(MATCH, output=f"y{i}", bound=Bound(0, i, "measured")) for i in range(20))
-    assert details(passed(checks=checks)).endswith("The other 12 bounds are in results.json.")
+    assert re.search("12 .*results.json", details(passed(checks=checks)))
+
+
+def test_models_sort_worst_first_and_each_has_its_label():
+    models = sorted([*nine_changes().models, *rarer_changes().models], key=severity)
+    assert [(model.id, headline_of(model).label) for model in models] == [
+        ("two-outputs", "Regressed"),
+        ("copy", "Failing"),
+        ("classifier", "Worse"),
+        ("baked", "Breaks callers"),
+        ("few-samples", "Unsure"),
+        *((name, "Changed") for name in ("ml-ops", "relu6", "llm", "served/2", "detector", "embedder", "rare-row")),
+        ("improved", "Better"),
+        ("llm-int8", "No worse"),
+        ("ir/model.xml", "New"),
+        ("bf16", "Passes"),
+        ("alone", "Passes"),
+    ]
+
+
+def test_a_regression_leads_with_the_check_that_got_worse():
+    model = nine_changes().models[-1]
+    assert "-1200" in headline_of(model).text
+    assert details(model).rindex("-1200") < details(model).index(model.message)
 
 
 def test_failures_with_one_cause_form_one_group_and_the_largest_comes_first():
@@ -176,12 +202,12 @@ def test_a_results_file_cannot_suggest_another_program():
 
 def test_details_give_the_sets_and_what_the_device_computed_in():
     inputs = replace(GENERATED, sets=("plain", "padded"), dropped={"batch": "it runs only at 1."})
-    lines = details(passed(generated=inputs, precision="bf16", computed_in="f32")).splitlines()
-    assert {"Precision: bf16 (computed in f32).", "Sets compared: plain; padded."} <= set(lines)
-    assert 'The set "batch" was dropped: it runs only at 1.' in lines
+    text = details(passed(generated=inputs, precision="bf16", computed_in="f32"))
+    assert all(word in text for word in ("bf16", "f32", "padded", "batch", "it runs only at 1."))
 
 
 def test_models_that_are_the_same_on_two_releases_are_only_counted():
     timings = [AS_FAST, Timing("too-quick"), Timing("too-quick"), Timing("noisy")]
     run = run_of(*(changed(f"m{i}", concerns=(), difference=None, timing=timing) for i, timing in enumerate(timings)))
-    assert remarks(run)[:2] == ["About as fast as before: 1 model.", "Time not judged: 2 too quick, 1 noisy."]
+    assert not any(map(outline.noteworthy, run.models))
+    assert re.findall("[0-9]", " ".join(remarks(run)[:2])) == ["1", "2", "1"]

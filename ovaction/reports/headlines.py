@@ -1,0 +1,252 @@
+"""What happened to one model, in a line and in its user's terms. Every report and annotation leads with it."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from ovaction.records.changes import Change, ModelDifference
+from ovaction.records.checks import OutputCheck, leading_failure
+from ovaction.records.runs import Judged
+from ovaction.records.terms import Reason, Record
+from ovaction.reports import changes
+from ovaction.reports.quality import decoding_in_brief, finding_in_brief, quality_in_brief
+from ovaction.text import counted, one_line
+
+MAX_CLAUSE = 200  # characters
+
+Tone = Literal["bad", "warn", "good", "idle"]
+
+REASONS: dict[Reason, str] = {
+    "not-onnx": "Not an ONNX model",
+    "lfs-pointer": "A Git LFS pointer, not the file",
+    "external-data-escapes": "A path leads out of the model's folder",
+    "external-data-missing": "External data is missing",
+    "external-data-corrupt": "External data is corrupt",
+    "unsupported-op": "Unsupported operator",
+    "import-error": "Import failed",
+    "compile-error": "Compiling failed",
+    "bad-test-data": "The test data can't be used",
+    "execute-error": "Inference failed",
+    "mismatch": "Outputs differ",
+    "cache-mismatch": "Its cache disagrees with a full pass",
+    "crash": "Crashed",
+    "timeout": "Timed out",
+    "out-of-memory": "Out of memory",
+    "no-inputs": "No inputs to run it on",
+    "no-reference": "No reference to compare with",
+    "nondeterministic": "Its outputs are random",
+}
+
+# The worst first.
+LABELS = (
+    *("Regressed", "Failing", "Worse", "Breaks callers", "Not compared", "Unsure", "Changed", "Slower", "Larger"),
+    *("Flaky", "Accepted", "Better", "No worse", "Fixed", "Known failure", "New", "Passes", "Same outputs", "Moved"),
+    *("No value checked", "Passed", "Skipped", "Unchanged"),
+)
+_DIRECTIONS = {"worse": "Worse", "unsure": "Unsure", "better": "Better", "no-worse": "No worse", None: "Passes"}
+
+
+class Headline(Record, frozen=True):
+    label: str  # one of LABELS
+    text: str  # may hold a user's words
+    tone: Tone
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.text}"
+
+
+class _Fact(Record, frozen=True):
+    label: str
+    clause: str
+    aside: str = ""  # stands for it where something else leads
+
+
+def blamed(model: Judged) -> bool:
+    """It closes the gate, or would but for `--fail-on never`."""
+    return model.closes_gate or model.verdict in ("failing", "regressed", "changed")
+
+
+def unchecked(model: Judged) -> bool:
+    return model.status == "passed" and model.stage != "compare"
+
+
+def changed_under_xfail(model: Judged) -> bool:
+    return model.verdict == "known" and model.xfail is not None and bool(model.note)
+
+
+def headline_of(model: Judged) -> Headline:
+    """The worst that is known of the model, and a few words for each other thing that needs a person."""
+    lead, *others = [*_faults(model), *_concerns(model)] or [next(_other_facts(model))]
+    label, text = lead.label, one_line(lead.clause, MAX_CLAUSE).rstrip(".") + "."
+    asides = [fact.aside for fact in others if fact.aside]
+    if asides and not (model.failed and model.verdict == "regressed"):
+        text += f" Also, {' and '.join(asides)}."
+    if model.change and model.change.accepted and not blamed(model):
+        label, text = "Accepted", f"{text} Reason: {one_line(model.change.reason or '', MAX_CLAUSE)}"
+    return Headline(label, text, _tone(model))
+
+
+def severity(model: Judged) -> tuple[bool, int, float]:
+    """Sorts the worst first."""
+    drift = model.change and model.change.drift
+    return not blamed(model), LABELS.index(headline_of(model).label), -(drift or 0)
+
+
+def cause_in_brief(model: Judged) -> str:
+    """Of a failure, with nothing that is particular to the model."""
+    title = REASONS[model.reason] if model.reason else "It stops early"
+    title = title[0].lower() + title[1:]
+    if not model.cause or model.reason in ("timeout", "out-of-memory"):
+        return f"{title} at the {model.stage} stage" if model.failed else title
+    return f"{title} ({one_line(model.cause, 120)})"
+
+
+def _tone(model: Judged) -> Tone:
+    if blamed(model):
+        return "bad"
+    if model.status == "skipped":
+        return "idle"
+    return "warn" if model.verdict in ("known", "flaky") or unchecked(model) else "good"
+
+
+def _faults(model: Judged) -> Iterator[_Fact]:
+    """What no `accept` rule lets pass."""
+    if not blamed(model) or model.verdict == "changed":
+        return
+    label = "Regressed" if model.verdict == "regressed" else "Failing"
+    lost = changes.lost_sets(model)
+    if lost:
+        yield _Fact(label, changes.lost_in_brief(lost))
+    elif model.failed:
+        yield _Fact(label, _failure(model))
+    else:
+        yield _Fact(label, f"less of it can be checked now: {cause_in_brief(model)}")
+
+
+def _failure(model: Judged) -> str:
+    if model.quality and not model.quality.passes and model.quality.compared_with in ("source", "onnx"):
+        return quality_in_brief(model.quality)
+    check = model.regressed_check or leading_failure(model.checks)
+    if model.reason != "mismatch" or not (check and check.compared):
+        return cause_in_brief(model)
+    node = model.diagnosis and model.diagnosis.op_type
+    return miss_in_brief(check) + (f"; it diverges at {node}" if node else "")
+
+
+def miss_in_brief(check: OutputCheck) -> str:
+    subject = f'output "{check.output}"'
+    if check.problem or not check.worst:
+        return f"{subject} {check.problem or 'is wrong'}"
+    oracle = "its test data has" if check.origin == "shipped" else "the reference gives"
+    return f"{subject} gives {check.worst.got} where {oracle} {check.worst.expected}"
+
+
+def _concerns(model: Judged) -> list[_Fact]:
+    """What makes it `changed`, unless that is accepted."""
+    if not model.change:
+        return []
+    facts = [_concern(concern, model, model.change) for concern in model.change.concerns]
+    return sorted(facts, key=lambda fact: LABELS.index(fact.label))
+
+
+def _concern(concern: str, model: Judged, change: Change) -> _Fact:
+    if concern == "interface":
+        breaking = [changes.port_in_brief(port) for port in change.ports if port.breaks]
+        return _Fact("Breaks callers", _first_of(breaking or list(change.interface)), "its interface breaks callers")
+    if concern == "quality" and model.quality:
+        return _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality), "it may be worse")
+    if concern == "side-files":
+        differences = [f"in {one.file}, {one.what}" for one in change.side_files if not one.harmless]
+        return _Fact("Changed", _first_of(differences), "its side files changed")
+    if concern == "time" and change.timing:
+        return _Fact("Slower", changes.time_in_brief(change.timing), "it is slower")
+    if concern == "memory" and change.timing:
+        return _Fact("Larger", changes.memory_in_brief(change.timing), "it takes more memory")
+    return _outputs(model, change.difference or ModelDifference())
+
+
+def _first_of(differences: list[str]) -> str:
+    first, *others = differences or ["see the evidence"]
+    return one_line(first, 120) + (f" (and {counted(len(others), 'other difference')})" if others else "")
+
+
+def _outputs(model: Judged, difference: ModelDifference) -> _Fact:
+    if difference.lost:
+        return _Fact("Breaks callers", changes.lost_in_brief(difference.lost), "it fails on some inputs")
+    movement = _movement(model, difference)
+    if movement and not difference.problem:
+        return _Fact("Changed", movement + _cause_of(model), "its outputs moved")
+    if difference.unreached_weights and not difference.problem:
+        return _Fact("Changed", changes.unreached_in_brief(difference.unreached_weights), "its weights changed")
+    return _Fact("Not compared", difference.problem or "its outputs may have moved", "its outputs weren't compared")
+
+
+def _cause_of(model: Judged) -> str:
+    """Where the two versions are not one model's file before and after."""
+    change = model.change
+    if change and change.circumstances:
+        return f" ({change.circumstances[0]})"
+    return f' (against "{change.replaces}")' if change and change.replaces else ""
+
+
+def _movement(model: Judged, difference: ModelDifference) -> str:
+    """The most telling way in which the outputs moved; empty if they didn't."""
+    problems = [finding for finding in model.findings if finding.problem]
+    if problems:
+        return finding_in_brief(problems[0])
+    moved = changes.moved_outputs(difference)
+    if not moved:
+        return ""
+    vouched_for = model.quality.outputs if model.quality and model.quality.direction else ()
+    output = next((one for one in moved if one.output not in vouched_for), moved[0])
+    in_tokens = decoding_in_brief(model.decoding)
+    if in_tokens and not output.problem:
+        return in_tokens
+    clause = changes.output_in_brief(output)
+    if output.only_aimed:
+        return f'{clause}, but only on "{output.data_set}"'
+    if output.top1_agreement is not None:
+        return f"{clause}; the top answer is the same for {changes.agreement(output.top1_agreement)} of the samples"
+    return clause + (" on the samples" if difference.on_samples and not output.problem else "")
+
+
+def _other_facts(model: Judged) -> Iterator[_Fact]:
+    """Of a model that needs no person, the most notable first. There is always one."""
+    if model.verdict == "flaky":
+        yield _Fact("Flaky", "it failed once, then passed twice in a fresh process")
+    if model.verdict == "known":
+        xfail = f"xfail: {model.xfail}" if model.xfail else ""
+        yield _Fact("Known failure", "; ".join(filter(None, [cause_in_brief(model), xfail])))
+    if model.verdict == "fixed":
+        yield _Fact("Fixed", model.note or "it passes now")
+    if model.new and model.status == "passed":
+        yield _Fact("New", quality_in_brief(model.quality) if model.quality else "it has no earlier version")
+    if model.quality:
+        yield _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality))
+    if model.change and changes.says_something(model.change):
+        yield _harmless_change(model, model.change)
+    if model.note and not model.unchanged:
+        yield _Fact("Passes", model.note)
+    if model.moved_from:
+        yield _Fact("Moved", f'it was "{model.moved_from}"')
+    if model.unchanged:
+        yield _Fact("Unchanged", "it is the same on the other side, so it was not run")
+    if model.status == "skipped":
+        yield _Fact("Skipped", model.message or "by a rule")
+    if unchecked(model):
+        yield _Fact("No value checked", cause_in_brief(model) if model.reason else f"it stopped after {model.stage}")
+    yield _Fact("Passed", "its values match")
+
+
+def _harmless_change(model: Judged, change: Change) -> _Fact:
+    difference = change.difference
+    movement = _movement(model, difference) if difference else ""
+    if movement and change.max_drift and (change.drift or 0) <= change.max_drift:
+        movement += ", within max-drift"
+    clauses = [movement + _cause_of(model)] if movement else []
+    clauses += changes.costs_in_brief(change.timing) if change.timing else []
+    clauses += map(changes.port_in_brief, change.ports[:1])
+    clauses += [f"in {one.file}, {one.what}" for one in change.side_files[:1]]
+    if movement or not difference:
+        return _Fact("Passes", "; ".join(clauses[:2]) or "it is as before")
+    nothing_else = "only the file differs" if difference.identical else "nothing moves beyond rounding"
+    return _Fact("Same outputs", "; ".join(clauses[:2]) or nothing_else)

@@ -1,0 +1,145 @@
+"""How good a model's answers are, in sentences: on labelled samples, as a decoder, and by any other metric."""
+
+from collections.abc import Iterator
+
+from ovaction.records.decoding import Continuation, Decoding
+from ovaction.records.quality import Quality, QualityMetric
+from ovaction.records.results import Finding
+from ovaction.reports.changes import agreement, on_set, percent
+from ovaction.reports.commands import Block
+from ovaction.text import counted, first_few, one_line
+
+MAX_CLASSES = 5
+MAX_BROKEN = 3
+MAX_CONTINUATIONS = 3
+MAX_TEXT = 200  # characters of a prompt, and of each part of a continuation
+
+METRICS: dict[QualityMetric, str] = {
+    "accuracy": "accuracy",
+    "error": "mean error",
+    "perplexity": "perplexity",
+    "score": "score",
+}
+_COMPARED_WITH = {"source": " in its source", "onnx": " in ONNX"}
+
+
+def figure(metric: QualityMetric, value: float) -> str:
+    if metric == "accuracy":
+        return f"{value:.1%}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def quality_in_brief(quality: Quality) -> str:
+    """Both figures and what decided the direction, as a clause."""
+    if quality.old is None:
+        new = figure(quality.metric, quality.new)
+        return f"{METRICS[quality.metric]} is {new} on {counted(quality.samples, 'sample')}"
+    movement = _movement(quality, quality.old)
+    losses = _class_losses(quality)
+    if losses:
+        link = "and" if quality.new < quality.old else "but"
+        others = f" ({len(losses):,} classes lost)" if losses[1:] else ""
+        return f"{movement}, {link} {losses[0]}{others}"
+    if quality.direction == "unsure":
+        needed = f"; about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
+        return f"{movement}, but {counted(quality.samples, 'sample')} can't tell{needed}"
+    return movement
+
+
+def _movement(quality: Quality, old: float) -> str:
+    was, now = figure(quality.metric, old), figure(quality.metric, quality.new)
+    where = _COMPARED_WITH.get(quality.compared_with or "", "")
+    if was == now:
+        return f"{METRICS[quality.metric]} is {now}, as{where or ' before'}"
+    return f"{METRICS[quality.metric]} {'rose' if quality.new > old else 'fell'} from {was}{where} to {now}"
+
+
+def _class_losses(quality: Quality) -> list[str]:
+    lost = {
+        tally.name: f"lost {tally.old - tally.new:,} of its {counted(tally.samples, 'sample')}"
+        for tally in quality.classes
+        if tally.old is not None
+    }
+    return [f'"{one_line(name, 60)}" {lost.get(name, "got worse")}' for name in quality.worse_classes]
+
+
+def quality_lines(quality: Quality) -> Iterator[str]:
+    subject = f"{METRICS[quality.metric].capitalize()} on {counted(quality.samples, 'sample')}"
+    new = figure(quality.metric, quality.new)
+    if quality.old is None:
+        yield f"{subject}: {new}."
+        return
+    direction = f" ({quality.direction.replace('-', ' ')})" if quality.direction else ""
+    counts = "" if quality.fixed is None else f" {quality.fixed:,} fixed, {quality.broke or 0:,} broken."
+    yield f"{subject}: was {figure(quality.metric, quality.old)}, is {new}{direction}.{counts}"
+    if quality.low is not None and quality.high is not None:
+        yield _bounds(quality, quality.low, quality.high)
+    if quality.worse_classes:
+        yield f"Beyond chance, {first_few(_class_losses(quality), MAX_CLASSES)}."
+    if quality.broken and not quality.passes:
+        samples = [f"{one.name} ({one.label}: was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
+        yield f"Among the broken: {', '.join(samples)}."
+
+
+def _bounds(quality: Quality, low: float, high: float) -> str:
+    in_points = quality.metric == "accuracy"
+    span = f"{100 * low:.1f} and {100 * high:.1f} points" if in_points else f"{low:.3g} and {high:.3g}"
+    line = f"The true change lies between {span} (each bound at 95%)"
+    if quality.max_drop is None:
+        return f"{line}."
+    allowed = f"{100 * quality.max_drop:g}" if in_points else percent(quality.max_drop)
+    return f"{line}; max-drop allows a loss of {allowed}."
+
+
+def decoding_in_brief(decoding: Decoding | None) -> str:
+    """Empty where there was nothing to compare."""
+    if decoding is None or decoding.kl is None or decoding.same_token is None:
+        return ""
+    return f"the top token is the same at {agreement(decoding.same_token)} of the steps (mean KL {decoding.kl:.2g})"
+
+
+def decoding_lines(decoding: Decoding) -> Iterator[str | Block]:
+    if decoding.cache_agrees:
+        yield "Decoding through its cache agrees with a full pass."
+    brief = decoding_in_brief(decoding)
+    if brief:
+        yield f"Given the same text, {brief}."
+    parted = [one for one in decoding.continuations if one.old or one.new]
+    if parted:
+        yield "Greedy continuations, with the first token that differs in double brackets:"
+        yield Block("text", "\n\n".join(map(_both_texts, parted[:MAX_CONTINUATIONS])))
+    elif decoding.continuations:
+        yield f"Both versions continue {counted(len(decoding.continuations), 'prompt')} alike."
+
+
+def _both_texts(continuation: Continuation) -> str:
+    def marked(tokens: tuple[str, ...]) -> str:
+        first, *rest = tokens or ("",)
+        return f"{_spelt(continuation.shared)}[[{_spelt(first)}]]{_spelt(''.join(rest))}"
+
+    lines = {"prompt": _spelt(continuation.prompt), "old": marked(continuation.old), "new": marked(continuation.new)}
+    return "\n".join(f"{label + ':':<8}{text}" for label, text in lines.items())
+
+
+def _spelt(text: str) -> str:
+    """A line feed may be the very token that differs."""
+    return one_line(text.replace("\n", r"\n"), MAX_TEXT)
+
+
+def finding_in_brief(finding: Finding) -> str:
+    subject = " of ".join(filter(None, [finding.part, f'output "{finding.output}"']))
+    return f"{subject} {finding.problem}" if finding.problem else f"{subject} has {_measure(finding)}"
+
+
+def finding_line(finding: Finding) -> str:
+    measure = f" ({_measure(finding)})" if finding.problem and finding.value is not None else ""
+    line = f"{finding_in_brief(finding)}{on_set(finding.data_set)}{measure}."
+    return line[0].upper() + line[1:]
+
+
+def _measure(finding: Finding) -> str:
+    if finding.value is None:
+        return f"no {finding.metric}"
+    nearly_all = finding.is_share and 0.9 < finding.value <= 1
+    value = (agreement if nearly_all else percent)(finding.value) if finding.is_share else f"{finding.value:.3g}"
+    return f"{finding.metric} {value}"
