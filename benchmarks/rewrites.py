@@ -1,11 +1,13 @@
-"""rewrites.py CORPUS: rewrites every model in two ways, and compares each copy with the original, without test data.
+"""Rewrites every model in three ways, and compares each copy with the original, without test data.
 
-A harmless rewrite passes the first output through an Identity. A harmful one scales floats by 1.05, adds 1 to integers
-and negates booleans.
+Two rewrites are harmless. One passes the first output through an Identity, which the comparison sees through. The other
+negates it twice, so both versions must run. The harmful one scales floats by 1.05, adds 1 to integers and negates
+booleans.
 """
 
+import argparse
 import copy
-import sys
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -20,8 +22,14 @@ INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 OLDEST_OPSET = 7  # before it, Mul and Add don't broadcast
 
 
-def harmless(source, port):
+def passed_on(source, port):
     return [helper.make_node("Identity", [source], [port.name])]
+
+
+def negated_twice(source, port):
+    operator = "Not" if port.type.tensor_type.elem_type == TensorProto.BOOL else "Neg"
+    negated = f"{source} negated"
+    return [helper.make_node(operator, [source], [negated]), helper.make_node(operator, [negated], [port.name])]
 
 
 def harmful(source, port):
@@ -34,7 +42,10 @@ def harmful(source, port):
     return [constant, helper.make_node(operator, [source, constant.output[0]], [port.name])]
 
 
-def takes_both_rewrites(model):
+EXPECTED = {passed_on: "ok", negated_twice: "ok", harmful: "changed"}
+
+
+def takes_rewrites(model):
     graph, port = model.graph, model.graph.output[0]
     opsets = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     is_read = any(port.name in node.input for node in graph.node)
@@ -54,16 +65,17 @@ def rewritten(original, rewrite):
     return model
 
 
-def main(corpus, work):
-    for path in sorted(corpus.rglob("*.onnx")):
+def main(corpus, paths, work):
+    for path in paths:
         original = onnx.load(path)
-        if not takes_both_rewrites(original):
+        if not takes_rewrites(original):
             continue
-        copies = {rewrite.__name__: rewritten(original, rewrite) for rewrite in (harmless, harmful)}
+        copies = {rewrite.__name__: rewritten(original, rewrite) for rewrite in EXPECTED}
         for name, model in (copies | {"original": original}).items():
             (work / name / path.parent.relative_to(corpus)).mkdir(parents=True)
             onnx.save(model, work / name / path.relative_to(corpus))
-    for name, expected in (("harmless", "ok"), ("harmful", "changed")):
+    for rewrite, expected in EXPECTED.items():
+        name = rewrite.__name__
         flags = ["--against", "original", "--cache-dir", "cache", "--out", f"{name}-out", "--explain-budget", 0]
         done = measure([*OVACTION, "run", name, *flags], cwd=work)
         assert done.code in (0, 1), done.output
@@ -71,11 +83,24 @@ def main(corpus, work):
         print(f"{name}, {len(models)} models: {dict(Counter(model['verdict'] for model in models))}")
         for model in models:
             if model["verdict"] not in (expected, "known"):
-                print(f"  {model['verdict']}: {model['id']}")
+                print(f"  {model['verdict']}: {model['id']}: {evidence(model)}")
+
+
+def evidence(model):
+    """Tells a difference that was seen from outputs that couldn't be compared."""
+    difference = (model["change"] or {}).get("difference") or {}
+    moved = [output for output in difference.get("outputs", []) if not output.get("same")]
+    seen = [output.get("problem") or f"drift {output['drift']:.2g} on {output['data_set']}" for output in moved]
+    return (difference.get("problem") or "; ".join(seen) or model["message"])[:150]
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--only", default="", metavar="REGEX", help="take the models whose paths match")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth of them")
+    options = parser.parse_args()
+    root = options.corpus.resolve()
+    found = [path for path in sorted(root.rglob("*.onnx")) if re.search(options.only, str(path.relative_to(root)))]
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]).resolve(), Path(folder))
+        main(root, found[:: options.every], Path(folder))
