@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from ovaction.records.changes import GraphDifference
 from ovaction.text import one_line
+from ovaction.worker.formats.computation import computation_digest
 from ovaction.worker.formats.external_data import External
 from ovaction.worker.formats.graph import operators_of, subgraphs, tensors_in, text_of, with_nested
 from ovaction.worker.formats.skeleton import read_skeleton
@@ -32,13 +33,7 @@ class Outline:
     @property
     def digest(self) -> bytes:
         """Of all that can shape an output."""
-        graph, digest = self.proto.graph, hashlib.sha256(b"%d" % self.proto.ir_version)
-        parts = (graph.input, graph.output, graph.value_info, graph.node, graph.initializer, graph.sparse_initializer)
-        for messages in (*parts, self.proto.opset_import, self.proto.functions):
-            digest.update(b"%d;" % len(messages))
-            for message in messages:
-                digest.update(hashlib.sha256(message.SerializeToString(deterministic=True)).digest())
-        return digest.digest()
+        return computation_digest(self.proto)
 
 
 def outline_of(path: str) -> Outline:
