@@ -1,7 +1,7 @@
 """The sets of inputs that both models take."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -57,6 +57,7 @@ class SharedSets:
         self._by_digest: dict[str, SharedSet] = {}
         self.untaken: list[str] = []  # the sets that only one of the two takes
         self.unreadable: list[Fault] = []  # of samples
+        self.undefined: set[str] = set()  # the sets that the reference refused
         self._obstacle = ""  # why none could be generated
         self._old_samples: list[LoadedSet] = []
         self._asked: set[str] = set()  # the sets that the reference was given
@@ -75,7 +76,7 @@ class SharedSets:
                     except Fault as fault:
                         self.unreadable.append(fault)
                         continue
-                    self._add(sample, "sample", owner)
+                    self.add(sample, "sample", owner)
                     if model is self._old.model and not model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
                         self._old_samples.append(sample)
 
@@ -85,7 +86,7 @@ class SharedSets:
                 for data_set in model.data.sets:
                     # The model's own tests report a set that can't be read.
                     with contextlib.suppress(Fault):
-                        self._add(read_set(data_set, owner.graph), "shipped", owner)
+                        self.add(read_set(data_set, owner.graph), "shipped", owner)
 
     def add_generated(self, session: Session | None) -> None:
         """`session` has the old model. Where there is no reference, it decides which inputs are valid."""
@@ -102,11 +103,17 @@ class SharedSets:
         unmeasured = {shared.name: shared for shared in sets if shared.bounds is None}
         unasked = [shared for shared in unmeasured.values() if shared.name not in self._asked]
         self._asked.update(unmeasured)
-        for batch in batches(unasked):
+        for made in self.measured(unasked, self.precision):
+            self._learn(unmeasured[made.name], made)
+
+    def measured(self, sets: list[SharedSet], precision: str) -> Iterator[MadeSet]:
+        """Those that the reference runs."""
+        for batch in batches(sets):
             given = tuple(GivenSet(shared.name, shared.origin, tuple(map(packed, shared.old))) for shared in batch)
-            job = MakeData(self._old.path, self._old.settings, self.precision, given, generate=False)
-            for made in ask_reference(job, self._context).sets:
-                self._learn(unmeasured[made.name], made)
+            job = MakeData(self._old.path, self._old.settings, precision, given, generate=False)
+            made = ask_reference(job, self._context)
+            self.undefined.update(made.refused)
+            yield from made.sets
 
     def _learn(self, shared: SharedSet, made: MadeSet) -> None:
         shared.bounds, shared.read_expected = made.bounds, self._context.put_aside(unpacked(made.outputs))
@@ -121,7 +128,7 @@ class SharedSets:
         samples = []
         for made_set in made.sets:
             sample = loaded_set_of(made_set)
-            shared = self._add(sample, made_set.origin, owner, suffix)
+            shared = self.add(sample, made_set.origin, owner, suffix)
             if shared and owner is self._old:
                 self._learn(shared, made_set)
             if made_set.origin == "generated":
@@ -132,7 +139,7 @@ class SharedSets:
             except Fault as fault:
                 self._obstacle = self._obstacle or fault.message
             for sample in samples:
-                self._add(sample, "generated", owner, suffix)
+                self.add(sample, "generated", owner, suffix)
         elif not samples:
             self._obstacle = self._obstacle or made.why or made.message
         return samples
@@ -151,7 +158,7 @@ class SharedSets:
                 rules[names[index]] = replace(rules.get(names[index], InputRule()), shape=shape)
         return replace(old.settings, inputs=rules)
 
-    def _add(self, sample: LoadedSet, origin: Origin, owner: Version, suffix: str = "") -> SharedSet | None:
+    def add(self, sample: LoadedSet, origin: Origin, owner: Version, suffix: str = "") -> SharedSet | None:
         """None where only one model takes it."""
         old, new = (translated(sample.inputs, owner, target) for target in (self._old, self._new))
         name = sample.name + suffix

@@ -25,7 +25,8 @@ class Distance:
     magnitude: float = 0.0  # the largest finite old value
 
 
-def distance(new: Value, old: Value) -> Distance:
+def distance(new: Value, old: Value, as_labels: bool = False) -> Distance:
+    """The drift of labels is the share of them that differ."""
     if not (isinstance(new, np.ndarray) and isinstance(old, np.ndarray)):
         if fingerprint(new) == fingerprint(old):
             return Distance(equal=True)
@@ -39,7 +40,10 @@ def distance(new: Value, old: Value) -> Distance:
     if "string" in kinds:
         return Distance(None, problem=f"has the type {dtype_name(new)}, not {dtype_name(old)}", fault="type")
     with np.errstate(all="ignore"):
-        return _between_numbers(new.reshape(-1), old.reshape(-1))
+        found = _between_numbers(new.reshape(-1), old.reshape(-1))
+    if as_labels and not found.equal:
+        return Distance(float(np.mean(new != old)), largest_error=found.largest_error, magnitude=found.magnitude)
+    return found
 
 
 def _between_strings(new: Value, old: Value) -> Distance:

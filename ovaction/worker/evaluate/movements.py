@@ -1,6 +1,7 @@
 """The metric of drift: how far each output moves between two models, and whether rounding explains that."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,9 +19,12 @@ from ovaction.worker.evaluate.class_scores import top1_matches
 from ovaction.worker.evaluate.comparison import label_of, steps_by_output, through_functions, transformed
 from ovaction.worker.evaluate.distance import Distance, distance
 from ovaction.worker.evaluate.elementwise import compare, is_float
+from ovaction.worker.evaluate.labels import label_outputs
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import known_types, random_tensors
 from ovaction.worker.runtimes.version import Version
+
+_MOST_TIES = 0.6  # of an output's labels; even a toss of a coin leaves half of them as they were
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class OutputPair:
     name: str  # what the new model calls it
     new: Value
     old: Value
+    is_label: bool = False
+
+    @property
+    def distance(self) -> Distance:
+        return distance(self.new, self.old, self.is_label)
 
 
 class OutputPairs:
@@ -38,7 +47,7 @@ class OutputPairs:
 
     def __init__(self, old: Version, new: Version) -> None:
         self._new, self._steps = new, steps_by_output(old.settings.postprocess, old.output_names)
-        self.positions = compared_outputs(old, new)
+        self.positions, self._labels = compared_outputs(old, new), label_outputs(old)
 
     def of(self, new: list[Value], old: list[Value]) -> list[OutputPair]:
         functions = self._new.hooks.postprocess
@@ -50,7 +59,8 @@ class OutputPairs:
     def _pair(self, index: int, new: Value, old: Value) -> OutputPair:
         with contextlib.suppress(ValueError, TypeError):
             new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
-        return OutputPair(index, label_of(self._new.output_names[self.positions[index]]), new, old)
+        is_label = index in self._labels and isinstance(old, np.ndarray) and not is_float(old)
+        return OutputPair(index, label_of(self._new.output_names[self.positions[index]]), new, old, is_label)
 
 
 @dataclass
@@ -66,6 +76,7 @@ class Movement:
     same: bool = False
     bound: Bound | None = None
     unstable: str | None = None  # why a difference means nothing here
+    labels: int = 0  # how many the output holds, where it holds labels
 
     @property
     def new(self) -> Value:
@@ -93,10 +104,33 @@ class Movements:
         self.unmeasured = False  # some bound had to do without the reference
 
     def add(self, case: SharedSet, output: OutputPair) -> None:
-        found, is_sample = distance(output.new, output.old), case.origin == "sample"
+        found, is_sample = output.distance, case.origin == "sample"
         top1 = top1_matches(self._old.graph, output.position, output.new, output.old) if is_sample else (0, 0)
         values = self._context.put_aside(output)
-        self.all.append(Movement(case, output.position, output.name, values, found, top1, same=found.equal))
+        labels = output.old.size if output.is_label and found.drift is not None else 0
+        self.all.append(Movement(case, output.position, output.name, values, found, top1, found.equal, labels=labels))
+
+    def pool_labels(self, max_drift: float | None) -> None:
+        """A set may hold a single label, so an output's drift is the share of all its labels that differ."""
+        for movements in by_position([movement for movement in self.all if movement.labels]).values():
+            if max_drift and _share_of_labels(movements) > max_drift:
+                self.excuse_near_ties(movements)
+            share = _share_of_labels(movements)
+            for movement in movements:
+                movement.distance = dataclasses.replace(movement.distance, drift=0.0 if movement.same else share)
+
+    def excuse_near_ties(self, movements: Sequence[Movement]) -> None:
+        """Of one output's labels. Where drift is allowed, so are as many flips as float16 causes in the reference."""
+        if _share_of_labels(movements) > _MOST_TIES:
+            return
+        flipped = {movement.shared.name: movement for movement in movements if movement.moved}
+        for made in self._sets.measured([movement.shared for movement in flipped.values()], "f16"):
+            movement = flipped[made.name]
+            name = self._old.output_names[movement.position]
+            if name in made.bounds:
+                bound = made.bounds[name]
+                ties = movement.labels if bound is None else bound.outliers / 2
+                movement.same = round((movement.distance.drift or 0.0) * movement.labels) <= ties
 
     def hold_to_bounds(self, movements: Sequence[Movement]) -> None:
         """Sets `same` or `unstable` where they apply. Asks the reference for the bounds that are missing."""
@@ -122,6 +156,11 @@ class Movements:
             return None
         grade = grade_of(self._sets.precision, known_types(self._old.file.proto))
         return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
+
+
+def _share_of_labels(movements: Sequence[Movement]) -> float:
+    differing = sum((movement.distance.drift or 0.0) * movement.labels for movement in movements if movement.moved)
+    return differing / sum(movement.labels for movement in movements)
 
 
 def _after_steps(value: Value, steps: Sequence[PostprocessStep]) -> Value:

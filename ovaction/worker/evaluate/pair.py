@@ -8,7 +8,9 @@ from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
 from ovaction.worker.context import Context, Stopwatch
 from ovaction.worker.evaluate.engine import KeptAnswers, evaluate
+from ovaction.worker.evaluate.labels import LabelAgreement
 from ovaction.worker.evaluate.movements import Movements, OutputPair, OutputPairs
+from ovaction.worker.evaluate.parts import Parts
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
@@ -24,7 +26,7 @@ class OutputMetric(Protocol):
 
 
 # Each is made from the old and the new model.
-METRICS: tuple[Callable[[Version, Version], OutputMetric], ...] = ()
+METRICS: tuple[Callable[[Version, Version], OutputMetric], ...] = (LabelAgreement, Parts)
 
 
 class Pair:
@@ -68,6 +70,7 @@ class Pair:
             return outputs
 
         self.faults = evaluate(self.sets.sets, answer, self.truth, [self])
+        self.movements.pool_labels(self.new.settings.max_drift)
 
     def add(self, case: SharedSet, got: list[Value], expected: list[Value]) -> None:
         for output in self.outputs.of(got, expected):

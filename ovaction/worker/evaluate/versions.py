@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from ovaction.records.changes import ModelDifference, OutputDrift
 from ovaction.records.results import Finding
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context
+from ovaction.worker.evaluate.aiming import AimedStudy
 from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.movements import (
     Movement,
@@ -47,6 +49,19 @@ def output_drift(movements: Sequence[Movement]) -> OutputDrift:
     return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
 
 
+def with_aimed(usual: OutputDrift, movements: Sequence[Movement]) -> OutputDrift:
+    """`movements` are those of aimed sets that tell of a change."""
+    if not movements:
+        return usual
+    aimed = output_drift(movements)
+    by_set = dict(itertools.islice((aimed.by_set | usual.by_set).items(), _LISTED_SETS))
+    return replace(aimed, top1_agreement=usual.top1_agreement, by_set=by_set, only_aimed=usual.same)
+
+
+def _passes(output: OutputDrift, max_drift: float) -> bool:
+    return output.same or (output.drift is not None and output.drift <= max_drift)
+
+
 def why_no_inputs(pair: Pair) -> str:
     if pair.truth.faults:
         name, fault = next(iter(pair.truth.faults.items()))
@@ -56,11 +71,11 @@ def why_no_inputs(pair: Pair) -> str:
     return f"The two models can't be compared: {pair.sets.why_none}. Give the model samples, or a rule for its inputs."
 
 
-def lost_sets(pair: Pair) -> str | None:
-    if not pair.faults:
+def lost_sets(faults: dict[str, Fault]) -> str | None:
+    if not faults:
         return None
-    name, fault = next(iter(pair.faults.items()))
-    count = counted(len(pair.faults), "set")
+    name, fault = next(iter(faults.items()))
+    count = counted(len(faults), "set")
     return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
 
 
@@ -88,10 +103,6 @@ def _some(names: Sequence[str]) -> str:
 # A quantized model's bound can be wider than damage moves it, so it excuses only this much drift.
 _MOST_EXCUSED = 0.05
 _MOST_EXCUSED_FOR_OTHER_WEIGHTS = 0.01
-_UNSEEN_WEIGHTS = (
-    "Weights differ, yet no output moves at all. The inputs may not reach them, as with the row of a rare token: "
-    "give the model samples that do."
-)
 
 
 def compare_models(job: CompareModels, context: Context) -> ComparedModels:
@@ -157,25 +168,32 @@ class _Comparison:
     def _compare_outputs(self, old: Version, new: Version) -> None:
         self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
         pair = Pair(old, new, self._context)
-        self._ask_old(pair)
+        aimed = AimedStudy(pair) if self._has_other_graph() else None
+        self._ask_old(pair, aimed)
         if not pair.truth:
             self.record(problem=why_no_inputs(pair))
             return
         self.if_it_fails = "The new model doesn't run"
-        pair.ask_new(new.compiled())
+        self._ask_new(pair, aimed)
         self.if_it_fails = "The outputs can't be compared"
         self._judge(pair.movements)
         self.findings = pair.findings
         self.record(
             outputs=tuple(map(output_drift, by_position(pair.movements.all).values())),
             set_count=len(pair.truth) - len(pair.faults),
-            problem=lost_sets(pair),
+            problem=lost_sets(pair.faults),
             notes=notes_on(pair),
         )
+        moved = [movement for movement in pair.movements.all if movement.moved]
         self._admit_blind_spots(pair)
-        self._trace(pair)
+        if aimed:
+            moved += self._add_aimed(aimed)
+        self._trace(pair, moved)
 
-    def _ask_old(self, pair: Pair) -> None:
+    def _has_other_graph(self) -> bool:
+        return bool(self._outlines and self._outlines[0].digest != self._outlines[1].digest)
+
+    def _ask_old(self, pair: Pair, aimed: AimedStudy | None) -> None:
         """Its session is released on return, before the new model is loaded."""
         self.if_it_fails = "The old model doesn't run"
         session = pair.old.compiled()
@@ -184,6 +202,29 @@ class _Comparison:
         pair.sets.add_test_data()
         pair.sets.add_generated(session)
         pair.ask_old(session)
+        if aimed:
+            aimed.ask_old(session)
+
+    def _ask_new(self, pair: Pair, aimed: AimedStudy | None) -> None:
+        session = pair.new.compiled()
+        pair.ask_new(session)
+        if aimed:
+            aimed.ask_new(session)
+
+    def _add_aimed(self, aimed: AimedStudy) -> list[Movement]:
+        """Gives the movements that only aimed sets show. An output that is changed anyway keeps its usual figure."""
+        max_drift = aimed.usual.new.settings.max_drift or 0.0
+        passing = {output.output for output in self.difference.outputs if _passes(output, max_drift)}
+        movements, lost = aimed.movements(passing), aimed.lost()
+        by_name = {of_one[0].output: of_one for of_one in by_position(movements).values()}
+        outputs = [with_aimed(output, by_name.get(output.output, ())) for output in self.difference.outputs]
+        self.record(outputs=tuple(outputs), set_count=self.difference.set_count + aimed.set_count)
+        if lost and not self.difference.problem:
+            self.record(problem=lost_sets(lost))
+        # The trials take time, which is wasted on a model that is changed anyway.
+        if all(_passes(output, max_drift) for output in outputs):
+            self.record(unreached_weights=aimed.unreached())
+        return movements
 
     def _judge(self, measurer: Movements) -> None:
         """Measures no further bound for an output that has already moved beyond one."""
@@ -203,8 +244,6 @@ class _Comparison:
         """Equal outputs prove nothing where the inputs couldn't have shown a difference."""
         silence, notes = silence_in(pair.old, pair.movements.all), self.difference.notes
         if silence is None:
-            if self._has_unseen_weights(pair.movements.all):
-                self.record(notes=(*notes, _UNSEEN_WEIGHTS))
             return
         hides_a_weight = self._outlines and silence.hides_a_weight(*self._outlines, pair.outputs.positions)
         if not (silence.is_total or hides_a_weight):
@@ -214,16 +253,9 @@ class _Comparison:
         outputs |= {position: OutputDrift(name, problem=SILENT) for position, name in silence.outputs.items()}
         self.record(outputs=tuple(outputs.values()))
 
-    def _has_unseen_weights(self, movements: list[Movement]) -> bool:
-        if not (self._outlines and movements and all(movement.distance.equal for movement in movements)):
-            return False
-        before, after = (outline.weights for outline in self._outlines)
-        return before.keys() == after.keys() and not self._has_same_weights()
-
-    def _trace(self, pair: Pair) -> None:
+    def _trace(self, pair: Pair, moved: list[Movement]) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
         old, new = pair.old, pair.new
-        moved = [movement for movement in pair.movements.all if movement.moved]
         if not moved or not self.difference.graph or self._hooks.backend or old.openvino is not None:
             return
         worst = max(moved, key=lambda movement: movement.severity)

@@ -1,19 +1,21 @@
 """What the tensors of a graph depend on, and what is known of their types."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from ovaction.worker.formats.graph import fed_inputs, reads, subgraphs, with_nested
+from ovaction.worker.formats.graph import fed_inputs, reads, subgraphs, tensors_in, text_of, with_nested
 
 Test = Callable[[onnx.NodeProto], bool]
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 NOISE_SOURCES = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 SHAPE_ONLY = {"Shape", "Size"}
+_QUANTIZED = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits")
 _NUMBER_TYPES = (*FLOAT_TYPES, TensorProto.INT32, TensorProto.INT64)
 
 
@@ -92,6 +94,16 @@ def random_tensors(model: onnx.ModelProto) -> set[str]:
     if not any(is_random(node) for nodes in bodies for node in with_nested(nodes)):
         return set()
     return downstream(model, is_random, via_shapes=True)
+
+
+def has_few_bits(model: onnx.ModelProto) -> bool:
+    """Whether it is quantized, or has floats of under 32 bits."""
+    nodes = list(with_nested(model.graph.node))
+    kinds = {tensor.data_type for tensor in tensors_in(model)}
+    kinds.update(port.type.tensor_type.elem_type for port in model.graph.input)
+    kinds.update(attributes_of(node).get("to", 0) for node in nodes if node.op_type == "Cast")
+    is_quantized = any(_QUANTIZED.search(text_of(node.op_type)) for node in nodes)
+    return is_quantized or not kinds.isdisjoint((TensorProto.FLOAT16, TensorProto.BFLOAT16))
 
 
 def known_types(skeleton: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:

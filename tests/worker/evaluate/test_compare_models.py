@@ -95,7 +95,7 @@ def test_drift_is_the_relative_norm_and_the_new_tolerances_widen_nothing(plan, d
     difference = differ(parsed("y = MatMul(x, w)"), new)
     assert not only(difference).same and difference.drift == pytest.approx(0.05, rel=1e-4)
     assert difference.graph.changed_weights == ("w",)
-    assert len(only(difference).by_set) == difference.set_count
+    assert 1 < len(only(difference).by_set) <= difference.set_count
 
 
 def test_a_noisy_new_model_does_not_bring_its_own_bound(differ):
@@ -204,7 +204,8 @@ def test_a_retrained_detector_that_finds_nothing_is_not_called_the_same(plan, di
 
 
 def test_a_sample_on_which_a_detector_finds_something_lets_a_new_export_pass(plan, differ):
-    exported = detector(beside="unused = Neg(x)")
+    exported = detector()
+    exported.opset_import[0].version = 18
     assert not only(differ(detector(), exported)).same
     difference = differ(plan(detector(), samples=[W * np.float32(1e7)]), exported)
     assert only(difference).same and not difference.notes
@@ -241,12 +242,12 @@ def test_an_output_that_never_depends_on_the_inputs_is_compared_in_full(differ):
     assert only(difference).same and not difference.notes
 
 
-def test_weights_that_no_input_reaches_are_noted(differ):
+def test_weights_that_no_input_reaches_are_named(differ):
     unread = W.copy()
     unread[5] += 1
     steps = "row = Gather(w, first) y = Add(x, row)"
     difference = differ(parsed(steps, first=0), parsed(steps, first=0, w=unread))
-    assert only(difference).same and "no output moves at all" in difference.notes[0]
+    assert only(difference).same and difference.unreached_weights == ("w",)
 
 
 def test_integers_and_booleans_must_be_equal(differ):

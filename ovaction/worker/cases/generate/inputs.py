@@ -86,7 +86,7 @@ class Generator:
             if not port.type.tensor_type.elem_type:
                 raise Fault("no-inputs", f'the input "{name}" is not a tensor')
         roles = Roles(graph, types)
-        self._roles = [roles.of(port.name) for port in self.ports]
+        self.roles = [roles.of(port.name) for port in self.ports]
         arrays = {port.name: ruled_array(rules[port.name], port) for port in self.ports if port.name in rules}
         self._arrays = {name: array for name, array in arrays.items() if array is not None}
         self._rules = rules | {name: replace(rules[name], shape=array.shape) for name, array in self._arrays.items()}
@@ -98,6 +98,9 @@ class Generator:
             raise Fault("no-inputs", _TOO_LARGE)
         recipes = [Recipe(sizes, "usual", draw) for sizes in ladder]
         recipes += [Recipe(ladder[0], style, draw) for style in STYLES[1:]]
+        if any(role.later_shape and not role.exactly for role in self.roles):
+            with_shapes = [dataclasses.replace(recipe, later_shapes=True) for recipe in recipes]
+            recipes = with_shapes if self._picks_channels(self.values(recipes[0])) else recipes + with_shapes
         tried = set()
         for usual in recipes:
             recipe, values = usual, self.values(usual)
@@ -139,17 +142,33 @@ class Generator:
         """Valid by ONNX, but no model that takes its scales as an input is meant for that."""
         return any(
             role.scales and value.size > 2 and (value.flat[:2] != 1).any() and not self._has_ruled_values(port.name)
-            for port, role, value in zip(self.ports, self._roles, values, strict=True)
+            for port, role, value in zip(self.ports, self.roles, values, strict=True)
+        )
+
+    def _picks_channels(self, values: list[Value]) -> bool:
+        """Likewise for sizes. OpenVINO refuses these in this one mode, so no baseline holds a pass on them."""
+        return any(
+            role.nearest_sizes and value.size > 2 and role.later_shape and tuple(value.flat[:2]) != role.later_shape[:2]
+            for role, value in zip(self.roles, values, strict=True)
         )
 
     def _fits(self, sizes: Sizes) -> bool:
-        return sum(map(math.prod, input_shapes(self.ports, self._rules, sizes))) <= MAX_VALUES
+        return self.count(sizes) <= MAX_VALUES
+
+    def count(self, sizes: Sizes) -> int:
+        """Of the values in all inputs."""
+        return sum(map(math.prod, input_shapes(self.ports, self._rules, sizes)))
+
+    def described(self, shapes: list[Shape]) -> list[Input]:
+        return list(self._shaped(shapes, 0, ""))
 
     def _inputs(self, recipe: Recipe, stream: str | None) -> Iterator[Input]:
-        shapes = input_shapes(self.ports, self._rules, recipe.sizes)
-        for port, shape, role in zip(self.ports, shapes, self._roles, strict=True):
+        return self._shaped(input_shapes(self.ports, self._rules, recipe.sizes), recipe.draw, stream)
+
+    def _shaped(self, shapes: list[Shape], draw: int, stream: str | None) -> Iterator[Input]:
+        for port, shape, role in zip(self.ports, shapes, self.roles, strict=True):
             name, dtype = text_of(port.name), dtype_of(port)
-            seed = f"{self.seed} {recipe.draw} {name}"
+            seed = f"{self.seed} {draw} {name}"
             # A parameter that is valid in the first set may be so by luck.
             is_kept = stream is None or (role.parameter and not role.indexes)
             unit = _uniform(seed if is_kept else f"{seed} {stream}", shape)

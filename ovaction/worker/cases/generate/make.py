@@ -15,6 +15,7 @@ from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.fingerprint import packed, unpacked
 from ovaction.worker.cases.generate import remarks
 from ovaction.worker.cases.generate.inputs import Generator
+from ovaction.worker.cases.generate.recipes import Recipe, Sizes
 from ovaction.worker.cases.generate.search import Search, ValidSet
 from ovaction.worker.cases.generate.validity import Validator
 from ovaction.worker.context import Context
@@ -129,8 +130,8 @@ class _Maker:
             bounds = self._measurer.bounds_from(noises)
             if not self._tied(self._left_out([bounds])):
                 break
-        made = self._made_set(first.name, "generated", first.inputs, first.outputs, bounds)
-        if not first.recipe.resizes:
+        made = self._generated_set(first, bounds)
+        if made.since == 2 and not first.recipe.resizes:
             made = replace(made, since=1, format_1_bounds=former_bounds(self._measurer, first.inputs, noises))
         self.sets.append(made)
         return first
@@ -139,14 +140,20 @@ class _Maker:
         bounds = self._measurer.bounds(found.inputs, found.outputs)
         if len(self._left_out([bounds])) == len(self._outputs):
             raise Fault("nondeterministic", "no output can be compared by value")
-        self.sets.append(self._made_set(found.name, "generated", found.inputs, found.outputs, bounds))
+        self.sets.append(self._generated_set(found, bounds))
+
+    def _generated_set(self, found: ValidSet, bounds: Bounds) -> MadeSet:
+        made = self._made_set(found.name, "generated", found.inputs, found.outputs, bounds)
+        return replace(made, since=3) if found.recipe.later_shapes else made
 
     def add_given(self, given: GivenSet) -> None:
         try:
             if not all(given.inputs):
                 raise Fault("no-reference", "an input is no tensor")
             inputs = unpacked(given.inputs)
-            outputs = self._validator.run(inputs)
+            # Real inputs are valid by being real. Made-up ones must show it.
+            is_made_up = given.origin == "generated"
+            outputs = self._validator.judge(inputs, Recipe(Sizes(1))) if is_made_up else self._validator.run(inputs)
             bounds = self._measurer.bounds(inputs, outputs)
         except Exception as error:
             fault = fault_from(error, "no-reference")

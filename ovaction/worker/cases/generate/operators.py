@@ -44,9 +44,9 @@ SETTINGS = {
 # A parameter may be computed with these.
 ARITHMETIC = names("Add Sub Mul Div Mod Min Max Neg Abs Floor Ceil Round Clip Where Concat CastLike")
 
-_COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual")
+COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual")
 # Any value is valid in any input of these.
-_ALL_DATA = _COMPARISONS | names(
+_ALL_DATA = COMPARISONS | names(
     "Add Sub Mul Div Mod Min Max Sum Mean Where Concat CastLike And Or Xor BitwiseAnd BitwiseOr BitwiseXor PRelu "
     "MatMul Gemm Einsum Conv ConvTranspose GridSample LayerNormalization InstanceNormalization GroupNormalization "
     "RMSNormalization SequenceConstruct StringConcat Scan"
@@ -70,7 +70,7 @@ _DATA_POSITIONS = {
 NEED_POSITIVE = names("Sqrt Log Acosh ReduceLogSum")
 
 # IEEE 754 or ONNX says what these make of NaN and infinity. For Max, ArgMax, Clip and the like, nothing does.
-DEFINED_FOR_NAN = _COMPARISONS | names(
+DEFINED_FOR_NAN = COMPARISONS | names(
     "Identity Reshape Squeeze Unsqueeze Flatten Transpose Slice Expand Tile Gather GatherElements GatherND Split "
     "Concat Where Pad DepthToSpace SpaceToDepth Shape Size Not And Or IsNaN IsInf Add Sub Mul Div Sum Mean Neg Abs "
     "Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Floor Ceil Round "
@@ -80,3 +80,7 @@ DEFINED_FOR_NAN = _COMPARISONS | names(
 
 def takes_data(op_type: str, position: int) -> bool:
     return op_type in _ALL_DATA or position in _DATA_POSITIONS.get(op_type, (0,))
+
+
+def is_setting(op_type: str, position: int) -> bool:
+    return position in SETTINGS.get(op_type, ()) or (position > 0 and "Reduce" in op_type)

@@ -118,6 +118,7 @@ class Recipe:
     style: Style = "usual"
     draw: int = 0
     resizes: bool = False  # Resize's scales come from the graph
+    later_shapes: bool = False  # an input that is a shape takes one that is declared further down the graph
     quiet: bool = False  # what multiplies a random operator's result is zero
     whole_tables: bool = False
     varied: bool = False  # no input is constant on account of its name

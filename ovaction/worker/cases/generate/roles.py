@@ -32,6 +32,8 @@ class Role:
     lengths_of: int | str | None = None  # the dimension along which it gives each row's length
     scales: bool = False  # of a Resize
     suggested: int | None = None  # the value that makes the declared shapes true
+    later_shape: tuple[int, ...] | None = None  # the nearest that is declared after the node whose shape it gives
+    nearest_sizes: bool = False  # of a Resize that takes the nearest pixel
     compared_with: set[int] = field(default_factory=set)
     steers: bool = False  # another value would make the model random, or endless
     noise_gains: list[int | slice] = field(default_factory=list)  # its values that multiply random noise
@@ -80,7 +82,6 @@ class Roles:
 
     def _learn_limits(self, role: Role, node: onnx.NodeProto, position: int, direct: bool) -> None:
         kind, table, attributes = node.op_type, self._shape(node.input[0]), attributes_of(node)
-        is_setting = position in ops.SETTINGS.get(kind, ()) or (position > 0 and "Reduce" in kind)
         if kind in ops.INDEXERS and position == ops.INDEXERS[kind][0]:
             axis = attributes.get("axis", ops.INDEXERS[kind][1])
             sizes = table if axis is None else table[axis:][:1]
@@ -91,7 +92,7 @@ class Roles:
         elif kind in ops.RECURRENT and position == 4 and len(table) == 3:
             role.lengths_of = table[attributes.get("layout", 0) == 1]
             role.exactly = (role.lengths_of,) if isinstance(role.lengths_of, int) else None
-        elif ops.SHAPERS.get(kind) == position or is_setting:
+        elif ops.SHAPERS.get(kind) == position or ops.is_setting(kind, position):
             role.setting = True
             result = self._shape(node.output[0])
             if direct and kind in ops.SHAPERS and result and all(isinstance(size, int) for size in result):
@@ -122,6 +123,20 @@ class Roles:
                 role.compared_with |= set() if constant is None else {constant}
             case kind, 0 if kind in ops.NEED_POSITIVE:
                 role.positive = True
+            case kind, _ if ops.SHAPERS.get(kind) == position:
+                role.later_shape = self._nearest_fixed_shape(node.output[0])
+                role.nearest_sizes = kind == "Resize" and attributes_of(node).get("mode", b"nearest") == b"nearest"
+
+    def _nearest_fixed_shape(self, start: str) -> tuple[int, ...] | None:
+        tensors, seen = [start], {start}
+        for tensor in tensors:
+            shape = self._shape(tensor)
+            if shape and all(isinstance(size, int) for size in shape):
+                return tuple(map(int, shape))
+            results = [name for node, _ in self._readers[tensor] for name in node.output if name not in seen]
+            tensors += results
+            seen.update(results)
+        return None
 
     def _noise_gains(self, name: str) -> Iterator[int | slice]:
         picks: dict[str, int | slice] = {}

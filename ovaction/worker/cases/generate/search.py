@@ -51,6 +51,8 @@ class Search:
         objections = []
         second_best: dict[bool, ValidSet] = {}
         for recipe, inputs in self._generator.candidates(draw):
+            if recipe.later_shapes and any(not found.recipe.later_shapes for found in second_best.values()):
+                break  # a last resort, since baselines hold the second best
             try:
                 found = ValidSet(set_name(None, self._generator.seed), recipe, inputs, self._judge(inputs, None))
             except Fault as fault:

@@ -94,6 +94,8 @@ def unnamed_values(given: Input, recipe: Recipe) -> Any:
     if given.dtype.kind == "b":
         # A lone flag is a switch, such as training_mode, and off is its plain setting.
         return unit < 0.5 if unit.size > 1 else style == "ones"
+    if recipe.later_shapes and role.later_shape and unit.shape == (len(role.later_shape),):
+        return np.array(role.later_shape)
     if role.distinct:
         return np.indices(unit.shape).sum(axis=0) % (role.below or 1)
     if style in ("ones", "zeros", "counting"):

@@ -1,0 +1,1 @@
+"""Inputs that are aimed at what differs between two versions of a model."""
