@@ -167,6 +167,7 @@ class CompareModels(Record, frozen=True):
     new: Plan
     hooks: bytes | None = None  # as in Check
     old_openvino: tuple[str, ...] | None = None  # what to put first on the path, where the old side has another release
+    on_reference: bool = False  # OpenVINO doesn't run the old model, so the reference runs both
 
 
 class ComparedModels(Message, frozen=True):
@@ -238,6 +239,7 @@ class Timed(Message, frozen=True):
     cpu_seconds: float = 0.0
     wall_seconds: float = 0.0
     memory: int = 0  # the peak so far, above that of OpenVINO with no model
+    first_token: "Timed | None" = None  # of a decoder's prompt; the turn's own seconds are then those of a later token
     problem: str | None = None
 
 

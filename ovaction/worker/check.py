@@ -10,6 +10,7 @@ from ovaction.protocol import Check, Checked
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
+from ovaction.side_files.meaning import summaries_of
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
 from ovaction.worker.cases.own_sets import ModelSets, SetFinder
@@ -117,6 +118,9 @@ class ModelTest:
         check_externals(self._externals)
         self._externals += externals_of_source(self._job.model)
         self.size = model.size
+        if self._job.until != "validate":
+            metadata = {text_of(entry.key): text_of(entry.value) for entry in model.proto.metadata_props}
+            self._learn(side_files=summaries_of(self._job.model.side_files, metadata))
         return model
 
     def _executed(self, model: ModelFile, path: str, session: LocalSession) -> Result:
@@ -167,7 +171,7 @@ class ModelTest:
     def _completed(self, result: Result) -> Result:
         known = self._known
         result = replace(result, operators=known.operators, interface=known.interface)
-        return replace(result, computed_in=known.computed_in, generated=known.generated)
+        return replace(result, computed_in=known.computed_in, generated=known.generated, side_files=known.side_files)
 
     def _likely_need(self) -> int:
         model, settings = self._job.model, self._job.settings

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from zoos import PASSED, X, add, add_good, command, graph_model, node, one_op, write, write_set
+from zoos import PASSED, X, add, add_good, command, graph_model, node, one_op, tensor, value, write, write_set
 
 from ovaction.config.options import load_options
 from ovaction.pool.worker import Worker
@@ -49,6 +49,7 @@ def forbid_threads():
 
 def run_limited(kind, limit_for, **flags):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # a limit on its size would cut it off
         limit_each_check(patch, kind, limit_for)
         try:
             return run(**flags)
@@ -64,13 +65,18 @@ def runs(tmp_path_factory):
     add(top / "zoo/large", one_op(like=large), [large], [-large])
     write_set(top / "zoo/text/test_data_set_0", [X], [-X])
     onnx.save(graph_model([node("Neg", ["x"], ["y"])], doc_string="." * 5000), top / "zoo/text/model.onnxtxt")
+    row = large[:8192]
+    weighty = graph_model(
+        [node("Mul", ["x", "w"], ["y"])], [value("x", row)], [value("y", row)], [tensor(row.cumsum(), "w")]
+    )
+    add(top / "zoo/weighty", weighty, [row], [row.cumsum()])
     write(top / "ovaction.toml", 'cache-dir = "cache"')
     with contextlib.chdir(top):
         return {
             "memory": run_limited(resource.RLIMIT_DATA, a_little_more_memory, include=["large"]),
             "descriptors": run_limited(resource.RLIMIT_NOFILE, lambda pid: 3),
             "disk": run_limited(resource.RLIMIT_FSIZE, lambda pid: 4096, include=["text"]),
-            "disk for an IR": run_limited(resource.RLIMIT_FSIZE, lambda pid: 4096, include=["large"], frontend="ir"),
+            "disk for an IR": run_limited(resource.RLIMIT_FSIZE, lambda pid: 4096, include=["weighty"], frontend="ir"),
             "threads": subprocess.run(command("run", "zoo"), capture_output=True, text=True, preexec_fn=forbid_threads),
             "healthy": run(),
         }
@@ -93,7 +99,7 @@ def test_a_machine_that_starts_no_thread_ends_the_run_with_the_cause(runs):
 
 
 def test_the_healthy_run_after_each_kind_of_trouble_gives_the_true_verdict(runs):
-    assert runs["healthy"] == [PASSED] * 2
+    assert runs["healthy"] == [PASSED] * 3
 
 
 @pytest.mark.parametrize(

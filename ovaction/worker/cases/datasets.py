@@ -89,9 +89,7 @@ def read_inputs(path: str, graph: onnx.GraphProto) -> list[Value]:
             has = one_line(", ".join(stored.files), 200) or "none"
             message = f'{name} has no array for the input "{missing[0]}". Its keys: {has}.'
             raise bad_data(f"{message} Save one under each input's name.", "a sample lacks an input")
-        inputs = [_array(stored, key) for key in wanted]
-    check_inputs(inputs, ports, name)
-    return inputs
+        return [_array(stored, key) for key in wanted]
 
 
 def check_inputs(values: Sequence[Value], ports: Ports, source: str) -> None:

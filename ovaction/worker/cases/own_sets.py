@@ -18,12 +18,14 @@ from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.text import one_line
 from ovaction.worker.cases.client import ask_reference, given_set, loaded_set_of, settings_for
-from ovaction.worker.cases.datasets import LoadedSet, bad_data, read_inputs, read_set
+from ovaction.worker.cases.datasets import LoadedSet, Value, bad_data, check_inputs, read_inputs, read_set
 from ovaction.worker.cases.fingerprint import fingerprint
+from ovaction.worker.cases.ports import converted
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.comparison import OutputRules
 from ovaction.worker.evaluate.format_1 import former_settings
 from ovaction.worker.faults import Fault
+from ovaction.worker.formats.graph import fed_inputs
 
 T = TypeVar("T")
 SETS_AT_A_TIME = 32
@@ -176,12 +178,22 @@ def _not_served(given: list[GivenSet], made: MadeData) -> Iterator[str]:
 
 def named_samples(model: Model) -> dict[str, str]:
     """Each sample's path, by the name of its set. A glob may match shipped data too, which is left out."""
-    folder, shipped = os.path.dirname(model.path), set(model.data.files)
-    return {f"sample {one_line(os.path.relpath(path, folder))}": path for path in model.samples if path not in shipped}
+    shipped = set(model.data.files)
+    return {f"sample {one_line(model.name_of_sample(path))}": path for path in model.samples if path not in shipped}
 
 
 def read_real_inputs(name: str, path: str, graph: onnx.GraphProto) -> LoadedSet:
-    return LoadedSet(name, read_inputs(path, graph), [])
+    """People save what NumPy gives them, so a type is converted where that loses no more than rounding does."""
+    ports = fed_inputs(graph)
+    inputs = [_as_taken(value, port) for value, port in zip(read_inputs(path, graph), ports, strict=True)]
+    check_inputs(inputs, ports, os.path.basename(path))
+    return LoadedSet(name, inputs, [])
+
+
+def _as_taken(value: Value, port: onnx.ValueInfoProto) -> Value:
+    kind = port.type.tensor_type.elem_type
+    taken = converted(value, onnx.helper.tensor_dtype_to_np_dtype(kind)) if kind else None
+    return value if taken is None else taken
 
 
 def as_chosen(bounds: Bounds) -> Bounds:

@@ -136,7 +136,7 @@ class _Comparison:
         old = self._version(self._job.old, "The old model can't be read")
         old = dataclasses.replace(old, openvino=self._job.old_openvino)
         new = self._version(self._job.new, "The new model can't be read")
-        self.record(sizes=(old.size, new.size))
+        self.record(sizes=(old.size, new.size), on_reference=self._job.on_reference)
         self.if_it_fails = "The two models can't be compared"
         pairs = compared_outputs(old, new)
         if not (old.ir or new.ir) and self._compare_graphs(old, new):
@@ -149,7 +149,8 @@ class _Comparison:
 
     def _version(self, plan: Plan, if_it_fails: str) -> Version:
         self.if_it_fails = if_it_fails
-        return version_of(plan.model, plan.settings, self._hooks, self._context)
+        version = version_of(plan.model, plan.settings, self._hooks, self._context)
+        return dataclasses.replace(version, on_reference=self._job.on_reference)
 
     def _compare_graphs(self, old: Version, new: Version) -> bool:
         """Whether the two must give the same outputs."""
@@ -256,7 +257,8 @@ class _Comparison:
     def _trace(self, pair: Pair, moved: list[Movement]) -> None:
         """Only where the model is changed anyway, so that a crash in a traced copy can't cost a pass."""
         old, new = pair.old, pair.new
-        if not moved or not self.difference.graph or self._hooks.backend or old.openvino is not None:
+        is_remote = old.openvino is not None or old.on_reference
+        if not moved or not self.difference.graph or self._hooks.backend or is_remote:
             return
         worst = max(moved, key=lambda movement: movement.severity)
         drift = worst.distance.drift

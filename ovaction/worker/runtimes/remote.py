@@ -72,6 +72,8 @@ def _open(job: OpenSession, context: Context) -> str:
     _request_numbered = None
     version = version_of(job.model, job.settings, Hooks(), context)
     if job.on_reference:
+        if job.settings.reference == "none" or job.model.is_ir:
+            raise Fault("no-reference", "OpenVINO doesn't run it, and it has no reference.")
         reference = REFERENCES[job.settings.reference](version.path)
         run = reference.open(reference.read())
         _request_numbered = lambda _: run  # noqa: E731

@@ -318,3 +318,23 @@ def test_a_side_that_cannot_be_read_or_run_is_named(plan, differ):
     )
     missing = replace(plan(parsed()), model=Model("gone", "/nowhere/model.onnx"))
     assert differ(parsed(), missing).problem.startswith("The new model can't be read")
+
+
+def test_samples_of_a_wider_type_are_converted(plan, differ):
+    samples = [np.full((1, 8), 0.1), np.full((1, 8), 1e300)]
+    difference = differ(plan(parsed(), samples), plan(parsed(w=V), samples))
+    assert [name for name in only(difference).by_set if "npz" in name] == ["sample 0.npz"]
+
+
+def test_the_reference_compares_two_models_that_openvino_does_not_run(plan):
+    def regressor(intercept):
+        model = parsed(f"y = ai.onnx.ml.LinearRegressor<coefficients={[1.0] * 8}, intercepts=[{intercept}]>(x)")
+        model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 1
+        model.opset_import.add(domain="ai.onnx.ml", version=1)
+        return plan(model)
+
+    with Context() as context:
+        difference = compare_models(
+            CompareModels(regressor(9.0), regressor(1.0), on_reference=True), context
+        ).difference
+    assert difference.on_reference and only(difference).drift > 0.1
