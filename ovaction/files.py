@@ -1,7 +1,11 @@
 """Reading and writing the files that users keep."""
 
+import contextlib
+import errno
+import io
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -44,6 +48,29 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise
 
 
+def rewrite(path: Path, content: bytes) -> None:
+    """Writes into the user's own file, which so keeps its owner, its rights and its links. Read-only stays so."""
+    if not path.exists():
+        write_atomically(path.resolve(), content)
+        return
+    if not path.stat().st_mode & 0o222:  # which root would ignore
+        raise PermissionError(errno.EACCES, "it is read-only")
+    with path.open("r+b", buffering=0) as file:
+        before = file.readall()
+        try:
+            _overwrite(file, content)
+        except BaseException:
+            _overwrite(file, before)  # needs no new room on a full disk
+            raise
+
+
+def _overwrite(file: io.FileIO, content: bytes) -> None:
+    file.seek(0)
+    while file.tell() < len(content):
+        file.write(content[file.tell() :])
+    file.truncate()
+
+
 def read_limited(path: Path, limit: int, fix: str) -> bytes:
     try:
         if path.stat().st_size > limit:
@@ -67,3 +94,26 @@ def decode_versioned(content: bytes, kind: type[T], newest: int, name: str, fix:
     except (msgspec.DecodeError, RecursionError) as error:
         problem = "it holds an unresolved merge conflict" if b"\n<<<<<<< " in content else error
         raise ConfigError(f"{name} is damaged: {problem}. {fix}") from None
+
+
+def hand_over(folders: Iterable[Path], since: float, owner_of: str) -> None:
+    """Gives what root made in and above these folders to the owner of a checkout, who has to clean up after us."""
+    owner = os.stat(owner_of)
+    if os.geteuid() != 0 or owner.st_uid == 0:
+        return
+
+    def give(path: str | Path) -> bool:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
+            if status.st_uid == 0 and status.st_ctime >= since - 1:  # file times come from a coarser clock
+                os.lchown(path, owner.st_uid, owner.st_gid)
+                return True
+        return False
+
+    for folder in map(Path, map(os.path.realpath, folders)):
+        for above, subfolders, files in os.walk(folder):
+            for name in (*subfolders, *files):
+                give(os.path.join(above, name))
+        for made in (folder, *folder.parents[:-1]):
+            if not give(made):
+                break

@@ -1,7 +1,7 @@
 """`ovaction accept`: writes the rules that let a run's changed models pass."""
 
+import itertools
 import os
-import stat
 from pathlib import Path
 
 from ovaction.config.accepting import with_acceptances
@@ -9,29 +9,62 @@ from ovaction.config.matching import found_in
 from ovaction.config.rules import Tokens, tokens_to_accept
 from ovaction.config.schema import DEFAULT_CONFIG, parse_config, read_config
 from ovaction.config.values import check_regex
+from ovaction.containment import is_inside
 from ovaction.errors import ConfigError
-from ovaction.files import write_atomically
+from ovaction.files import rewrite
 from ovaction.records.runs import Run
 from ovaction.reports.folder import read_results
+from ovaction.sources.git.repository import checkout_of
 from ovaction.text import counted, log_safe, one_line, printable
+
+# Earlier releases offered a command with this as its reason, and their comments are still on pull requests.
+_PLACEHOLDER = "why this change is intended"
 
 
 def accept_command(results: Path, config: Path | None, reason: str, include: tuple[str, ...]) -> int:
-    if not reason.strip():
-        raise ConfigError("--reason is empty. Say why the models changed, for the reviewer.")
+    if reason.strip(" \t\r\n.").casefold() in ("", _PLACEHOLDER):
+        raise ConfigError(
+            "--reason gives no reason yet. Say in your own words why the models changed, for the reviewer, "
+            'as in --reason "Retrained on the March data".'
+        )
     run = read_results(results)
     wanted = _selected(tokens_to_accept(run.models), include)
-    path = config or DEFAULT_CONFIG
     lines = ["No model is `changed` in these results, so there is nothing to accept."]
     if wanted:
+        path = config or _config_of(run, results)
         content = read_config(path) if os.path.exists(path) else b""
         _write(path, with_acceptances(content, str(path), wanted, printable(reason.strip()), run.models))
         lines = [f"Accepted the change of {one_line(model_id)}" for model_id in wanted]
         lines.append(f"Wrote {path}. Commit it with the {'model' if len(wanted) == 1 else 'models'}.")
-        if config is None and any(word.partition("=")[0] == "--config" for word in run.command):
-            lines.append("The run was given --config. If that is another file, give it to this command too.")
     print(log_safe("\n".join(lines + _left_over(run))))
     return 0
+
+
+def _config_of(run: Run, results: Path) -> Path:
+    """The config that the run read or would have, from the folder that it ran in, which needn't be this one."""
+    named = _named_config(run)
+    name, here = named or DEFAULT_CONFIG, Path.cwd()
+    top = checkout_of(".") or "/"
+    folders = [folder for folder in (here, *here.parents, *results.resolve().parents) if is_inside(str(folder), top)]
+    # A model's file is given from the folder of the run.
+    files = [model.file for model in run.models if model.file and model.verdict == "changed"]
+    with_models = [folder for folder in folders if any((folder / file).exists() for file in files)]
+    with_config = [folder for folder in with_models or folders if (folder / name).exists()]
+    folder = (with_config or with_models or [here])[0]
+    path = Path(os.path.relpath(folder / name))
+    # Results may be a stranger's, so they can't send us to just any file.
+    if named and not (with_config and is_inside(os.path.realpath(path), checkout_of(".") or str(folder))):
+        raise ConfigError(f"The run read {one_line(str(named))}, which isn't in this project. Name it with --config.")
+    return path
+
+
+def _named_config(run: Run) -> Path | None:
+    words = [*run.command, *(word for part in run.parts for word in part.command)]
+    for word, following in itertools.pairwise([*words, ""]):
+        flag, equals, value = word.partition("=")
+        if flag == "--config":
+            return Path(value if equals else following)
+    return None
 
 
 def _selected(tokens: Tokens, include: tuple[str, ...]) -> Tokens:
@@ -53,10 +86,7 @@ def _write(path: Path, content: bytes) -> None:
     # A config that can't be read again, such as one over the size limit, must not replace one that can.
     parse_config(content, f"With the new rules, {path}")
     try:
-        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
-        write_atomically(path.resolve(), content)
-        if mode is not None:
-            path.chmod(mode)
+        rewrite(path, content)
     except OSError as error:
         raise ConfigError(f"The config {path} can't be written: {error.strerror}. Check its permissions.") from None
 

@@ -4,11 +4,11 @@ import codecs
 import contextlib
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Comment
 
 from ovaction.config.matching import GlobIndex, has_wildcard
 from ovaction.config.rules import Tokens, accept_rule, toml_string
@@ -17,6 +17,10 @@ from ovaction.config.settings import Rule
 from ovaction.records.runs import Judged
 
 _HEADER = re.compile(r"""^[ \t]*\[\[[ \t]*["']?model["']?[ \t]*\]\]""", re.MULTILINE)
+# Strings are matched too, since a "#" in one starts no comment.
+_STRING_OR_COMMENT = re.compile(
+    r"""(?s)"{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|(?P<comment>#[^\r\n]*)"""
+)
 
 
 def with_acceptances(content: bytes, name: str, wanted: Tokens, reason: str, models: Sequence[Judged]) -> bytes:
@@ -91,8 +95,8 @@ class _Edit:
     def _can_hold(self, position: int, device: str | None, devices: set[str | None]) -> bool:
         rule = self._rules[position]
         serves_device = rule.device in (None, device) or devices == {None, rule.device}
-        # The reason of an xfail or a skip must stay.
-        return serves_device and not (rule.xfail or rule.skip)
+        # In a rule that sets anything else, the reason is for that too.
+        return serves_device and rule.only_accepts
 
     def _rewrite(self, position: int, token: str) -> None:
         part, document, index = self._open(position)
@@ -102,21 +106,24 @@ class _Edit:
 
     def _remove(self, position: int) -> None:
         part, document, index = self._open(position)
-        table, kept = document["model"][index], ""
         if not self._rules[position].only_accepts:
-            del table["accept"]
+            del document["model"][index]["accept"]
         elif self._is_inline:
             del document["model"][index]
         else:
-            # The comments above the next rule belong to this table.
-            kept = "".join(item.as_string() for _, item in table.value.body if isinstance(item, Comment))
             del document["model"]
-        self._parts[part] = kept + tomlkit.dumps(document)
+        rest = tomlkit.dumps(document)
+        lost = _comments_in(self._parts[part]) - _comments_in(rest)
+        self._parts[part] = "".join(f"{comment}\n" for comment in lost.elements()) + rest
 
     def _open(self, position: int) -> tuple[int, Any, int]:
         """The part that holds a rule, that part as a document, and the rule's place in it."""
         part, index = (0, position) if self._is_inline else (position + 1, 0)
         return part, tomlkit.parse(self._parts[part]), index
+
+
+def _comments_in(text: str) -> Counter[str]:
+    return Counter(found["comment"] for found in _STRING_OR_COMMENT.finditer(text) if found["comment"])
 
 
 def _split_at_rules(text: str) -> list[str]:

@@ -1,9 +1,14 @@
+import os
+import re
+import resource
+import signal
 import tomllib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from zoos import write
 
 from ovaction.cli import main
 from ovaction.config.accepting import with_acceptances
@@ -11,6 +16,7 @@ from ovaction.config.options import Options
 from ovaction.config.plan import plan_for, unmatched_rules
 from ovaction.config.rules import accept_rule, tokens_to_accept
 from ovaction.config.schema import parse_config
+from ovaction.files import rewrite
 from ovaction.models import Model
 from ovaction.records.changes import Change
 from ovaction.records.runs import Environment, Judged, Run
@@ -38,10 +44,10 @@ def tokens_for(text, model_id, device="CPU"):
 def accept(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
-    def accept(models, *arguments):
-        run = Run(conclusion="failure", environment=Environment("1", "cpu"), models=tuple(models))
+    def accept(models, *arguments, command=()):
+        run = Run(conclusion="failure", environment=Environment("1", "cpu"), models=tuple(models), command=command)
         (tmp_path / "results.json").write_bytes(render_results(run))
-        code = main(["accept", "results.json", "--reason", "Retrained", *arguments])
+        code = main(["accept", str(tmp_path / "results.json"), "--reason", "Retrained", *arguments])
         return code, "".join(capsys.readouterr())
 
     return accept
@@ -64,7 +70,9 @@ def test_include_picks_models_and_must_pick_one(accept, tmp_path):
 
 def test_nothing_is_written_without_a_change_or_a_reason_or_over_a_broken_config(accept, tmp_path):
     assert accept([])[0] == 0
-    assert accept([changed(A, "1")], "--reason", " ")[0] == 2
+    for reason in (" ", "Why this change is intended", "why this change is intended."):
+        code, output = accept([changed(A, "1")], "--reason", reason)
+        assert (code, "--reason" in output) == (2, True)
     assert not (tmp_path / "ovaction.toml").exists()
     (tmp_path / "ovaction.toml").write_text("rtol = ")
     assert accept([changed(A, "1")])[0] == 2
@@ -77,6 +85,62 @@ def test_a_linked_config_stays_a_link_with_its_mode(accept, tmp_path):
     accept([changed(A, "1")])
     assert tokens_for((tmp_path / "real.toml").read_text(), A) == ["1"]
     assert (tmp_path / "real.toml").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_config_keeps_its_owner_and_its_other_names_and_the_old_placeholder(accept, tmp_path):
+    config = write(tmp_path / "ovaction.toml", accept_rule(B, "2", "Why this change is intended"))
+    os.link(config, tmp_path / "same.toml")
+    if os.geteuid() == 0:
+        os.chown(config, 1001, 1002)
+    before = config.stat()
+    assert accept([changed(A, "1")])[0] == 0
+    assert (config.stat().st_uid, config.stat().st_gid) == (before.st_uid, before.st_gid)
+    assert [tokens_for((tmp_path / "same.toml").read_text(), name) for name in (A, B)] == [["1"], ["2"]]
+
+
+def test_a_read_only_config_is_refused(accept, tmp_path):
+    config = write(tmp_path / "ovaction.toml", "# Generated")
+    config.chmod(0o444)
+    code, output = accept([changed(A, "1")])
+    assert (code, "read-only" in output, config.read_text()) == (2, True, "# Generated")
+
+
+def test_a_config_that_has_no_room_to_grow_stays_whole(tmp_path):
+    config = write(tmp_path / "ovaction.toml", "# Ours")
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+        with pytest.raises(OSError, match="too large"):
+            rewrite(config, b"x" * 20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert config.read_text() == "# Ours"
+
+
+@pytest.mark.parametrize(
+    ("present", "file", "command", "written"),
+    [
+        ("ovaction.toml", "zoo/b.onnx", (), "ovaction.toml"),
+        ("ovaction.toml", None, (), "ovaction.toml"),
+        ("zoo/ovaction.toml", "zoo/b.onnx", (), "ovaction.toml"),
+        ("ovaction.toml", "b.onnx", (), "zoo/ovaction.toml"),
+        ("ci/zoo.toml", "zoo/b.onnx", ("run", "--config", "ci/zoo.toml"), "ci/zoo.toml"),
+        ("ci/zoo.toml", None, ("run", "--config=ci/zoo.toml"), "ci/zoo.toml"),
+        ("ovaction.toml", "zoo/b.onnx", ("run", "--config", "gone.toml"), None),
+        ("../outside.toml", "zoo/b.onnx", ("run", "--config", "../outside.toml"), None),
+    ],
+)
+def test_from_a_subfolder_it_writes_the_config_of_the_run(
+    accept, tmp_path, monkeypatch, present, file, command, written
+):
+    project = tmp_path / "project"
+    for name in (".git/HEAD", "zoo/b.onnx", present):
+        write(project / name, "")
+    monkeypatch.chdir(project / "zoo")
+    code, _ = accept([replace(changed(B, "1"), file=file)], command=command)
+    with_rules = [path for path in tmp_path.rglob("*.toml") if path.read_text()]
+    assert (code, with_rules) == ((0, [project / written]) if written else (2, []))
 
 
 KEPT = """\
@@ -138,6 +202,26 @@ def test_an_xfails_reason_a_glob_and_another_devices_rule_are_left_alone():
     assert tokens_for(edited, A) == ["glob", "1"]
     assert "gpu" in tokens_for(edited, A, "GPU")
     assert parse_config(edited.encode(), "c").model[0].given == {"match": "a", "xfail": "execute", "reason": "known"}
+
+
+def test_a_rule_that_sets_more_keeps_its_reason_and_its_comment():
+    text = accepted('[[model]]\nmatch = "a"\natol = 1\naccept = "old" # by Kim\nreason = "noisy"\n', changed(A, "1"))
+    assert parse_config(text.encode(), "c").model[0].given == {"match": "a", "atol": 1, "reason": "noisy"}
+    assert (tokens_for(text, A), "# by Kim" in text) == (["1"], True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        accept_rule(A, "x", "r")
+        + "\n[[model]] # 1\nmatch = 'a' # 2\n# 3\naccept = 'y' # 1\nreason = '''it's\n# 4''' # 5",
+        'model = [\n{match = "a", accept = "x", reason = "r"}, # 1\n# 2\n'
+        '{match="a", accept="y", reason="# 4"}, # 3\n# 1\n] # 5',
+    ],
+)
+def test_a_duplicate_rule_goes_and_its_comments_stay(text):
+    edited = accepted(text, changed(A, "1"))
+    assert (tokens_for(edited, A), sorted(re.findall(r"# (\d)", edited))) == (["1"], list("11235"))
 
 
 def test_a_merge_of_devices_gets_each_token_that_it_needs():
