@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from zoos import X, one_op, tensor
 
@@ -112,11 +112,13 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     """Serves `files`. The first requests for a path in `scripts` are answered by the functions listed there."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.files, self.scripts, self.requests = {}, {}, []
         self.validators = lambda content: {"ETag": f'"{sha256(content)}"'}
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.stalled, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -152,8 +154,8 @@ class Server(ThreadingHTTPServer):
 class Hub(Server):
     """Holds the one repo acme/zoo."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, tls=None):
+        super().__init__(tls)
         self.refs, self.commits, self.token = {}, {}, None
 
     def push(self, files, ref="main"):
@@ -166,14 +168,23 @@ class Hub(Server):
         if path.startswith(("/api/models/acme/zoo/revision/", "/api/datasets/acme/zoo/revision/")):
             if not (commit := self.refs.get(path.partition("/revision/")[2])):
                 return handler.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
-            siblings = [{"rfilename": name} for name in self.commits[commit]]
+            siblings = [{"rfilename": name} for name in self.commits[commit]][:1000]
             return handler.reply(200, json.dumps({"id": "acme/zoo", "sha": commit, "siblings": siblings}).encode())
+        if path.startswith("/api/models/acme/zoo/tree/"):
+            return self._page_of_tree(handler)
         if not path.removeprefix("/datasets").startswith("/acme/zoo/resolve/"):
             return handler.reply(401, headers={"X-Error-Code": "RepoNotFound"})
         if self.token and handler.headers["Authorization"] != f"Bearer {self.token}":
             return handler.reply(401, headers={"X-Error-Code": "GatedRepo"})
         commit, _, name = path.partition("/resolve/")[2].partition("/")
         return handler.send_file(self.commits[commit][name], headers={"X-Repo-Commit": commit})
+
+    def _page_of_tree(self, handler):
+        path, start = handler.seen.path, int(dict(parse_qsl(handler.seen.query)).get("cursor", 0))
+        names = list(self.commits[path.rpartition("/")[2]])
+        page = [{"type": "file", "path": name, "size": 0, "oid": ""} for name in names[start : start + 1000]]
+        more = f'<{self.url}{path}?cursor={start + 1000}>; rel="next"' if start + 1000 < len(names) else None
+        handler.reply(200, json.dumps(page).encode(), {"Link": more})
 
     @property
     def asked_for(self):

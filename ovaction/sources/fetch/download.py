@@ -16,12 +16,14 @@ from ovaction.errors import SourceError
 from ovaction.sources.address import Address
 from ovaction.sources.fetch.network import (
     PASSING_STATUSES,
+    DownloadError,
     NotFoundError,
     Retrying,
     TryAgain,
     UnauthorizedError,
     UnreachableError,
     cause_of,
+    explaining_certificates,
     wait_asked_in,
 )
 from ovaction.sources.fetch.receipt import Version
@@ -43,8 +45,8 @@ def download(address: Address, target: Path, limit: int, progress: DownloadProgr
             Retrying().call(transfer.attempt)
         except TryAgain as failure:
             raise UnreachableError(
-                f"Can't download {address.public}: {failure.summary}. "
-                "Check the address and the network, then run again."
+                f"Can't download {address.public}: {failure.summary}",
+                "Check the address and the network, then run again.",
             ) from None
         progress(address.public, file.tell(), file.tell())
     digest = transfer.digest.hexdigest()
@@ -159,9 +161,9 @@ class _Transfer:
 
     def _check_size(self, size: int) -> None:
         if size > self.limit:
-            raise SourceError(
-                f"{self.address.public} is over the limit of {size_in_words(self.limit)}. "
-                "If you trust it, raise --max-unpacked-size."
+            raise DownloadError(
+                f"{self.address.public} is over the limit of {size_in_words(self.limit)}",
+                "If you trust it, raise --max-unpacked-size.",
             )
 
 
@@ -171,6 +173,7 @@ def _request(method: str, address: Address, headers: dict[str, str]) -> Iterator
     headers = dict(address.headers) | headers | {"Accept-Encoding": "identity", "User-Agent": f"ovaction/{__version__}"}
     try:
         with (
+            explaining_certificates(address.public),
             requests.Session() as session,
             session.request(
                 method, address.url, headers=headers, auth=address.login, stream=True, timeout=TIMEOUT
@@ -178,7 +181,7 @@ def _request(method: str, address: Address, headers: dict[str, str]) -> Iterator
         ):
             yield response
     except _LASTING_ERRORS as error:
-        raise SourceError(f"Can't download {address.public}: {cause_of(error)}. Check the address.") from None
+        raise DownloadError(f"Can't download {address.public}: {cause_of(error)}", "Check the address.") from None
     except _NETWORK_ERRORS as error:
         raise TryAgain(cause_of(error)) from None
 
@@ -191,11 +194,13 @@ def _check_status(response: requests.Response, address: Address) -> None:
         raise TryAgain(f"the server answered {status}", wait_asked_in(response.headers))
     problem = f"Can't download {address.public}: the server answered {status}"
     if status in (404, 410):
-        raise NotFoundError(f"{problem}, not found. Check the address; some servers also hide private files this way.")
+        raise NotFoundError(
+            f"{problem}, not found", "Check the address; some servers also hide private files this way."
+        )
     if status in (401, 403):
-        denied = f"{problem}, access denied. Give credentials in .netrc or in the URL, or renew the signed URL."
-        raise UnauthorizedError(denied) if status == 401 else SourceError(denied)
-    raise SourceError(f"{problem}. Check the address.")
+        kind = UnauthorizedError if status == 401 else DownloadError
+        raise kind(f"{problem}, access denied", "Give credentials in .netrc or in the URL, or renew the signed URL.")
+    raise DownloadError(problem, "Check the address.")
 
 
 def _settled_date(response: requests.Response) -> str | None:

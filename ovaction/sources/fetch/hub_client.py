@@ -12,18 +12,22 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download
 from huggingface_hub.utils.tqdm import tqdm
+from msgspec.structs import replace
 
 from ovaction.cache.store import Store
 from ovaction.errors import SourceError
 from ovaction.records.terms import Record
+from ovaction.sources.address import redact
 from ovaction.sources.fetch.network import (
     PASSING_STATUSES,
+    CertificateError,
     Retrying,
     TryAgain,
     UnreachableError,
     cause_of,
+    explaining_certificates,
     wait_asked_in,
 )
 from ovaction.sources.fetch.receipt import recall, remember
@@ -37,6 +41,7 @@ _PATH = re.compile(
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>.*))?",
     re.ASCII,
 )
+_SURELY_LISTED = 1000  # from so many files on, the description of a repo may leave some out
 _TOKEN_FIX = "set HF_TOKEN (in the Action, hf-token) to a token that may read it"
 
 
@@ -59,6 +64,11 @@ class Repo:
 class Listing(Record, frozen=True):
     commit: str
     files: tuple[str, ...]
+    paged: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.paged or 0 < len(self.files) < _SURELY_LISTED
 
 
 def parse_hub_path(location: str) -> tuple[Repo, str]:
@@ -75,7 +85,7 @@ def list_repo(repo: Repo, store: Store) -> Listing:
     key = f"{repo.endpoint}/{repo.title}@"
     is_fixed = _COMMIT.fullmatch(repo.revision) or constants.HF_HUB_OFFLINE
     known = recall(store, "listing", key + repo.revision, Listing) if is_fixed else None
-    if known:
+    if known and known.is_whole:
         return known
     listing = _ask_for_listing(repo)
     for revision in (repo.revision, listing.commit):
@@ -88,8 +98,15 @@ def _ask_for_listing(repo: Repo) -> Listing:
     info = _call(repo, "", lambda: api.repo_info(repo.id, revision=repo.revision, repo_type=repo.kind, timeout=60))
     if not info.sha or not _COMMIT.fullmatch(info.sha):
         raise SourceError(f"The hub named no commit for {repo.title}. Check HF_ENDPOINT.")
-    names = [file.rfilename for file in getattr(info, "siblings", None) or ()]
-    return Listing(info.sha, tuple(name for name in names if not {"", ".", ".."} & set(name.split("/"))))
+    listing = Listing(info.sha, tuple(file.rfilename for file in getattr(info, "siblings", None) or ()))
+
+    def page_through() -> Listing:
+        tree = api.list_repo_tree(repo.id, recursive=True, revision=listing.commit, repo_type=repo.kind)
+        return Listing(listing.commit, tuple(entry.path for entry in tree if isinstance(entry, RepoFile)), paged=True)
+
+    if not listing.is_whole:
+        listing = _call(repo, "", page_through)
+    return replace(listing, files=tuple(name for name in listing.files if not {"", ".", ".."} & set(name.split("/"))))
 
 
 class Snapshot:
@@ -176,8 +193,10 @@ def _call(repo: Repo, file: str, request: Callable[[], T]) -> T:
 
     def attempt() -> T:
         try:
-            with _our_settings:
+            with _our_settings, explaining_certificates(redact(repo.endpoint), "SSL_CERT_FILE"):
                 return request()
+        except CertificateError:
+            raise
         except Exception as error:  # the library's HTTP client, and so its errors, differ between releases
             cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__ else error
             if isinstance(cause, OSError) and cause.errno and not isinstance(cause, ConnectionError | TimeoutError):
@@ -188,7 +207,7 @@ def _call(repo: Repo, file: str, request: Callable[[], T]) -> T:
         return Retrying().call(attempt)
     except TryAgain as failure:
         fix = "Set HF_TOKEN for a higher limit" if failure.status == 429 else "Check the network"
-        raise UnreachableError(f"Can't download {subject}: {failure.summary}. {fix}, then run again.") from None
+        raise UnreachableError(f"Can't download {subject}: {failure.summary}", f"{fix}, then run again.") from None
 
 
 def _in_plain_words(error: BaseException, repo: Repo, subject: str) -> SourceError | TryAgain:

@@ -1,12 +1,13 @@
 """What every request shares: words for its failure that quote no URL, the one loop that retries, and threads."""
 
+import os
 import queue
 import re
 import ssl
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from time import sleep, time
 from typing import TypeVar
@@ -25,31 +26,67 @@ _CAUSES = {
 }
 
 
-class NotFoundError(SourceError):
+class DownloadError(SourceError):
+    """The fix is for an address that the user chose. Who chose it for them gives another."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(f"{problem}. {fix}")
+        self.problem = problem
+
+
+class CertificateError(SourceError):
+    """The server can't be trusted, and trying again won't help."""
+
+
+class NotFoundError(DownloadError):
     """The server says that there is no such file."""
 
 
-class UnauthorizedError(SourceError):
+class UnauthorizedError(DownloadError):
     """The server wants a login. Hugging Face says the same of a repo that doesn't exist."""
 
 
-class UnreachableError(SourceError):
+class UnreachableError(DownloadError):
     """The server gave no lasting answer."""
 
 
+@contextmanager
+def explaining_certificates(subject: str, variable: str = "REQUESTS_CA_BUNDLE") -> Iterator[None]:
+    """`variable` is where the library that makes the request looks for certificate authorities."""
+    try:
+        yield
+    except Exception as error:
+        chain, bundle = _chain_of(error), os.environ.get(variable)
+        # How both libraries fail to open it. A failed connection is another class.
+        if bundle and not os.path.exists(bundle) and type(chain[-1]) in (OSError, FileNotFoundError):
+            raise CertificateError(
+                f"{variable} names {bundle}, which isn't there. In a container, the file must lie in a mounted folder."
+            ) from None
+        for link in chain:
+            if isinstance(link, ssl.SSLCertVerificationError):
+                raise CertificateError(
+                    f"The certificate of {subject} is not trusted ({link.verify_message}). If a private authority "
+                    f"signed it, set {variable} to a PEM file with that authority and the public ones."
+                ) from None
+        raise
+
+
 def cause_of(error: BaseException) -> str:
+    chain = _chain_of(error)
+    for link in reversed(chain):
+        if isinstance(link, OSError) and link.errno and isinstance(link.strerror, str):
+            return link.strerror
+    names = " ".join(type(link).__name__ for link in chain).replace("InvalidChunk", "")
+    return next((cause for word, cause in _CAUSES.items() if word in names), "the connection broke")
+
+
+def _chain_of(error: BaseException) -> list[BaseException]:
     chain: list[BaseException] = []
     deeper: BaseException | None = error
     while deeper and deeper not in chain:
         chain.append(deeper)
         deeper = deeper.__cause__ or deeper.__context__
-    for link in reversed(chain):
-        if isinstance(link, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted ({link.verify_message})"
-        if isinstance(link, OSError) and link.errno and isinstance(link.strerror, str):
-            return link.strerror
-    names = " ".join(type(link).__name__ for link in chain).replace("InvalidChunk", "")
-    return next((cause for word, cause in _CAUSES.items() if word in names), "the connection broke")
+    return chain
 
 
 T = TypeVar("T")

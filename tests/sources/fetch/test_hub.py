@@ -40,6 +40,13 @@ def test_only_the_model_the_data_it_names_and_its_test_data_are_fetched(hub):
     assert hub.asked_for == {name for name in REPO if "big" in name}
 
 
+def test_models_behind_the_first_thousand_files_are_found_and_remembered(hub):
+    commit = hub.push({f"docs/{number}.md": b"" for number in range(2100)} | REPO)
+    assert list(found("hf://acme/zoo")) == IDS
+    hub.requests.clear()
+    assert (list(found(f"hf://acme/zoo@{commit}")), hub.requests) == (IDS, [])
+
+
 def test_library_sends_no_telemetry(hub):
     hub.push(REPO)
     fetch("hf://acme/zoo/small")
