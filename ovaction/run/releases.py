@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -17,13 +18,20 @@ from ovaction.protocol import OLDEST_OPENVINO
 from ovaction.sources.fetch.fetching import redact
 
 _WHEELS_ONLY = "--only-binary=:all:"
+# The user's settings say where packages come from, but not what pip prints or where we put them.
+# The environment outranks pip's config files.
+_OUR_SETTINGS = {f"PIP_{name}": "0" for name in ("QUIET", "VERBOSE", "USER", "DRY_RUN", "REQUIRE_VIRTUALENV")}
+_NOWHERE_ELSE = ("--prefix=", "--root=/")
 
 
 def list_releases() -> list[Version]:
     """Oldest first. pip asks the user's own index, and leaves out what is yanked or has no wheel for this machine."""
     failure = "OpenVINO's releases can't be listed. Check the network and pip's index."
-    listing = json.loads(_pip(failure, "index", "versions", "--json", _WHEELS_ONLY, "openvino"))
-    return sorted(map(Version, listing["versions"]))
+    printed = _pip(failure, "index", "versions", "--json", _WHEELS_ONLY, "openvino")
+    try:
+        return sorted(map(Version, json.loads(printed[printed.find("{") :])["versions"]))
+    except (ValueError, KeyError):
+        raise RuntimeUnavailableError(f"{failure} Its answer can't be understood; see `pip config list`.") from None
 
 
 def version_of(wanted: str) -> Version:
@@ -53,7 +61,7 @@ def install_openvino(wanted: str, start: Path, store: Store) -> Path:
         def build(folder: Path) -> None:
             failure = f"OpenVINO {wanted} can't be installed. Check the version and the network."
             # Its only needs are NumPy, which the workers have, and telemetry, which they must not.
-            _pip(failure, "install", "--no-deps", _WHEELS_ONLY, "--target", str(folder), requirement)
+            _pip(failure, "install", "--no-deps", _WHEELS_ONLY, *_NOWHERE_ELSE, "--target", str(folder), requirement)
             if not (folder / "openvino" / "__init__.py").is_file():
                 raise RuntimeUnavailableError(f"{wanted} holds no package named openvino. Name OpenVINO's own wheel.")
 
@@ -64,6 +72,8 @@ def install_openvino(wanted: str, start: Path, store: Store) -> Path:
 
 
 def _release(text: str) -> Version:
+    if re.fullmatch(r"[0-9]{4}", text):
+        return Version(f"{text}.0")  # what a workflow's YAML makes of an unquoted 2026.0
     if not re.match(r"[0-9]{4}\.[0-9]", text):
         raise ValueError(text)
     return Version(text)
@@ -81,10 +91,13 @@ def _requirement(wanted: str, start: Path) -> tuple[str, str]:
 
 def _pip(failure: str, *arguments: str) -> str:
     command = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input", "--no-cache-dir"]
-    done = subprocess.run([*command, *arguments], capture_output=True, text=True, errors="replace", check=False)
+    environment = os.environ | _OUR_SETTINGS
+    done = subprocess.run([*command, *arguments], env=environment, capture_output=True, errors="replace", check=False)
     if done.returncode:
         lines = done.stderr.splitlines()
         errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR")]
         words = " ".join(errors or lines[-1:]).split()
+        if "CERTIFICATE_VERIFY_FAILED" in done.stderr + done.stdout:
+            failure += " The index's certificate is not trusted: set REQUESTS_CA_BUNDLE to your authority's PEM file."
         raise RuntimeUnavailableError(f"{failure} pip: {' '.join(map(redact, words))}")
     return done.stdout

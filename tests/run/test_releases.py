@@ -1,7 +1,7 @@
 import openvino
 import pytest
 from wheels import own_build
-from zoos import PASSED, add_good, ovaction
+from zoos import PASSED, add_good, ovaction, write
 
 from ovaction.cache.store import Store
 from ovaction.errors import RuntimeUnavailableError
@@ -35,3 +35,19 @@ def test_a_release_that_is_too_old_is_refused_before_it_is_installed(tmp_path, w
     with pytest.raises(RuntimeUnavailableError, match=r"The oldest release that works is 2025\.0\.0"):
         install_openvino(wanted, tmp_path, Store(tmp_path / "cache"))
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("place", ["environment", "config"])
+def test_pips_settings_choose_only_where_releases_come_from(tmp_path, monkeypatch, place):
+    own_build(tmp_path, "", version="2099.0.0")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    settings = {"no-index": 1, "quiet": 2, "user": 1, "dry-run": 1}
+    settings |= {"prefix": tmp_path / "prefix", "root": tmp_path / "root"}
+    if place == "config":
+        lines = [f"{name} = {value}" for name, value in settings.items()]
+        settings = {"config-file": write(tmp_path / "pip.conf", "\n".join(["[global]", *lines]))}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"PIP_{name.upper().replace('-', '_')}", str(value))
+    # A workflow's YAML turns an unquoted 2099.0 into 2099.
+    wanted = "latest" if place == "environment" else "2099"
+    assert (install_openvino(wanted, tmp_path, Store(tmp_path / "cache")) / "openvino-2099.0.0.dist-info").is_dir()
