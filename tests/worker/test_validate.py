@@ -155,13 +155,18 @@ def test_an_escape_is_not_hidden_by_an_earlier_missing_file(tmp_path):
         {"length": 20},
         {"length": 0},
         {"length": 32},
-        {},
+        {"offset": 20},
         {"length": 24, "checksum": "f" * 40},
     ],
     ids=str,
 )
 def test_a_range_that_does_not_fit_is_corrupt(tmp_path, keys):
     assert fault_of(tmp_path, times(stored_in("w", **keys)), {"w": bytes(40)})[0] == "external-data-corrupt"
+
+
+@pytest.mark.parametrize("keys", [{}, {"offset": 8}], ids=str)
+def test_without_a_length_other_bytes_may_follow_a_tensor(tmp_path, keys):
+    assert fault_of(tmp_path, times(stored_in("w", **keys)), {"w": bytes(40)}) == (None, "")
 
 
 def test_packed_types_and_right_checksums_pass(tmp_path):

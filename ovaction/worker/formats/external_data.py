@@ -121,10 +121,10 @@ def _check_range(external: External, file_size: int) -> int:
     if tensor.data_type not in sized or min(tensor.dims, default=0) < 0 or len(tensor.dims) > 64:
         raise external.corrupt("its type and shape give it no size", "bad type or shape")
     offset, needed = int(keys.get("offset", 0)), external.size
-    to_the_end = max(needed, file_size - offset)
-    length = int(keys.get("length", to_the_end))
+    # Without a length, the type and the shape give it, and other tensors may follow in the file.
+    length = int(keys.get("length", needed))
     if needed and not length:
-        length = to_the_end  # as ONNX Runtime and OpenVINO read it
+        length = max(needed, file_size - offset)  # as OpenVINO reads it
     if length != needed:
         kind = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
         raise external.corrupt(
