@@ -1,7 +1,8 @@
-ARG BASE=python:3.13-slim-bookworm
+ARG BASE=python:3.13-slim-trixie
 FROM ${BASE}
 
-# For `--against git:REVISION`. A mounted checkout belongs to another user, which git refuses unless told otherwise.
+# For `--against git:REVISION`; reading reftable takes git 2.45, and so Debian 13.
+# A mounted checkout belongs to another user, which git refuses unless told otherwise.
 RUN if command -v apt-get; then \
         apt-get update \
         && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends git git-lfs \

@@ -163,6 +163,27 @@ def test_it_compares_with_a_commit_in_git_lfs_whoever_owns_the_checkout(tmp_path
     assert (code, "b.onnx" in log, "a.onnx" in log) == (1, True, False), log
 
 
+def test_it_reads_a_checkout_that_uses_reftable_and_leaves_its_git_to_its_owner(tmp_path, monkeypatch):
+    git("init", "-q", tmp_path / "origin")
+    monkeypatch.chdir(tmp_path / "origin")
+    git("lfs", "install", "--local")
+    commit({".gitattributes": "*.onnx filter=lfs -text", "models/a.onnx": NEG})
+    commit({"models/a.onnx": COS})
+    options = ["--network=none", f"--volume={tmp_path}:/work"]
+    script = "git clone -q --ref-format=reftable file:///work/origin clone && chown -R {}:{} clone".format(*OWNER)
+    assert container([*options, "--entrypoint=sh"], "-c", script) == (0, "")
+    arguments = ["run", "models", "--against", "git:HEAD~", "--out", "/work/report"]
+    code, log = container([*options, "--workdir=/work/clone"], *arguments)
+    [model] = json.loads((tmp_path / "report/results.json").read_text())["models"]
+    assert (code, model["verdict"]) == (1, "changed"), log
+    assert len({path.lstat().st_uid for path in (tmp_path / "clone").rglob("*")}) == 1
+
+
+def test_it_can_read_every_kind_of_sample():
+    script = "import PIL.JpegImagePlugin, soundfile, soxr, tokenizers, yaml; assert soundfile.check_format('FLAC')"
+    assert container(["--network=none", "--entrypoint=/opt/ovaction/venv/bin/python"], "-c", script) == (0, "")
+
+
 def test_with_no_arguments_outside_github_it_points_to_its_help():
     code, log = container(["--network=none"])
     assert code == 2
