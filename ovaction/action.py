@@ -1,6 +1,7 @@
 """The GitHub Action: inputs in; reports, outputs, a job summary and a comment out."""
 
 import os
+import re
 import time
 import traceback
 from pathlib import Path
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 from ovaction.config.command import repeat_command
 from ovaction.config.options import Options
 from ovaction.errors import GATE_PASSED, NO_VERDICT, Cancelled, ConfigError, NoVerdictError
+from ovaction.files import hand_over
 from ovaction.github import runner
 from ovaction.github.base import Base, find_checkout
-from ovaction.github.client import Client
+from ovaction.github.client import Client, variable
 from ovaction.github.comment import check_key, comment_on, no_verdict_markdown, read_artifact
 from ovaction.github.event import is_privileged, read_event, run_url
 from ovaction.github.inputs import (
@@ -35,6 +37,7 @@ from ovaction.run.pipeline import exit_code_of, gate_from, run_zoo
 from ovaction.run.publishing import publish, remove_reports
 from ovaction.run.signals import cancellable
 from ovaction.sources.address import redact
+from ovaction.sources.git.repository import lend_token
 from ovaction.text import log_safe, printable
 
 REPORTS = {"junit": JUNIT, "results": RESULTS, "report": REPORT}
@@ -66,8 +69,7 @@ class ActionRun:
             self.key = self.key or f"shard {shard}"
 
     def perform(self) -> int:
-        # File times come from a coarser clock.
-        started = time.time() - 1
+        started = time.time()
         outcome: Run | str
         try:
             with cancellable():
@@ -84,7 +86,7 @@ class ActionRun:
             runner.set_outputs({"conclusion": "cancelled"})
             return cancelled.exit_code
         finally:
-            runner.hand_over(self.written, started)
+            hand_over(self.written, started, owner_of=".")
         comment_on(self.event, self.client, self.key, outcome, self.mode)
         return exit_code
 
@@ -99,6 +101,8 @@ class ActionRun:
         remove_reports(self._choose_output_folder())
         if self.inputs["hf-token"]:
             os.environ["HF_TOKEN"] = self.inputs["hf-token"]
+        if self.client.token:
+            lend_token(variable("GITHUB_SERVER_URL"), self.client.token)
         options = options_from_inputs(self.inputs)
         is_change = self.event.pull_request or self.event.merge_group
         review = PullRequestReview(Base(self.client, self.event), options) if is_change else None
@@ -117,6 +121,8 @@ class ActionRun:
         against = review.against if review else asked.config.against
         if against == "base":
             against = f"git:{review.base.sha}" if review else None
+        elif review and self.event.merge_group and re.fullmatch(r"git:(.+/)?", against or ""):
+            against = f"git:{review.base.sha}"  # github.base_ref is empty in a merge queue
         kept: dict[str, str | None] = {"against": against}
         if review:
             kept |= {"fail_on": review.fail_on, "baseline": review.baseline_path or asked.config.baseline}

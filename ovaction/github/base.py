@@ -8,9 +8,10 @@ from urllib.parse import quote
 
 from ovaction.errors import NoVerdictError
 from ovaction.github.client import RAW, Client, GitHubError, variable
-from ovaction.github.event import Event
+from ovaction.github.event import Event, PullRequest
 from ovaction.github.runner import path_below
 from ovaction.records.terms import Record
+from ovaction.sources.git.repository import recent_commits
 
 MAX_LISTED_FILES = 3000  # GitHub lists no more of a pull request
 
@@ -30,10 +31,15 @@ class _Commit(Record, frozen=True):
     parents: tuple[_Parent, ...]
 
 
+class _Comparison(Record, frozen=True):
+    merge_base_commit: _Parent
+
+
 class UnreadableBaseError(NoVerdictError):
     def __init__(self, cause: GitHubError) -> None:
         fix = "Run the job again." if cause.passing else 'The token needs the permission "contents: read".'
-        super().__init__(f"Can't read the base commit, so there is nothing to judge this change by. {cause} {fix}")
+        problem = f"Can't read the base commit, so there is nothing to judge this change by. {cause}"
+        super().__init__(f"{problem} {fix}" if cause.passing or cause.status else problem)
 
 
 class Base:
@@ -44,10 +50,7 @@ class Base:
         self.seen: set[str] = set()  # the commits that this token is known to see
         pull = event.pull_request
         if pull:
-            # The payload's base can be older than the one that the trial merge was made on.
-            parents = self._parents(self.tested)
-            is_trial_merge = len(parents) == 2 and self.tested != pull.head.sha
-            self.sha = parents[0] if is_trial_merge else pull.base.sha
+            self.sha = self._base_of_checkout(pull)
         else:
             assert event.merge_group
             self.sha = event.merge_group.base_sha
@@ -78,6 +81,36 @@ class Base:
         """Empty in a merge queue, whose pull requests have each been through this."""
         pull = self.event.pull_request
         return list(self.client.pages(f"pulls/{pull.number}/files", list[ChangedFile])) if pull else []
+
+    def _base_of_checkout(self, pull: PullRequest) -> str:
+        """The newest commit of the base branch that the checkout holds. What came later is no part of this change."""
+        parents = self._parents(self.tested)
+        is_trial_merge = len(parents) == 2 and self.tested != pull.head.sha
+        # The payload's base can be older than the one that the trial merge was made on.
+        tip = parents[0] if is_trial_merge else pull.base.sha
+        history = recent_commits(str(self.checkout)) or [self.tested]
+        if is_trial_merge and self.tested in history:
+            return tip
+        # GitHub doesn't know the commits that an earlier step has made.
+        head = pull.head.sha if pull.head.sha in history else history[0]
+        base = tip if tip in history else self._merge_base(tip, head)
+        if base == history[0]:
+            raise NoVerdictError(
+                f"The checkout is at {base[:7]}, a commit of the base branch, so it holds nothing of this pull "
+                'request. Leave "ref" out of the checkout step.'
+            )
+        return base
+
+    def _merge_base(self, one: str, other: str) -> str:
+        try:
+            return self.client.get(f"compare/{one}...{other}", _Comparison, per_page="1").merge_base_commit.sha
+        except GitHubError as error:
+            if error.status != 404:
+                raise UnreadableBaseError(error) from None
+        raise NoVerdictError(
+            f"GitHub can't tell where the checked-out commit {other[:7]} left the base branch. Check out the pull "
+            "request's merge or head commit."
+        )
 
     def _contents(self, path: str, commit: str) -> bytes | None:
         url = f"{self.client.repository}/contents/{quote(os.fsencode(path))}"

@@ -11,7 +11,7 @@ import requests
 
 from ovaction import __version__
 from ovaction.errors import ConfigError, NoVerdictError
-from ovaction.sources.fetch.network import Retrying, TryAgain, wait_asked_in
+from ovaction.sources.fetch.network import CertificateError, Retrying, TryAgain, explaining_certificates, wait_asked_in
 from ovaction.text import one_line
 
 T = TypeVar("T")
@@ -71,10 +71,7 @@ class Client(Retrying):
         what = f"{method} {urlsplit(url).path}"
 
         def attempt() -> requests.Response:
-            try:
-                response = self.session.request(method, url, headers={"Accept": accept}, timeout=self.timeout, **more)
-            except requests.RequestException as error:
-                raise TryAgain(f"GitHub didn't answer {what} ({type(error).__name__}).") from None
+            response = self.request_once(method, url, headers={"Accept": accept}, **more)
             if not response.ok:
                 raise self._failure(what, response)
             return response
@@ -84,9 +81,18 @@ class Client(Retrying):
         except TryAgain as failure:
             raise GitHubError(failure.cause, failure.status, passing=True) from None
 
+    def request_once(self, method: str, url: str, **more: Any) -> requests.Response:
+        try:
+            with explaining_certificates(str(urlsplit(url).hostname)):
+                return self.session.request(method, url, timeout=self.timeout, **more)
+        except CertificateError as error:
+            raise GitHubError(str(error)) from None
+        except requests.RequestException as error:
+            raise TryAgain(f"GitHub didn't answer {method} {urlsplit(url).path} ({type(error).__name__}).") from None
+
     def _failure(self, what: str, response: requests.Response) -> GitHubError | TryAgain:
         status, asked = response.status_code, wait_asked_in(response.headers)
-        problem = f"GitHub answered {what} with {status}: {self._explanation(response)}."
+        problem = f"GitHub answered {what} with {status}: {self.explanation(response)}."
         if status >= 500:
             return TryAgain(problem, asked, status)
         if status == 429 or (status == 403 and (asked or "rate limit" in response.text)):
@@ -99,7 +105,7 @@ class Client(Retrying):
             request.headers["Authorization"] = f"Bearer {self.token}"
         return request
 
-    def _explanation(self, response: requests.Response) -> str:
+    def explanation(self, response: requests.Response) -> str:
         try:
             message = decode(response, _Problem).message
         except GitHubError:

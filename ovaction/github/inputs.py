@@ -21,7 +21,7 @@ COMMANDS = ("run", "merge", "comment")
 COMMENT_MODES = ("auto", "always", "never")
 OPTIONS = ("config", *(declared.key for declared in flags_of("run")))
 INPUTS = (*OPTIONS, "command", "models", "output-dir", "comment", "comment-key", "github-token", "hf-token")
-_PATHS = ("models", "config", "baseline", "against", "openvino", "zoo-index", "output-dir")
+_PATHS = ("models", "config", "baseline", "against", "openvino", "zoo-index", "samples", "output-dir")
 
 Inputs = Mapping[str, str]
 

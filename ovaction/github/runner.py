@@ -1,14 +1,14 @@
 """What a step tells the runner: outputs, the job summary and annotations."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from ovaction.records.runs import Run
 from ovaction.reports.evidence import details
+from ovaction.reports.headlines import headline_of, severity
 from ovaction.text import log_safe, one_line, shorten
 
 MAX_SUMMARY_BYTES = 2**20
@@ -29,13 +29,12 @@ def annotate(level: Literal["error", "warning", "notice"], message: str, **prope
 
 
 def annotate_models(run: Run, checkout: Path) -> None:
-    """Marks the files of the models that close the gate: regressions first, then changes."""
-    closing = [model for model in run.models if model.closes_gate]
-    closing.sort(key=lambda model: (model.verdict != "regressed", model.verdict != "changed"))
+    """Marks the files of the models that close the gate, worst first."""
+    closing = sorted((model for model in run.models if model.closes_gate), key=severity)
     shown = closing if len(closing) <= MAX_ANNOTATIONS else closing[: MAX_ANNOTATIONS - 1]
     for model in shown:
         file = path_below(checkout, model.file) if model.file else None
-        annotate("error", details(model), file=file, title=one_line(f"{model.verdict}: {model.id}", 250))
+        annotate("error", details(model), file=file, title=one_line(f"{headline_of(model).label}: {model.id}", 250))
     if len(shown) < len(closing):
         annotate("error", f"{len(closing) - len(shown):,} more models close the gate. See the job summary.")
 
@@ -81,26 +80,3 @@ def path_below(folder: Path, path: str | Path) -> str | None:
     """The path from `folder`, with its links unresolved; None where it lies elsewhere."""
     below = os.path.relpath(path, folder)
     return None if below.partition("/")[0] == ".." else below
-
-
-def hand_over(folders: Iterable[Path], since: float) -> None:
-    """Gives what root made in and above these folders to the workspace's owner, who has to clean up after us."""
-    owner = os.stat(".")
-    if os.geteuid() != 0 or owner.st_uid == 0:
-        return
-
-    def give(path: str | Path) -> bool:
-        with contextlib.suppress(OSError):
-            status = os.lstat(path)
-            if status.st_uid == 0 and status.st_ctime >= since:
-                os.lchown(path, owner.st_uid, owner.st_gid)
-                return True
-        return False
-
-    for folder in map(Path, map(os.path.realpath, folders)):
-        for above, subfolders, files in os.walk(folder):
-            for name in (*subfolders, *files):
-                give(os.path.join(above, name))
-        for made in (folder, *folder.parents[:-1]):
-            if not give(made):
-                break

@@ -59,6 +59,8 @@ class FakeGitHub:
         self.trees = {}  # the files of each subfolder that was listed, by its hash
         self.most_listed = 100_000
         self.lfs = {}  # by SHA-256
+        self.lfs_errors = {}  # their codes, likewise
+        self.expired_links = 0  # how many of the next batches give them
         self.downloads = []
         self.comments = []
         self.faults = []
@@ -115,6 +117,7 @@ class FakeGitHub:
             status, reply = self._download(path.rpartition("/")[2], headers)
         elif path == f"/{REPOSITORY}.git/info/lfs/objects/batch":
             route, (status, reply) = "/lfs", self._batch(sent, headers)
+            more = {"Content-Type": "application/vnd.git-lfs+json"}
         elif headers.get("Authorization") != f"Bearer {TOKEN}" or not headers.get("User-Agent"):
             status, reply = 401, "Bad credentials"
         elif self.read_only and method != "GET" and route != "/graphql":
@@ -139,6 +142,7 @@ class FakeGitHub:
             ("GET", "git/commits/{commit_sha}"): self._commit,
             ("GET", "git/trees/{tree_sha}"): self._tree,
             ("GET", "git/blobs/{file_sha}"): self._blob,
+            ("GET", "compare/{basehead}"): self._compare,
             ("GET", "pulls"): self._pulls,
             ("GET", "pulls/{pull_number}/files"): self._files,
             ("GET", "issues/{issue_number}/comments"): self._list,
@@ -178,6 +182,12 @@ class FakeGitHub:
         commit = {"sha": sha, "node_id": "C", "message": "Change", "tree": {"sha": sha, "url": self.url}, **urls}
         return 200, commit | {"author": person, "committer": person, "parents": parents, "verification": unsigned}
 
+    def _compare(self, commits, **_):
+        """The pull request's branch started at OLD_BASE."""
+        if not set(commits.split("...")) <= self.commits.keys():
+            return 404, "Not Found"
+        return 200, {"merge_base_commit": {"sha": OLD_BASE}}
+
     def _tree(self, sha, query, **_):
         files = (self.commits | self.trees)[sha]
         entries = {}
@@ -194,26 +204,30 @@ class FakeGitHub:
 
     def _blob(self, sha, accept, **_):
         assert accept == "application/vnd.github.raw+json"
-        return 200, next(content for content in self.commits[BASE].values() if blob_hash(content) == sha)
+        return 200, next(one for files in self.commits.values() for one in files.values() if blob_hash(one) == sha)
 
     def _batch(self, sent, headers):
         login = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
         if headers["Authorization"] != f"Basic {login}":
             return 401, "Bad credentials"
-        if not headers["Accept"] == headers["Content-Type"] == "application/vnd.git-lfs+json":
+        if not headers["Accept"] == headers["Content-Type"].partition(";")[0] == "application/vnd.git-lfs+json":
             return 406, "Not Acceptable"
         if sent["operation"] != "download" or len(sent["objects"]) > 100:
             return 422, "Validation error"
-        objects = []
+        objects, ticket = [], "expired" if self.expired_links else "1"
+        self.expired_links = max(0, self.expired_links - 1)
         for asked in sent["objects"]:
-            link = {"href": f"{self.origin}/storage/{asked['oid']}?signature=secret", "header": {"X-Ticket": "1"}}
-            missing = {"error": {"code": 404, "message": "Object does not exist on the server"}}
-            objects.append(asked | ({"actions": {"download": link}} if asked["oid"] in self.lfs else missing))
+            link = {"href": f"{self.origin}/storage/{asked['oid']}?signature=secret", "header": {"X-Ticket": ticket}}
+            missing = {"error": {"code": self.lfs_errors.get(asked["oid"], 404), "message": "No object"}}
+            found = {"actions": {"download": link}, "authenticated": True}
+            objects.append(asked | (found if asked["oid"] in self.lfs else missing))
         return 200, {"objects": objects}
 
     def _download(self, oid, headers):
         if headers["Authorization"] or not headers["X-Ticket"]:
             return 400, "The storage takes the headers of the batch's answer, and no token"
+        if headers["X-Ticket"] == "expired":
+            return 403, "Request has expired"
         self.downloads.append(self.lfs[oid])
         return 200, self.lfs[oid]
 

@@ -32,8 +32,12 @@ class Ended:
         return json.loads((self.workspace / self.outputs["results"]).read_text())
 
     @property
+    def run(self):
+        return read_results(self.workspace / self.outputs["results"])
+
+    @property
     def heading(self):
-        return heading(read_results(self.workspace / self.outputs["results"]))
+        return heading(self.run)
 
     @property
     def verdicts(self):

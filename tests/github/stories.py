@@ -1,8 +1,12 @@
 """The life of a pull request, told once for the Action in a plain process and in its image."""
 
+from urllib.parse import unquote
+
 from github.runs import baseline_of, passed, regressed
 from sources.pairs import ABS, COS, NEG, change
 from zoos import X, add_good, add_wrong, one_op, ovaction, write
+
+from ovaction.reports.headlines import headline_of
 
 INPUTS = {"models": "models", "baseline": "baseline.json"}
 COMMAND = ["ovaction", "run", "models", "--baseline", "baseline.json"]
@@ -47,7 +51,10 @@ def red_then_edited_then_self_approved_then_fixed(job):
         "report": "ovaction-report/report.html",
     }
     [annotation] = red.commands
-    assert annotation.startswith("::error file=models/good/model.onnx,title=regressed%3A good/model.onnx::")
+    [regression] = (model for model in red.run.models if model.closes_gate)
+    headline = headline_of(regression)
+    assert annotation.startswith(f"::error file=models/good/model.onnx,title={headline.label}%3A good/model.onnx::")
+    assert unquote(annotation.split("::")[2]).startswith(str(headline))
     assert red.summary.startswith(red.heading)
     assert github.bodies[0].startswith(red.heading)
     assert red.results["command"] == COMMAND

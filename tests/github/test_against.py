@@ -2,21 +2,23 @@
 
 import hashlib
 import re
+import shutil
 
 import numpy as np
 import pytest
-from github.fake import BASE, FORBIDDEN, TOKEN
+from github.fake import BASE, FORBIDDEN, HEAD, OLD_BASE, REPOSITORY, TOKEN
 from github.job import WORKFLOW
 from github.stories import SIN, THREE, change_one_of_three
-from sources.pairs import ABS, COS, NEG, change, commit, git, pair
+from sources.pairs import ABS, COS, GIT, NEG, change, commit, git, pair
 from zoos import W, ovaction, stored_in, times
 
 from ovaction.errors import NoVerdictError
-from ovaction.github.base import Base
+from ovaction.github.base import Base, ChangedFile
 from ovaction.github.client import Client
 from ovaction.github.event import read_event
 from ovaction.github.revision import GitHubRevision
 from ovaction.github.runner import workspace_path
+from ovaction.github.workflow import weakened_workflow
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def test_a_change_to_one_of_three_models_downloads_two_objects_and_the_command_r
     ended = job.step(models="models", against="base", baseline="absent.json")
     assert (ended.code, ended.verdicts) == (1, {"a.onnx": "ok", "b.onnx": "changed", "c.onnx": "ok"}), ended.log
     assert (sorted(github.downloads), ended.outputs["changed"]) == (sorted([ABS, SIN]), "1")
-    assert ended.commands[0].startswith("::error file=models/b.onnx,title=changed%3A b.onnx::")
+    assert ended.commands[0].startswith("::error file=models/b.onnx,title=")
     assert (job.workspace / "models/b.onnx").read_bytes() == github.store(SIN)
     assert not any("elsewhere" in call.route for call in github.log)
 
@@ -120,19 +122,23 @@ def test_a_truncated_tree_is_listed_by_folders_or_gives_no_verdict(against_base,
         (("GET", "git/blobs", 200, b"other"), "other content than its hash"),
         (NEG, "Git LFS gave other content for models/b.onnx"),
         (ABS * 2, "Can't get models/b.onnx"),
-        (None, "git lfs push"),
+        (404, "git lfs push"),
+        (410, "removed"),
+        (403, "bandwidth"),
+        (500, "Run the job again"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_base_that_cant_be_had_gives_no_verdict(against_base, job, github, fault, fix):
     change_one_of_three(job)
     oid = hashlib.sha256(ABS).hexdigest()
     if isinstance(fault, tuple):
         github.fail(*fault, times=99)
-    elif fault:
+    elif isinstance(fault, bytes):
         github.lfs[oid] = fault
     else:
         del github.lfs[oid]
+        github.lfs_errors[oid] = fault
     with pytest.raises(NoVerdictError, match=fix) as raised:
         against_base("models")
     assert not re.search(f"{TOKEN}|secret|max-unpacked", str(raised.value))
@@ -146,6 +152,69 @@ def test_a_download_in_the_inputs_is_unchanged_only_while_the_workflow_is(agains
     assert against_base(url).unchanged == {"c.onnx"}
     change({WORKFLOW: "models: new"}, job.workspace)
     assert against_base(url).added == {"c.onnx"}
+
+
+def test_a_link_that_has_expired_is_asked_for_again(against_base, job, github):
+    change_one_of_three(job)
+    github.expired_links = 1
+    paired = against_base("models")
+    assert (paired.old["b.onnx"]["b.onnx"], paired.new["b.onnx"]["b.onnx"]) == (ABS, SIN)
+
+
+def check_out(job, files):
+    """Makes the workspace a clone at a new commit."""
+    git("init", "-q", job.workspace)
+    commit(files, job.workspace)
+    return git("-C", job.workspace, "rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize("later_step_commits", [False, True])
+def test_a_checkout_of_the_head_is_not_blamed_for_what_the_base_did_since(
+    against_base, job, github, later_step_commits
+):
+    github.commits[OLD_BASE] = THREE
+    github.commits[BASE] = THREE | {"models/a.onnx": SIN}
+    github.head["sha"] = check_out(job, THREE | {"models/b.onnx": SIN})
+    github.commits[github.head["sha"]] = {}
+    if later_step_commits:
+        check_out(job, {"formatted": ""})
+    paired = against_base("models")
+    assert (paired.differ, paired.unchanged) == ({"b.onnx"}, {"a.onnx", "c.onnx"})
+
+
+def test_a_checkout_without_the_pull_request_gives_no_verdict(job, github, monkeypatch):
+    checked_out = check_out(job, THREE)
+    job.enter(monkeypatch)
+    with pytest.raises(NoVerdictError, match="merge or head commit"):
+        Base(Client(TOKEN), read_event())
+    pull = github.pull_request | {"base": {"sha": checked_out}}
+    job.enter(monkeypatch, payload={"pull_request": pull})
+    monkeypatch.setenv("GITHUB_SHA", HEAD)
+    with pytest.raises(NoVerdictError, match='"ref"'):
+        Base(Client(TOKEN), read_event())
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_git_itself_serves_in_a_merge_queue_and_gets_private_objects_with_the_token(job, github):
+    base = check_out(job, {name: github.store(content) for name, content in THREE.items()})
+    check_out(job, {"models/b.onnx": github.store(SIN)})
+    git("-C", job.workspace, "remote", "add", "origin", f"{github.origin}/{REPOSITORY}")
+    github.commits[base] = {}
+    payload = {"merge_group": {"base_sha": base}}
+    variables = job.variables("merge_group", payload, models="models", against="git:origin/")
+    ended = job.finish(job.start(variables | GIT | {"GIT_TERMINAL_PROMPT": "0"}))
+    assert (ended.code, sorted(github.downloads)) == (1, sorted([ABS, SIN])), ended.log
+    assert ended.verdicts == {"a.onnx": "ok", "b.onnx": "changed", "c.onnx": "ok"}
+    assert TOKEN not in (job.workspace / ".git/config").read_text()
+
+
+def test_an_input_that_changes_in_a_called_workflow_or_action_is_called_out(job, monkeypatch):
+    called, action = ".github/workflows/called.yml", "ci/gate/action.yml"
+    change({WORKFLOW: f"uses: ./{called}", called: "- uses: './ci/gate'", action: ""}, job.workspace)
+    job.enter(monkeypatch)
+    patches = {called: "+ name: Gate", action: "+ fail-on: never", ".github/workflows/other.yml": "+ include:"}
+    files = [ChangedFile(name, "modified", patch=patch) for name, patch in patches.items()]
+    assert [weakening.subject for weakening in weakened_workflow(files, on_both_sides=True)] == [action]
 
 
 def test_other_events_have_no_other_side(job, github):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from github.fake import BASE, FORBIDDEN, TOKEN, FakeGitHub
+from github.fake import BASE, FORBIDDEN, HEAD, TOKEN, FakeGitHub
 from github.job import Job
 from github.runs import GREEN, RED
 from zoos import write
@@ -19,8 +19,8 @@ from ovaction.github.revision import GitHubRevision
 from ovaction.sources.git.revision import Destination
 
 DESCRIPTIONS = os.environ.get("OVACTION_TEST_OPENAPI")
-# A pull request in a list has some 200 required fields. The fake sends the few that the client reads.
-ABRIDGED = "/repos/{owner}/{repo}/pulls"
+# These have up to 200 required fields. The fake sends the few that the client reads.
+ABRIDGED = ("/repos/{owner}/{repo}/pulls", "/repos/{owner}/{repo}/compare/{basehead}")
 
 
 def json_schema(schema, api, whole):
@@ -65,6 +65,8 @@ def use_every_route(job, monkeypatch):
     assert "folder" in revision.entries("")
     blob = revision.entries("folder")["file"].id
     revision.save_blobs({blob: Destination(str(job.root / "copy"), "file")})
+    monkeypatch.setenv("GITHUB_SHA", HEAD)
+    assert Base(client, read_event()).sha != BASE
     for number in range(101):
         github.add_comment("Hello", None if number else "reviewer")
     github.fail("POST", "comments", *FORBIDDEN)
@@ -80,7 +82,7 @@ def test_requests_and_replies_agree_with_the_published_description(tmp_path, mon
     with FakeGitHub(prefix) as github:
         use_every_route(Job(tmp_path, github), monkeypatch)
     calls = [call for call in github.log if call.route != "/graphql"]
-    assert len({(call.method, call.route) for call in calls}) == 9
+    assert len({(call.method, call.route) for call in calls}) == 10
     for call in calls:
         operation = api["paths"][call.route][call.method.lower()]
         assert call.query.keys() <= {resolved(parameter, api)["name"] for parameter in operation["parameters"]}
@@ -88,4 +90,4 @@ def test_requests_and_replies_agree_with_the_published_description(tmp_path, mon
         for content, description in ((call.sent, operation.get("requestBody")), (call.reply, response)):
             if content is not None and not isinstance(content, bytes):
                 schema = description["content"]["application/json"]["schema"]
-                jsonschema.validate(content, json_schema(schema, api, whole=call.route != ABRIDGED))
+                jsonschema.validate(content, json_schema(schema, api, whole=call.route not in ABRIDGED))

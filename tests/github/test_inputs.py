@@ -56,12 +56,13 @@ def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
     texts = {"device": "AUTO", "precision": "bf16", "baseline": "b.json", "fail-on": "never", "memory-limit": "1G"}
     texts |= {"openvino": "2025.4.1", "reference": "none", "frontend": "ir", "cache-dir": "c", "against": "git:main"}
     texts |= {"tolerance": "measured", "zoo-url": "u", "zoo-index": "i", "max-unpacked-size": "1M"}
-    texts |= {"result-cache-size": "2M", "samples": "val/*/*.jpg", "labels": "folder"}
+    texts |= {"result-cache-size": "2M"}
     numbers = {"rtol": ".5", "atol": "1e-2", "jobs": "3", "timeout": "9", "seed": "4", "max-drift": "0.123456789"}
     numbers |= {"max-slowdown": "0", "max-memory-growth": "2", "explain-budget": "0", "max-archive-members": "7"}
     numbers |= {"max-drop": "0.02"}
     others = {"config": str(tmp_path / "zoo.toml"), "shard": "2/3", "include": "a\r\n\r\n b ", "exclude": "c"}
     others |= {"presets": "onnx-model-zoo", "xfail": "d", "corners": "False", "formats": "ir"}
+    others |= {"samples": "val/*/*.jpg", "labels": "folder"}
     others |= dict.fromkeys(("no-xfail", "no-baseline", "no-cache", "hide-samples"), "true")
     options = inputs.options_from_inputs(EMPTY | texts | numbers | others)
     config = options.config
@@ -71,6 +72,7 @@ def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
     assert (config.properties, config.presets, config.corners) == ({"NUM_STREAMS": 1}, ("onnx-model-zoo",), False)
     assert (options.no_xfail, options.no_baseline, options.no_cache) == (True, True, True)
     assert (config.formats, config.hide_samples) == (("ir",), True)
+    assert (options.samples, options.labels) == ("val/*/*.jpg", "folder")
     assert set(texts | numbers | others) == set(inputs.OPTIONS)
     again = repeated(options)
     assert again.config == msgspec.structs.replace(config, cache_dir=None)
