@@ -25,7 +25,11 @@ QUIET = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENBL
 # Compiling a small model is largely malloc and free. These keep freed memory in one piece, and at hand.
 _MALLOC = {"mxfast": 0, "trim_threshold": 64 * 2**20, "mmap_threshold": 16 * 2**20}
 _TUNED = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
-_SECRET_NAME = re.compile(r"^(INPUT|ACTIONS|GITHUB)_|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_)(API)?KEY(_|$)", re.I)
+_SECRET_NAME = re.compile(
+    r"^(INPUT|ACTIONS|GITHUB|GIT_CONFIG)_|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|CONNECTION_STRING"
+    r"|(^|_)((API)?KEY|PAT|JWT|SAS)(_|$)",
+    re.IGNORECASE,
+)
 _URL_WITH_LOGIN = re.compile(r"://[^/]*@")
 _BOOT = "import sys, json; sys.path[:] = json.loads(sys.argv[1]); from ovaction.worker.forker import main; main()"
 
