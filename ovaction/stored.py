@@ -1,7 +1,7 @@
 """The baseline and `results.json` as files. What an older format lacks is made up for here, and nowhere else."""
 
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,10 @@ _BASELINE_FIX = (
 _FORMAT_1_NOTE = (
     "The baseline has format 1, with one status for each model. Write it again with `ovaction baseline`, and the gate "
     "will also compare each check, the size of known errors, the bounds and the interface, and follow moved models."
+)
+_FORMAT_2_NOTE = (
+    "The baseline has format 2, so side files such as tokenizers and class names were not compared. "
+    "Write it again with `ovaction baseline`."
 )
 
 
@@ -59,7 +63,8 @@ def parse_baseline(content: bytes, name: str) -> Baseline:
 def _migrated(entry: Entry, file_format: int) -> Entry:
     # A merge has the format of its oldest part, but only entries of format 1 lack a digest.
     made_with = max(file_format, 2) if entry.digest else 1
-    return replace(entry, id=unicodedata.normalize("NFC", entry.id), checks_up_to=made_with)
+    side_files = entry.side_files if made_with >= 3 else None
+    return replace(entry, id=unicodedata.normalize("NFC", entry.id), checks_up_to=made_with, side_files=side_files)
 
 
 def history_of(baseline: Baseline | None, present_ids: Collection[str], cores: int) -> History:
@@ -74,7 +79,7 @@ def history_of(baseline: Baseline | None, present_ids: Collection[str], cores: i
     return History.of_baseline(entries, present_ids)
 
 
-def notes_on(baseline: Baseline, environment: Environment) -> list[str]:
+def notes_on(baseline: Baseline, environment: Environment, models: Iterable[Judged]) -> list[str]:
     notes = []
     if baseline.openvino != environment.openvino:
         notes.append(f"The baseline is from OpenVINO {baseline.openvino}; this run used {environment.openvino}.")
@@ -82,21 +87,26 @@ def notes_on(baseline: Baseline, environment: Environment) -> list[str]:
         notes.append(f"The baseline is from another CPU ({baseline.cpu}); this run used {environment.cpu}.")
     if baseline.format == 1:
         notes.append(_FORMAT_1_NOTE)
+    elif baseline.format == 2 and any(model.side_files for model in models):
+        notes.append(_FORMAT_2_NOTE)
     return notes
 
 
 def encode_baseline(baseline: Baseline) -> bytes:
-    """JSON with a line for each model, interface and check, so that a diff shows just what changed."""
+    """JSON with a line for each model, interface, side file and check, so that a diff shows just what changed."""
     head = "".join(f'  "{key}": {_line(getattr(baseline, key))},\n' for key in ("format", "openvino", "cpu"))
     models = ",\n".join(map(_lines_of, baseline.models))
     return f'{{\n{head}  "models": [\n{models}\n  ]\n}}\n'.encode()
 
 
 def _lines_of(entry: Entry) -> str:
-    outline = _line(replace(entry, interface=None, checks=(), checks_up_to=FORMAT))
+    outline = _line(replace(entry, interface=None, checks=(), side_files={}, checks_up_to=FORMAT))
     parts = [outline.removesuffix("}")]
     if entry.interface:
         parts.append(f'"interface": {_line(entry.interface)}')
+    if entry.side_files:
+        files = ",\n".join(f"       {_line(name)}: {_line(summary)}" for name, summary in entry.side_files.items())
+        parts.append(f'"side_files": {{\n{files}\n     }}')
     if entry.checks:
         checks = ",\n".join(f"       {_line(check)}" for check in entry.checks)
         parts.append(f'"checks": [\n{checks}\n     ]')

@@ -1,40 +1,76 @@
 """What a model that still works does differently, and whether someone has accepted that."""
 
 import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.gate.entries import Entry
 from ovaction.gate.interface import in_a_line, interface_differences
-from ovaction.records.changes import Change, Concern, ModelDifference, OutputDrift, Timing
+from ovaction.protocol import ComparedModels
+from ovaction.records.changes import Change, Concern, OutputDrift, SideFileChange, Timing
+from ovaction.records.quality import Quality
+from ovaction.records.results import Result
 from ovaction.records.terms import Record
+from ovaction.side_files.differences import side_file_changes
+from ovaction.side_files.summary import Meaning, digest_of
+
+
+class Circumstances(NamedTuple):
+    """How one side runs a model."""
+
+    build: str | None  # of OpenVINO
+    device: str
+    precision: str
+    properties: Sequence[tuple[str, object]]
 
 
 class Measured(Record, frozen=True):
     """What only a run with both sides can tell."""
 
-    difference: ModelDifference | None = None
+    compared: ComparedModels | None = None
     timing: Timing | None = None
-    circumstances: str = ""  # what differs between the sides, other than the model
+    circumstances: tuple[Circumstances, Circumstances] | None = None  # None where both sides run alike
+    meanings: tuple[Mapping[str, Meaning], Mapping[str, Meaning]] = ({}, {})  # whole, of side files that differ
+    other_content: str = ""  # stands for what else decides the outputs, where it differs and no entry shows it
+    is_successor: bool = False  # its earlier self is still there, under an id of its own
+
+    @property
+    def only_the_release_differs(self) -> bool:
+        return self.circumstances is not None and self.circumstances[0][1:] == self.circumstances[1][1:]
 
 
 def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) -> Change | None:
     interface = interface_differences(before.interface, after.interface)
-    difference, timing = measured.difference, measured.timing
-    if not (interface or difference or timing):
+    side_files = _side_files(before, after, measured)
+    compared, timing = measured.compared, measured.timing
+    difference = compared.difference if compared else None
+    is_same_model = before.digest == after.digest and not measured.other_content
+    if is_same_model and difference and difference.identical and all(one.same for one in difference.outputs):
+        difference = None
+    has_moved = before.digest == after.digest and not measured.is_successor
+    replaces = None if before.id == after.id or has_moved else before.id
+    quality = quality_between(before, after, measured)
+    if not (interface or side_files or difference or timing or replaces or (quality and not quality.passes)):
         return None
+    if quality and quality.direction and quality.passes:
+        side_files = [replace(one, harmless=True) if one.file in quality.side_files else one for one in side_files]
     max_drift = plan.settings.max_drift
     found: dict[Concern, bool] = {
         "interface": any(one.breaks for one in interface),
-        "outputs": difference is not None and _outputs_moved(difference, max_drift),
+        "quality": quality is not None and not quality.passes,
+        "outputs": compared is not None and _outputs_count(before, after, measured, compared, max_drift),
+        "side-files": not all(one.harmless for one in side_files),
         "time": timing is not None and timing.slower,
         "memory": timing is not None and timing.larger,
     }
-    concerns = tuple(concern for concern, applies in found.items() if applies)
-    token = _token(before, after, measured)
-    reasons = [acceptance.reason for acceptance in plan.accepts if acceptance.token == token]
+    tokens = _tokens(before, after, measured)
+    reasons = [acceptance.reason for acceptance in plan.accepts if acceptance.token in tokens]
     sizes = difference.sizes if difference else None
     return Change(
-        token=token,
+        token=tokens[0],
         accepted=bool(reasons),
         interface=tuple(map(in_a_line, interface)),
         ports=tuple(interface),
@@ -42,16 +78,89 @@ def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) 
         time_ratio=timing.time.value if timing and timing.time else None,
         memory_ratio=timing.memory_ratio if timing else None,
         size_ratio=sizes[1] / sizes[0] if sizes and sizes[0] else None,
-        concerns=concerns,
+        concerns=tuple(concern for concern, applies in found.items() if applies),
         reason=reasons[-1] if reasons else None,
         max_drift=max_drift,
         difference=difference,
         timing=timing,
+        side_files=tuple(side_files),
+        circumstances=tuple(_in_words(*measured.circumstances)) if measured.circumstances else (),
+        replaces=replaces,
     )
 
 
-def _outputs_moved(difference: ModelDifference, max_drift: float | None) -> bool:
-    return difference.problem is not None or not all(_is_allowed(output, max_drift) for output in difference.outputs)
+def with_comparison(own: Result, before: Entry, after: Entry, measured: Measured) -> Result:
+    """A model's own result, and what the comparison with the other side adds to it."""
+    compared = measured.compared
+    if compared is None:
+        return own
+    fails_its_source = own.quality is not None and not own.quality.passes
+    quality = own.quality if fails_its_source else quality_between(before, after, measured) or own.quality
+    decoding = compared.decoding or own.decoding
+    if decoding and own.decoding:
+        decoding = replace(decoding, cache_agrees=own.decoding.cache_agrees)
+    return replace(own, quality=quality, decoding=decoding, findings=own.findings + compared.findings)
+
+
+def quality_between(before: Entry, after: Entry, measured: Measured) -> Quality | None:
+    """However few the samples, a model that takes and gives the same as before has lost nothing."""
+    compared = measured.compared
+    quality = compared.quality if compared else None
+    if not (compared and quality and quality.direction == "unsure") or quality.broke:
+        return quality
+    difference = compared.difference
+    has_same_outputs = difference.outputs and all(output.same for output in difference.outputs)
+    has_same_side_files = all(one.harmless for one in _side_files(before, after, measured))
+    if has_same_outputs and has_same_side_files and not difference.problem:
+        return replace(quality, direction="no-worse", samples_needed=None)
+    return quality
+
+
+def _side_files(before: Entry, after: Entry, measured: Measured) -> list[SideFileChange]:
+    if before.side_files is None or after.side_files is None or before.side_files == after.side_files:
+        return []
+    old, new = measured.meanings
+    return side_file_changes({**before.side_files, **old}, {**after.side_files, **new})
+
+
+def _outputs_count(
+    before: Entry, after: Entry, measured: Measured, compared: ComparedModels, max_drift: float | None
+) -> bool:
+    """Whether they moved, or may have, beyond what is allowed or vouched for."""
+    difference = compared.difference
+    if difference.lost:
+        return True
+    if before.digest == after.digest and not measured.other_content:
+        if measured.only_the_release_differs and any(check.gave_output for check in after.checks):
+            return False  # its own checks hold it to the truth, which the older release may have missed by more
+        return outputs_moved(compared, max_drift)
+    is_mended = before.failed and not before.gives_outputs and not after.failed
+    is_uncompared = difference.problem is not None or not all(map(_was_compared, _unscored(compared)))
+    is_unseen = bool(difference.unreached_weights) or (is_uncompared and not is_mended)
+    return is_unseen or outputs_moved(compared, max_drift)
+
+
+def outputs_moved(compared: ComparedModels, max_drift: float | None) -> bool:
+    """Only what was seen to move counts here, and only where no labels judge it."""
+    scored = _scored(compared)
+    if any(finding.problem and finding.output not in scored for finding in compared.findings):
+        return True
+    return any(_was_compared(output) and not _is_allowed(output, max_drift) for output in _unscored(compared))
+
+
+def _scored(compared: ComparedModels) -> tuple[str, ...]:
+    return compared.quality.outputs if compared.quality and compared.quality.direction else ()
+
+
+def _unscored(compared: ComparedModels) -> list[OutputDrift]:
+    """The samples have not seen what moves only on inputs that were aimed at the change."""
+    scored = _scored(compared)
+    return [output for output in compared.difference.outputs if output.only_aimed or output.output not in scored]
+
+
+def _was_compared(output: OutputDrift) -> bool:
+    """A random or silent output has no set on which it moved."""
+    return output.same or bool(output.data_set) or output.drift is not None
 
 
 def _is_allowed(output: OutputDrift, max_drift: float | None) -> bool:
@@ -62,7 +171,34 @@ def _is_allowed(output: OutputDrift, max_drift: float | None) -> bool:
     return output.drift <= max_drift
 
 
-def _token(before: Entry, after: Entry, measured: Measured) -> str:
-    """From contents and not from measurements, so that every machine finds the same one."""
-    facts = f"{before.digest} {after.digest} {measured.circumstances}"
+def _in_words(old: Circumstances, new: Circumstances) -> Iterator[str]:
+    if old.build != new.build:
+        was, now = (str(side.build).partition("-")[0] for side in (old, new))
+        yield f"OpenVINO {was} to {now}" if was != now else f"another build of OpenVINO {now}"
+    if old.device != new.device:
+        yield f"device {old.device} to {new.device}"
+    if old.precision != new.precision:
+        yield f"precision {old.precision} to {new.precision}"
+    if old.properties != new.properties:
+        yield "properties"
+
+
+def _tokens(before: Entry, after: Entry, measured: Measured) -> list[str]:
+    """Those that accept the change; the first is the one to write.
+
+    They come from contents and not from measurements, so that every machine finds the same ones.
+    """
+    circumstances = ascii([tuple(side) for side in measured.circumstances]) if measured.circumstances else ""
+    of_the_model = f"{before.digest} {after.digest} {circumstances}"
+    now = after.side_files or {}
+    # Only those that differ, so that a baseline that knows no side files mostly gives the same token.
+    was = {name: meaning for name, meaning in (before.side_files or {}).items() if now.get(name) != meaning}
+    if not (was or now or measured.other_content):
+        return [_token(of_the_model)]
+    whole = _token(f"{of_the_model} {digest_of([was, now])} {measured.other_content}")
+    # Configs hold tokens from before side files counted.
+    return [whole, _token(of_the_model)] if before.digest != after.digest or circumstances else [whole]
+
+
+def _token(facts: str) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:16]

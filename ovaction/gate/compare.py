@@ -61,8 +61,9 @@ class CheckPairs:
 
     def only_looks_harder(self, check: CheckEntry) -> bool:
         """Whether this check is new on a model and data that, as far as can be told, are not."""
-        if not self._before.digest:
-            return check.since > self._before.checks_up_to
+        is_of_a_later_release = check.since > self._before.checks_up_to
+        if not self._before.digest or (is_of_a_later_release and self._is_unchanged):
+            return is_of_a_later_release
         if not self._is_unchanged or self._may_have_other_data(check):
             return False
         return not any(_may_be_one_check(earlier, check) for earlier in self._before.checks)

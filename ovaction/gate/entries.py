@@ -3,9 +3,11 @@
 from msgspec.structs import replace
 
 from ovaction.records.checks import Bound, CheckFault, Origin, OutputCheck
+from ovaction.records.quality import Quality
 from ovaction.records.results import Interface, Result
 from ovaction.records.runs import FORMAT, Judged
-from ovaction.records.terms import STAGES, Precision, Reason, Record, Stage, Status
+from ovaction.records.terms import IMPORT_STAGES, STAGES, Precision, Reason, Record, Stage, Status
+from ovaction.side_files.summary import Meaning, digest_of
 from ovaction.text import round_up
 
 Key = tuple[str, str, Precision | None]
@@ -28,6 +30,13 @@ class CheckEntry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=
         return self.fault not in ("error", "bad-data")
 
 
+class Labelled(Record, frozen=True):
+    """The samples that a model's quality was measured on."""
+
+    samples: int
+    classes: str  # a digest of how many each class has
+
+
 class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     id: str
     device: str
@@ -40,6 +49,8 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     computed_in: str | None = None  # where that isn't `precision`
     interface: Interface | None = None
     checks: tuple[CheckEntry, ...] = ()
+    side_files: dict[str, Meaning] | None = {}  # a summary of each; None where they are unknown
+    labelled: Labelled | None = None
     # These two are never stored: they tell what the release that made a stored entry couldn't see.
     checks_up_to: int = FORMAT  # the highest `since` of the checks that it made
     may_be_error: bool = False  # its mismatch may have been a run-time error
@@ -52,13 +63,20 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def failed(self) -> bool:
         return self.status not in ("passed", "skipped")
 
+    @property
+    def gives_outputs(self) -> bool:
+        """Or may, on inputs other than its own test data's."""
+        if self.status == "passed":
+            return self.stage not in IMPORT_STAGES
+        return self.reason == "bad-test-data" or any(check.gave_output for check in self.checks)
+
     def stops_before(self, other: "Entry") -> bool:
         return STAGES.index(self.stage) < STAGES.index(other.stage)
 
 
 def entry_of(key: Key, result: Result, data: str | None, digest: str | None) -> Entry:
     """It holds no time, and nothing else that differs between two runs on one machine."""
-    outline = Entry(*key, result.status, result.stage, result.reason, data)
+    outline = Entry(*key, result.status, result.stage, result.reason, data, side_files=None)
     if digest is None:
         return outline
     return replace(
@@ -67,11 +85,19 @@ def entry_of(key: Key, result: Result, data: str | None, digest: str | None) -> 
         computed_in=None if result.computed_in == outline.precision else result.computed_in,
         interface=result.interface,
         checks=tuple(map(_check_entry, result.checks)),
+        side_files=result.side_files,
+        labelled=_labelled(result.quality) if result.quality else None,
     )
 
 
 def entry_of_judged(model: Judged) -> Entry:
     return entry_of((model.id, model.device, model.precision), model, model.data_digest, model.digest)
+
+
+def _labelled(quality: Quality) -> Labelled:
+    return Labelled(
+        quality.samples, digest_of({tally.name: tally.samples for tally in quality.classes if tally.samples})
+    )
 
 
 def _check_entry(check: OutputCheck) -> CheckEntry:

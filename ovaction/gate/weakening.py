@@ -19,7 +19,7 @@ from ovaction.records.runs import Weakening
 from ovaction.records.terms import Record
 from ovaction.text import first_few
 
-Role = Literal["test data", "tolerance", "inputs"]
+Role = Literal["test data", "tolerance", "inputs", "samples", "scorer"]
 Files = dict[Role, Mapping[str, object]]  # by name, anything that differs where the content does
 
 

@@ -1,18 +1,22 @@
 """The ways in which a model is held to less than it was, as its two entries show them."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from ovaction.gate.compare import CheckPairs
-from ovaction.gate.entries import CheckEntry, Entry
+from ovaction.gate.entries import CheckEntry, Entry, Labelled
 from ovaction.records.checks import Bound, bound_in_words
 from ovaction.records.runs import Weakening
 from ovaction.text import counted, first_few
 
 _EXACT = Bound(0.0, 0.0, "exact")
+_HELD_TO = attrgetter("checks", "data", "status", "labelled")
 
 
 def weaker_checks(before: Entry, after: Entry) -> list[Weakening]:
-    if before.checks == after.checks and before.data == after.data and before.status == after.status:
+    if _HELD_TO(before) == _HELD_TO(after):
         return []
     return [Weakening(kind, after.id, detail) for kind, detail in _kinds_and_details(before, after)]
 
@@ -32,6 +36,10 @@ def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]
         if before.data not in (None, after.data):
             yield "changed test data", "It is not the data that the baseline was written from."
         return
+    if not after.failed:
+        yield from _of_labelled(before.labelled, after.labelled)
+    # Of raw samples only a few are checked, and any new one may change which.
+    before = replace(before, checks=tuple(one for one in before.checks if one.origin != "sample" or one.since < 3))
     pairs = CheckPairs(before, after)
     # A failure that ends the model's tests loses checks too, but it has a verdict to say so.
     if not after.failed or after.stage == "compare":
@@ -43,6 +51,14 @@ def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]
         old, new = loosened[0]
         change = f"{_bound(old)} becomes {_bound(new)}"
         yield "looser tolerance", f'Output "{new.output}": {change}.{_others(len(loosened) - 1)}'
+
+
+def _of_labelled(old: Labelled | None, new: Labelled | None) -> Iterator[tuple[str, str]]:
+    count = new.samples if new else 0
+    if old and count < old.samples:
+        yield "changed samples", f"Its quality was measured on {counted(old.samples, 'sample')}, and now on {count:,}."
+    elif old and count == old.samples and new != old:
+        yield "changed samples", "Some of its samples have other labels."
 
 
 def _of_lost_checks(before: Entry, after: Entry, pairs: CheckPairs) -> Iterator[tuple[str, str]]:

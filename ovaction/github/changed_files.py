@@ -119,10 +119,30 @@ class ChangedFiles:
 
     def _named_by_rules(self, plan: Plan) -> Files:
         """Only those that the change edits or removes."""
-        if plan.skip or plan.model.data.present:
+        model = plan.model
+        if plan.skip:
             return {}
-        files = [os.path.realpath(rule.file) for rule in plan.settings.inputs.values() if rule.file]
-        return {"inputs": self._at_the_base({os.path.basename(path): path for path in files if path in self._lost})}
+        inputs = [] if model.data.present else [rule.file for rule in plan.settings.inputs.values() if rule.file]
+        return {
+            "inputs": self._lost_among(inputs),
+            "samples": self._lost_among([*model.samples, *model.listed_samples, *self._removed_beside(plan)]),
+            "scorer": self._lost_among([model.scorer] if model.scorer else []),
+        }
+
+    def _lost_among(self, paths: Sequence[str]) -> dict[str, str]:
+        lost = self._lost.intersection(map(os.path.realpath, paths))
+        return self._at_the_base({os.path.relpath(path): path for path in sorted(lost)})
+
+    def _removed_beside(self, plan: Plan) -> list[str]:
+        """The removed files that were most likely samples too: of their kind, and within their common folder."""
+        samples, by_folder = plan.model.samples, plan.settings.labels == "folder"
+        if not (samples and self._removed):
+            return []
+        folders = {os.path.realpath(folder) for folder in set(map(os.path.dirname, samples))}
+        # A whole class may be gone, and only one be left.
+        top = os.path.commonpath({os.path.dirname(folder) for folder in folders} if by_folder else folders)
+        suffixes = tuple({os.path.splitext(path)[1] for path in samples})
+        return [path for path in self._removed if path.startswith(f"{top}/") and path.endswith(suffixes)]
 
     def _at_the_base(self, paths: Paths) -> dict[str, str]:
         """A file's path stands for the content that it has now."""

@@ -10,32 +10,32 @@ from ovaction.config.plan import Plan
 from ovaction.gate.baseline import History
 from ovaction.gate.change import Measured
 from ovaction.gate.entries import Entry, Key
-from ovaction.protocol import ComparedModels, CompareModels
-from ovaction.records.changes import ModelDifference
+from ovaction.gate.weakening import Files
 from ovaction.records.results import Result
 from ovaction.reports.progress import Progress
+from ovaction.run.comparing import Comparer, files_of_both, needs_comparing
 from ovaction.run.examiner import Examiner
+from ovaction.run.gathering import Zoo
 from ovaction.run.pairing import OtherSide
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester, unopened
-from ovaction.text import counted, one_line
+from ovaction.text import counted
 
 if TYPE_CHECKING:
     from ovaction.pool.scheduler import Task
 
-# The comparison compiles and runs both models, and then parts of them.
-_TIMEOUTS = 4
 _UNCHANGED = Result("skipped", "validate", message="It is the same on the other side, so it wasn't run.")
 
 
 class AgainstExaminer(Examiner):
-    def __init__(self, resources: RunResources, other: OtherSide, progress: Progress, working_folder: str) -> None:
+    def __init__(self, resources: RunResources, other: OtherSide, progress: Progress, zoo: Zoo) -> None:
         self._entries: dict[Key, Entry] = {}
-        super().__init__(resources, History(self._entries, "On the other side"), progress, working_folder)
-        self._other, self._other_ids = other, set(other.ids)
+        super().__init__(resources, History(self._entries, "On the other side"), progress, zoo.working_folder)
+        self._other, self._other_ids, self._ids = other, set(other.ids), set(zoo.ids)
         self._old_resources = resources
         if _workers_of(other.options) != _workers_of(resources.options):
             self._old_resources = resources.enter_context(RunResources(other.options))
+        self._comparer = Comparer(self._old_resources, resources, progress)
         self._old: dict[str, Tested] = {}  # by this side's id, like all that follows
         self._new: dict[str, Tested] = {}
         self._measured: dict[str, Measured] = {}
@@ -58,7 +58,7 @@ class AgainstExaminer(Examiner):
                 changed.append(plan)
         paired = [plan for plan in changed if plan.model.id in self._other.plans and not plan.skip]
         self._test_other_side(paired)
-        super().examine(changed)
+        super().examine([self._against_the_old(plan) for plan in changed])
         if waiting := [plan.model.id for plan in paired if plan.model.id not in self.judged]:
             self._resources.pool.run(map(self._compare_outputs, waiting))
         if paired:
@@ -78,7 +78,7 @@ class AgainstExaminer(Examiner):
         model_id = plan.model.id
         earlier_id = self._other.unchanged[model_id]
         judged = self._judged(unopened(plan, _UNCHANGED), Measured())
-        moved_from = None if earlier_id == model_id else earlier_id
+        moved_from = None if earlier_id in self._ids else earlier_id
         self.judged[model_id] = replace(judged, unchanged=True, moved_from=moved_from, warnings=())
         self._progress.finished(self.judged[model_id])
 
@@ -86,7 +86,7 @@ class AgainstExaminer(Examiner):
         if not plans:
             return
         self._progress.announce(f"Testing {counted(len(plans), 'model')} on the other side")
-        old_plans = {plan.model.id: self._other.plans[plan.model.id] for plan in plans}
+        old_plans = {plan.model.id: _compared_later(self._other.plans[plan.model.id]) for plan in plans}
         results: dict[str, Tested] = {}
 
         def take(tested: Tested) -> None:
@@ -99,6 +99,15 @@ class AgainstExaminer(Examiner):
             old = self._old[plan.model.id] = results[old_plans[plan.model.id].model.id]
             self._entries[plan.key] = old.entry
 
+    def _against_the_old(self, plan: Plan) -> Plan:
+        old = self._old.get(plan.model.id)
+        if old is None or not plan.model.samples:
+            return plan
+        # A change can't raise its own limit, not even for the comparison with its source.
+        max_drop = min(old.plan.settings.max_drop, plan.settings.max_drop)
+        plan = replace(plan, settings=replace(plan.settings, max_drop=max_drop))
+        return _compared_later(plan) if old.entry.gives_outputs else plan
+
     def _take(self, tested: Tested) -> None:
         """A model whose outputs are yet to be compared has no verdict, should the run be cancelled."""
         model_id = tested.plan.model.id
@@ -106,38 +115,19 @@ class AgainstExaminer(Examiner):
         if old is None:
             super()._take(tested)
             return
-        self._new[model_id] = tested
-        self._measured[model_id] = Measured(circumstances=self._circumstances(old, tested))
-        is_other_model = old.entry.digest != tested.entry.digest
-        if not (is_other_model and _gives_outputs(old) and _gives_outputs(tested)):
-            self._conclude(tested, self._measured[model_id])
+        is_successor = old.entry.id != model_id and old.entry.id in self._ids
+        measured = replace(self._comparer.at_first_sight(old, tested), is_successor=is_successor)
+        self._new[model_id], self._measured[model_id] = tested, measured
+        if not needs_comparing(old, tested, measured):
+            self._conclude(tested, measured)
 
-    def _circumstances(self, old: Tested, new: Tested) -> str:
-        """Empty where both sides run alike, as with a baseline, so that one token serves both."""
-        sides = []
-        for tested, resources in ((old, self._old_resources), (new, self._resources)):
-            settings = tested.plan.settings
-            properties = sorted(settings.properties.items())
-            sides.append((resources.probed.openvino_build, settings.device, settings.precision, properties))
-        return "" if sides[0] == sides[1] else ascii(sides)
+    def _files_of_both(self, tested: Tested) -> tuple[Files, Files]:
+        return files_of_both(self._old[tested.plan.model.id].plan, tested.plan, self._resources.digester)
 
     def _compare_outputs(self, model_id: str) -> "Task":
-        from ovaction.pool.scheduler import Attempt
-
-        old, new = self._old[model_id], self._new[model_id]
-        self._progress.comparing(model_id)
-        job = CompareModels(old.plan, new.plan, self._resources.hooks_for(model_id))
-        timeout = _TIMEOUTS * new.plan.settings.timeout
-        ending = yield Attempt(job, timeout)
-        if not (isinstance(ending.answer, ComparedModels) and ending.answer.repeatable):
-            # The neighbours may have taken the memory, or an earlier model may have damaged the process.
-            ending = yield Attempt(job, timeout, "alone")
-        if isinstance(ending.answer, ComparedModels):
-            difference = ending.answer.difference
-        else:
-            difference = ModelDifference(problem=one_line(f"The process that compared them gave out: {ending.how}."))
-        self._measured[model_id] = replace(self._measured[model_id], difference=difference)
-        self._conclude(new, self._measured[model_id])
+        compared = yield from self._comparer.compare(self._old[model_id], self._new[model_id])
+        self._measured[model_id] = replace(self._measured[model_id], compared=compared)
+        self._conclude(self._new[model_id], self._measured[model_id])
 
     def _time(self, model_ids: Sequence[str]) -> None:
         from ovaction.run.timing import time_pairs
@@ -147,13 +137,16 @@ class AgainstExaminer(Examiner):
         for model_id, timing in time_pairs(pairs, self._old_resources, self._resources, self._progress):
             measured = self._measured[model_id]
             has_figures = timing.state not in ("too-quick", "off") or timing.memory_ratio is not None
-            if has_figures or measured.difference:
+            if has_figures or measured.compared:
                 self.judged[model_id] = self._judged(self._new[model_id], replace(measured, timing=timing))
 
     def _may_cost_more(self, model_id: str) -> bool:
         measured = self._measured[model_id]
-        is_identical = measured.difference is not None and measured.difference.identical
-        return bool(measured.circumstances) or not is_identical
+        if measured.circumstances:
+            return True
+        if measured.compared:
+            return not measured.compared.difference.identical
+        return self._old[model_id].plan.settings.frontend != self._new[model_id].plan.settings.frontend
 
 
 def _workers_of(options: Options) -> tuple[object, ...]:
@@ -163,9 +156,6 @@ def _workers_of(options: Options) -> tuple[object, ...]:
     return openvino, config.device, config.frontend, config.memory_limit
 
 
-def _gives_outputs(tested: Tested) -> bool:
-    """Or may, on inputs other than its own test data's."""
-    entry = tested.entry
-    if entry.status == "passed":
-        return entry.stage not in ("validate", "import")
-    return entry.reason == "bad-test-data" or any(check.gave_output for check in entry.checks)
+def _compared_later(plan: Plan) -> Plan:
+    """Only samples make that matter, and any other model can share its cached result with a plain run."""
+    return replace(plan, settings=replace(plan.settings, compared_later=True)) if plan.model.samples else plan

@@ -14,9 +14,12 @@ from ovaction.cache.builds import find_installed
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.errors import ConfigError, RuntimeUnavailableError
+from ovaction.gate.change import outputs_moved
 from ovaction.gate.compare import compare
-from ovaction.records.changes import Timing
+from ovaction.pool.scheduler import Task
+from ovaction.records.changes import ModelDifference, Timing
 from ovaction.reports.progress import Progress
+from ovaction.run.comparing import Comparer
 from ovaction.run.releases import list_releases, version_of
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester
@@ -79,6 +82,7 @@ class Observation:
     tested: Tested
     note: str = ""
     timing: Timing | None = None
+    difference: ModelDifference | None = None  # where the good release's outputs are the only truth
 
 
 @dataclass
@@ -169,6 +173,9 @@ class Bisection:
             observations = {
                 model_id: self._compared(tested) for model_id, tested in self._test(resources, plans).items()
             }
+            comparer = Comparer(self._resources, resources, self._progress)
+            unchecked = [one.tested for one in observations.values() if one.state == "good" and self._lacks_truth(one)]
+            resources.pool.run(self._hold_to_the_good(comparer, tested, observations) for tested in unchecked)
             to_time = [model_id for model_id, observation in observations.items() if observation.state == "good"]
             # A busy moment passes, so a time that couldn't be told gets a second try.
             for _ in range(2):
@@ -179,6 +186,19 @@ class Bisection:
         worse = sum(observation.state == "bad" for observation in observations.values())
         self._progress.announce(f"OpenVINO {release}: {counted(worse, 'model')} worse than on {self._releases[0]}")
         return observations
+
+    def _lacks_truth(self, observation: Observation) -> bool:
+        """It runs on both releases and no value of it is checked, as with an IR, which no reference can run."""
+        entry = observation.tested.entry
+        on_good = self._on_good[entry.id].entry
+        return entry.status == "passed" and entry.gives_outputs and on_good.gives_outputs and not entry.checks
+
+    def _hold_to_the_good(self, comparer: Comparer, tested: Tested, observations: dict[str, Observation]) -> Task:
+        model_id = tested.plan.model.id
+        compared = yield from comparer.compare(self._on_good[model_id], tested)
+        is_worse = compared.quality is not None and compared.quality.direction == "worse"
+        if is_worse or compared.difference.lost or outputs_moved(compared, tested.plan.settings.max_drift):
+            observations[model_id] = Observation("bad", tested, difference=compared.difference)
 
     def _test(self, resources: RunResources, plans: Sequence[Plan], confirm_all: bool = False) -> dict[str, Tested]:
         found: list[Tested] = []

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ovaction.pool.machine import cpu_name
+from ovaction.records.changes import OutputDrift
 from ovaction.records.results import Diagnosis
 from ovaction.records.terms import Record
 from ovaction.reports.quoting import code, prose
@@ -56,7 +57,10 @@ def bisected(regression: Regression, releases: Sequence[Release]) -> Bisected:
 
 
 def _what_is_wrong(observation: Observation, good: Release, bad: Release) -> str:
-    timing = observation.timing
+    timing, difference = observation.timing, observation.difference
+    if difference:
+        moved = [_how_it_moved(output, good) for output in difference.outputs if not output.same]
+        return " ".join([*moved[:3], difference.problem or ""]).strip()
     if timing is None:
         return f"{observation.note} On {bad}: {observation.tested.result.message}"
     sentences = []
@@ -68,6 +72,11 @@ def _what_is_wrong(observation: Observation, good: Release, bad: Release) -> str
     if timing.larger:
         sentences.append(f"Its peak memory is {timing.memory_ratio:.2f} times that on {good}.")
     return " ".join(sentences)
+
+
+def _how_it_moved(output: OutputDrift, good: Release) -> str:
+    how = output.problem or f"drifts by {output.drift or 0:.3g} of its norm"
+    return f'Against {good}, the output "{output.output}" {how}.'
 
 
 def _folder_name(model_id: str) -> str:
@@ -89,7 +98,7 @@ def tracker_report(found: Bisected, regression: Regression, diagnosis: Diagnosis
         f"- Last good release: {found.last_good}",
         f"- First bad release: {found.first_bad}",
         f"- Releases tried: {tried}",
-        f"- ONNX model: {code(found.id)}",
+        f"- Model: {code(found.id)}",
         f"- Node: {node}",
         f"- Device: {code(settings.device)}, at {settings.precision}",
         f"- Machine: {code(cpu_name())}, Linux on {platform.machine()}, Python {platform.python_version()}",

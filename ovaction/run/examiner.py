@@ -7,10 +7,10 @@ from msgspec.structs import asdict, replace
 
 from ovaction.config.plan import Plan
 from ovaction.gate.baseline import History
-from ovaction.gate.change import Measured, change_between
+from ovaction.gate.change import Measured, change_between, with_comparison
 from ovaction.gate.compare import compare
 from ovaction.gate.judge import Judgement, judge
-from ovaction.gate.weakening import Terms, weaker_terms
+from ovaction.gate.weakening import Files, Terms, weaker_terms
 from ovaction.protocol import Explain
 from ovaction.records.results import Diagnosis
 from ovaction.records.runs import Judged, Weakening
@@ -66,7 +66,10 @@ class Examiner:
         if self._needs_diagnosis(tested):
             self._unexplained[model_id] = tested
         if before := self._history.before(tested.entry):
-            self.weakened += weaker_terms(model_id, Terms(before), Terms(tested.entry))
+            old_files, new_files = self._files_of_both(tested)
+            self.weakened += weaker_terms(
+                model_id, Terms(before, files=old_files), Terms(tested.entry, files=new_files)
+            )
         self.judged[model_id] = self._judged(tested, measured)
         self._progress.finished(self.judged[model_id])
 
@@ -87,7 +90,7 @@ class Examiner:
         before = self._history.before(entry)
         change = change_between(before, entry, measured, plan) if before else None
         judgement = self._judge(tested).with_change(change)
-        fields = asdict(tested.result)
+        fields = asdict(with_comparison(tested.result, before, entry, measured) if before else tested.result)
         fields["warnings"] += self._warnings(tested)
         is_local = not model.downloaded and model.path.startswith(self._working_folder)
         return Judged(
@@ -106,8 +109,12 @@ class Examiner:
             data_digest=entry.data,
             digest=entry.digest,
             change=change,
-            moved_from=before.id if before and before.id != model.id else None,
+            moved_from=before.id if before and before.id != model.id and not (change and change.replaces) else None,
         )
+
+    def _files_of_both(self, tested: Tested) -> tuple[Files, Files]:
+        """Of a model with a history. A baseline keeps no files."""
+        return {}, {}
 
     def _is_new(self, model_id: str) -> bool:
         return self._history.lacks(model_id)

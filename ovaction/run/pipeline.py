@@ -79,7 +79,7 @@ def examiner_for(
         return Examiner(resources, history_of(gate.baseline, zoo.ids, physical_cores()), progress)
     from ovaction.run.against import AgainstExaminer
 
-    return AgainstExaminer(resources, other, progress, zoo.working_folder)
+    return AgainstExaminer(resources, other, progress, zoo)
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
@@ -144,7 +144,7 @@ class _Flow:
             seconds=round(time.monotonic() - self._started, 3),
             unfinished=len(unfinished),
             unfinished_ids=unfinished,
-            notes=tuple(dict.fromkeys(map(printable, self._notes()))),
+            notes=tuple(dict.fromkeys(map(printable, self._notes(models)))),
             warnings=tuple(map(printable, warnings)),
             alerts=tuple(map(printable, alerts)),
             weakened=self._weakened(removed),
@@ -153,14 +153,14 @@ class _Flow:
             coverage=operator_coverage(models, probed.standard_operators if knows_all_operators else ()),
         )
 
-    def _notes(self) -> list[str]:
+    def _notes(self, models: Sequence[Judged]) -> list[str]:
         notes = [*self._gate.notes, *(note for source in self.zoo.sources for note in source.notes)]
         notes += [*self.zoo.notes, *self._resources.notes]
         if self._other:
             notes += self._other.notes
         environment = self._resources.environment
         if self._gate.baseline and environment.openvino:
-            notes += notes_on(self._gate.baseline, environment)
+            notes += notes_on(self._gate.baseline, environment, models)
         return notes
 
     def _removed(self, models: Sequence[Judged]) -> tuple[Removed, ...]:
@@ -210,12 +210,16 @@ class _Flow:
 
     def _unknown_to(self, known_ids: set[str], models: Sequence[Judged], subject: str) -> list[str]:
         ids = self.zoo.ids
-        if not known_ids or not known_ids.isdisjoint(ids) or any(model.moved_from for model in models):
+        if not known_ids or not known_ids.isdisjoint(ids) or any(map(_had_another_id, models)):
             return []
         return [
             f"{subject} matches none of the {counted(len(ids), 'model')}, so nothing was compared with it. "
             f'It has ids such as "{min(known_ids)}", and this run such as "{ids[0]}". Name the sources alike for both.'
         ]
+
+
+def _had_another_id(model: Judged) -> bool:
+    return bool(model.moved_from or (model.change and model.change.replaces))
 
 
 def _selection(zoo: Zoo, options: Options) -> Selection:

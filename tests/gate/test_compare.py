@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ovaction.config.plan import Xfail
 from ovaction.gate.baseline import Baseline, History
 from ovaction.gate.compare import compare
-from ovaction.gate.entries import CheckEntry, Entry, entry_of
+from ovaction.gate.entries import CheckEntry, Entry, Labelled, entry_of
 from ovaction.gate.interface import in_a_line, interface_differences
 from ovaction.gate.judge import judge
 from ovaction.gate.weaker_checks import weaker_checks
@@ -120,6 +120,26 @@ def test_a_new_finding_names_its_set():
 )
 def test_a_new_check_excuses_neither_a_changed_model_nor_new_data_nor_an_old_check(after):
     assert judged(entry(check()), after).verdict == "regressed"
+
+
+@pytest.mark.parametrize("origin", ["generated", "sample"])
+def test_a_check_of_a_later_release_excuses_only_an_unchanged_model_against_an_older_baseline(origin):
+    cache = check(fault="values", set="through the cache", origin=origin, since=3)
+    after = entry(check(), cache, reason="cache-mismatch")
+    (older,) = stored(2, entry(check())).models
+    assert judged(older, after).verdict == "known"
+    assert judged(older, replace(after, digest="exported anew")).verdict == "regressed"
+    assert judged(entry(check(), replace(cache, passed=True, fault=None)), after).verdict == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("now", "kinds"),
+    [(Labelled(11, "b"), []), (Labelled(10, "b"), ["changed samples"]), (None, ["changed samples"])],
+)
+def test_a_baseline_shows_that_labelled_samples_are_gone_or_relabelled(now, kinds):
+    before = entry(check(set="a.png", origin="sample", since=3), labelled=Labelled(10, "a"))
+    after = entry(check(set="b.png", origin="sample", since=3), labelled=now)
+    assert [one.kind for one in weaker_checks(before, after)] == kinds
 
 
 def test_against_format_1_an_old_check_still_regresses():

@@ -91,6 +91,8 @@ def recorded(**outputs):
         ("", rule("a", 'precision = "bf16"'), "changed precision", [A]),
         ("", rule("a", 'properties = {PERFORMANCE_HINT = "LATENCY"}'), "changed properties", [A]),
         ("", rule("a", "timeout = 9000"), "looser limit", [A]),
+        ("", rule("a", "max-drop = 0.5"), "looser limit", [A]),
+        (rule("a", 'labels = "folder"'), rule("a", 'labels = "easy"'), "changed labels", [A]),
         ('memory-limit = "1G"', 'memory-limit = "2G"', "looser limit", ["memory-limit"]),
         ("", 'device = "AUTO"\nfrontend = "decode"', "changed setting", ["device", "frontend"]),
         ("", 'openvino = "2025.4.1"', "changed setting", ["openvino"]),
@@ -154,6 +156,21 @@ def test_changed_files_show_what_is_weakened_even_with_no_baseline(review, base,
 def test_a_changed_file_of_an_input_rule_is_called_out(review):
     base = {CONFIG: rule("bare", 'inputs.x = {file = "x.npy"}'), "x.npy": "hard"}
     assert weakened(review(base, {"x.npy": "easy"})) == {("changed inputs", BARE)}
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"models/bare/val/dog": None}, "changed samples"),
+        ({"models/bare/val/cat/1.png": "easier"}, "changed samples"),
+        ({"score.py": "kinder"}, "changed scorer"),
+        ({"models/bare/val/cat/3.png": "more"}, None),
+    ],
+)
+def test_fewer_or_other_samples_and_an_edited_scorer_are_called_out(review, change, kind):
+    config = rule("bare", 'samples = "val/*/*.png"', 'labels = "folder"', 'scorer = "score.py"')
+    base = {CONFIG: config, "score.py": "", "models/bare/val/cat/1.png": "cat", "models/bare/val/dog/2.png": "dog"}
+    assert weakened(review(base, change)) == ({(kind, BARE)} if kind else set())
 
 
 def test_a_dropped_source_is_called_out_without_its_credentials(review):
