@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
+from ovaction.reports.diff import diff_lines
 from ovaction.reports.evidence import details, reason_code
 from ovaction.reports.folder import write_reports
 from ovaction.reports.headlines import blamed
@@ -39,6 +40,11 @@ class Results:
     def write_reports(self, out: str | os.PathLike[str]) -> None:
         """Writes results.json, junit.xml, summary.md and report.html into this folder. Raises OSError."""
         write_reports(self._run, Path(out))
+
+    @property
+    def differences(self) -> str:
+        """What `ovaction diff` prints, for a run that had another side."""
+        return "\n".join(text for text, _ in diff_lines(self._run))
 
     def __bool__(self) -> bool:
         # Otherwise `assert runner.run()` would always pass.

@@ -1,6 +1,7 @@
 """The zoo runner as a library."""
 
 import contextlib
+import os
 import re
 import signal
 import sys
@@ -20,11 +21,13 @@ from ovaction.api.keywords import (
     texts,
 )
 from ovaction.api.results import ModelFailedError, Results
+from ovaction.config.diff import config_for_diff, for_diff
 from ovaction.config.options import Options
 from ovaction.config.values import check_regex
 from ovaction.errors import Cancelled, ConfigError
-from ovaction.records.runs import Judged
+from ovaction.records.runs import Judged, Run
 from ovaction.reports.console import print_summary, show_progress
+from ovaction.reports.folder import write_reports
 from ovaction.reports.headlines import blamed
 from ovaction.reports.progress import Progress
 from ovaction.run.pipeline import gate_from, run_zoo
@@ -96,13 +99,31 @@ class Runner:
 
         With `fail_fast`, the first failure ends the run and raises ModelFailedError; the reports are then partial.
         """
-        folder = None if out is None else Path(out)
-        if folder:
-            remove_reports(folder)
-            require_writable(folder)
-        options = replace(self._options(), out=folder)
+        run = self._run(self._options(self._config, out), show_progress() if progress else None, fail_fast)
+        if progress:
+            print_summary(run, None if out is None else Path(out))
+        return Results(run)
+
+    def diff(self, old: StrPath, *, out: StrPath | None = None) -> Results:
+        """Compares the models with their earlier versions in `old`, as `ovaction diff` does. See `differences`."""
+        side = os.fspath(old)
+        config = config_for_diff(None if self._config is None else Path(self._config), side)
+        return Results(self._run(for_diff(self._options(config, out), side)))
+
+    def tests(self) -> "type[unittest.TestCase]":
+        """A TestCase with an import test and an execution test for each model. It finds the models, but runs none."""
+        from ovaction.api.unittest_cases import case_class
+
+        return case_class(self._options(self._config), module=sys._getframe(1).f_globals.get("__name__", __name__))
+
+    def _run(
+        self,
+        options: Options,
+        progress: contextlib.AbstractContextManager[Progress] | None = None,
+        fail_fast: bool = False,
+    ) -> Run:
         gate = gate_from(options)
-        with show_progress() if progress else contextlib.nullcontext(Progress()) as shown:
+        with progress or contextlib.nullcontext(Progress()) as shown:
             stopper = _StopAtFailure(shown)
             outcome = run_zoo(options, gate, stopper if fail_fast else shown)
         run, ids = outcome.run, [model.id for model in outcome.found] + outcome.unfetched
@@ -111,23 +132,18 @@ class Runner:
             run = replace(run, notes=(note, *run.notes))
         unused = [pattern for pattern, _ in self._postprocess if not any(re.search(pattern, one) for one in ids)]
         run = replace(run, warnings=(*run.warnings, *(f"postprocess {p!r} matches no model." for p in unused)))
-        results = Results(run)
-        if folder:
-            results.write_reports(folder)
+        if options.out:
+            write_reports(run, options.out)
         if stopper.failure:
-            raise ModelFailedError(next(model for model in results.models if model.id == stopper.failure.id))
-        if progress:
-            print_summary(run, folder)
-        return results
+            raise ModelFailedError(next(model for model in Results(run).models if model.id == stopper.failure.id))
+        return run
 
-    def tests(self) -> "type[unittest.TestCase]":
-        """A TestCase with an import test and an execution test for each model. It finds the models, but runs none."""
-        from ovaction.api.unittest_cases import case_class
-
-        return case_class(self._options(), module=sys._getframe(1).f_globals.get("__name__", __name__))
-
-    def _options(self) -> Options:
-        options = options_from(self._sources, self._config, self._settings)
+    def _options(self, config: StrPath | None, out: StrPath | None = None) -> Options:
+        folder = None if out is None else Path(out)
+        if folder:
+            remove_reports(folder)
+            require_writable(folder)
+        options = replace(options_from(self._sources, config, self._settings), out=folder)
         if self._kinds:
             check_kinds(self._kinds, options)
         if self._backend is None and not self._postprocess:

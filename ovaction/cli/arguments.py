@@ -14,6 +14,7 @@ from ovaction.sources.fetch.fetching import redact
 
 COMMANDS = {
     "run": "validate, import, execute and judge every model, and write the reports",
+    "diff": "compare two models, folders or other sources, and print what differs",
     "validate": "check only the files and their external data, without OpenVINO",
     "accept": "write the rules that accept a run's changed models into the config",
     "record": "write test data for the models that have none",
@@ -37,6 +38,13 @@ def _argument(name: str, commands: str, help: str, **how: Any) -> tuple[str, lis
 ARGUMENTS = (
     _argument("sources", " ".join(ON_MODELS), "A folder, model, archive, URL, hf:// or zoo://. Default: the config's.",
               nargs="*", metavar="SOURCE"),
+    _argument("old", "diff", "The earlier version: a model, folder, archive, URL, hf:// or zoo://; or git:REVISION.",
+              metavar="OLD"),
+    _argument("new", "diff", "The later version: a model, folder, archive, URL, hf:// or zoo://.", metavar="NEW"),
+    _argument("--config", "diff", "A config with rules for the models, such as their inputs. Default: none.",
+              type=Path, metavar="FILE"),
+    _argument("--out", "diff", "A folder for the reports of a run. Default: none are written.",
+              type=Path, metavar="DIR"),
     _argument("results", "accept baseline tune", "A results.json, or its folder.", type=Path, metavar="RESULTS"),
     _argument("folders", "merge", "An output folder, or a folder of them.", type=Path, nargs="+", metavar="DIR"),
     _argument("folder", "comment", "An output folder.", type=Path, metavar="DIR"),
@@ -115,10 +123,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 
 def reports_folder(argv: list[str]) -> Path | None:
-    """Where a `run` or `validate` would write, even if its other arguments are wrong."""
-    if argv[:1] not in (["run"], ["validate"]) or not {"-h", "--help"}.isdisjoint(argv):
+    """Where a `run`, `validate` or `diff` would write, even if its other arguments are wrong."""
+    if argv[:1] not in (["run"], ["validate"], ["diff"]) or not {"-h", "--help"}.isdisjoint(argv):
         return None
     parser = _Parser(prog=f"ovaction {argv[0]}", add_help=False, allow_abbrev=False)
-    parser.add_argument("--out", type=Path, default=DEFAULT_OUT)
-    out: Path = parser.parse_known_args(argv)[0].out
+    parser.add_argument("--out", type=Path, default=None if argv[0] == "diff" else DEFAULT_OUT)
+    out: Path | None = parser.parse_known_args(argv)[0].out
     return out

@@ -63,6 +63,12 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
             from ovaction.cli.run import run_command
 
             return run_command(options_of(args, argv))
+        case "diff":
+            from ovaction.cli.run import diff_command
+            from ovaction.config.diff import config_for_diff, for_diff
+
+            args.sources, args.config = [args.new], config_for_diff(args.config, args.old)
+            return diff_command(for_diff(options_of(args, argv), args.old))
         case "accept":
             from ovaction.cli.accept import accept_command
 

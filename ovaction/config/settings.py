@@ -35,22 +35,21 @@ from ovaction.config.values import (
 from ovaction.records.runs import Shard
 from ovaction.records.terms import FailOn, Precision
 
-_ON_MODELS = ("run", "validate", "record", "explain", "bisect")
+_ON_MODELS = ("run", "validate", "record", "explain", "bisect", "diff")
 MODELS = Group("models", _ON_MODELS)
 LIMITS = Group("limits", _ON_MODELS)
 CACHE_FOLDER = Group("cache", (*_ON_MODELS, "cache"))
-CACHED_RESULTS = Group("cache", ("run", "explain", "bisect"))
+CACHED_RESULTS = Group("cache", ("run", "explain", "bisect", "diff"))
 GATE = Group("gate", ("run", "validate"))
 RUN_GATE = Group("gate", ("run",))
-TIMING = Group("gate", ("run", "bisect"))
-EXECUTION = Group("execution", ("run", "record", "explain", "bisect"))
-TOLERANCES = Group("tolerances", ("run", "explain", "bisect"))
-OPENVINO = Group("OpenVINO", ("run", "record", "explain", "bisect"))
-IMPORT = Group("OpenVINO", ("run", "explain", "bisect"))
-RELEASE = Group("OpenVINO", ("run", "record", "explain"))
+TIMING = Group("limits", ("run", "bisect", "diff"))
+EXECUTION = Group("execution", ("run", "record", "explain", "bisect", "diff"))
+TOLERANCES = Group("tolerances", ("run", "explain", "bisect", "diff"))
+OPENVINO = Group("OpenVINO", ("run", "record", "explain", "bisect", "diff"))
+IMPORT = Group("OpenVINO", ("run", "explain", "bisect", "diff"))
+RELEASE = Group("OpenVINO", ("run", "record", "explain", "diff"))
 DIAGNOSIS = Group("limits", ("run",))
-
-SAMPLES = Group("samples", ("run", "record", "explain", "bisect"))
+SAMPLES = Group("samples", ("run", "record", "explain", "bisect", "diff"))
 
 ANY_CHANGE = Weakens("changed", "changed setting")
 HIGHER_LIMIT = Weakens("limit raised", "looser limit")

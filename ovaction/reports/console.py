@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ovaction.records.runs import Judged, Run
+from ovaction.reports.diff import diff_lines
 from ovaction.reports.evidence import other_precision, reason_code
 from ovaction.reports.headlines import blamed, unchecked
 from ovaction.reports.progress import Progress
@@ -19,14 +20,14 @@ SECONDS_BETWEEN_LINES = 15  # about one model's samples, in a log
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(leaves_no_trace: bool = False) -> Iterator[Progress]:
     if _is_terminal():
         from ovaction.reports.live import live_progress
 
-        with live_progress(result_line) as progress:
+        with live_progress(None if leaves_no_trace else result_line) as progress:
             yield progress
     else:
-        yield LogProgress()
+        yield Progress() if leaves_no_trace else LogProgress()
 
 
 def print_summary(run: Run, out: Path | None) -> None:
@@ -37,6 +38,10 @@ def print_summary(run: Run, out: Path | None) -> None:
             (f"Reports: {one_line(str(out / 'report.html'))}, with junit.xml, summary.md and results.json", "")
         )
     _print([*lines, answer_line(run)])
+
+
+def print_diff(run: Run) -> None:
+    _print(diff_lines(run))
 
 
 def result_line(model: Judged) -> Line:

@@ -59,12 +59,18 @@ def advice(model: Judged) -> str:
     """What a person can do about the verdict, other than accept it. Many models share one sentence."""
     if model.verdict == "regressed":
         return "A regression can't be accepted: fix the model or its test data, or add an xfail rule."
-    change = model.change
-    only_different = model.verdict == "changed" and change and change.concerns == ("outputs",) and not model.quality
-    if not (only_different and change and change.drift and change.difference and not change.difference.problem):
+    if not is_only_different(model):
         return ""
     needed = "some text as samples" if model.decoding else "samples and labels"
     return f"With {needed} in the config, the gate can tell better from worse."
+
+
+def is_only_different(model: Judged) -> bool:
+    """It is stopped for outputs that moved, which labelled samples could judge."""
+    change = model.change
+    if model.verdict != "changed" or model.quality or not (change and change.difference):
+        return False
+    return change.concerns == ("outputs",) and bool(change.drift) and not change.difference.problem
 
 
 def _own_test(model: Judged) -> list[Detail]:

@@ -217,7 +217,9 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
         xfail = f"xfail: {model.xfail}" if model.xfail else ""
         yield _Fact("Known failure", "; ".join(filter(None, [cause_in_brief(model), xfail])))
     if model.verdict == "fixed":
-        yield _Fact("Fixed", model.note or "it passes now")
+        yield _Fact(
+            "Fixed", "it passes, though an xfail expects a failure" if model.xfail is not None else "it passes now"
+        )
     if model.new and model.status == "passed":
         yield _Fact("New", quality_in_brief(model.quality) if model.quality else "it has no earlier version")
     if model.quality:

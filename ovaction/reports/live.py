@@ -28,7 +28,7 @@ def _safe(text: str, console: Console) -> str:
 
 
 @contextmanager
-def live_progress(describe: Callable[[Judged], Line]) -> Iterator[Progress]:
+def live_progress(describe: Callable[[Judged], Line] | None) -> Iterator[Progress]:
     display = bars.Progress(
         bars.SpinnerColumn("line"),
         bars.BarColumn(bar_width=24),
@@ -46,7 +46,7 @@ def live_progress(describe: Callable[[Judged], Line]) -> Iterator[Progress]:
 class _LiveProgress(Progress):
     """One bar for the models, one for each download under way, and above them a line for each piece of news."""
 
-    def __init__(self, display: bars.Progress, describe: Callable[[Judged], Line]) -> None:
+    def __init__(self, display: bars.Progress, describe: Callable[[Judged], Line] | None) -> None:
         self._display = display
         self._describe = describe
         self._bar = display.add_task("finding models", total=None, figures="")
@@ -77,7 +77,7 @@ class _LiveProgress(Progress):
         self._running.pop(model.id, None)
         self._done += 1
         self._failed += model.failed
-        if not model.cached and (blamed(model) or model.verdict in ("fixed", "flaky")):
+        if self._describe and not model.cached and (blamed(model) or model.verdict in ("fixed", "flaky")):
             print_styled([self._describe(model)], self._display.console)
         self._update()
 

@@ -33,11 +33,18 @@ def publish(run: Run, options: Options) -> None:
         print_summary(replace(run, notes=(*run.notes, note)), None)
         return
     try:
+        write_to(out, run)
+    except ConfigError:
+        print_summary(run, None)
+        raise
+    print_summary(run, out)
+
+
+def write_to(out: Path, run: Run) -> None:
+    try:
         write_reports(run, out)
     except OSError as error:
-        print_summary(run, None)
         raise ConfigError(f"The reports can't be written to {out}: {error.strerror}. Name another --out.") from None
-    print_summary(run, out)
 
 
 def _is_writable(folder: Path) -> bool:

@@ -7,8 +7,9 @@ import os
 from pathlib import Path
 
 import pytest
-from reports.runs import changed_run, labelled, mixed_run, nine_changes, rarer_changes, run_of, unchanged
+from reports.runs import changed, changed_run, labelled, mixed_run, nine_changes, rarer_changes, run_of, unchanged
 
+from ovaction.reports.diff import diff_lines
 from ovaction.reports.junit import render_junit
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.summary import summary_lines
@@ -28,6 +29,8 @@ REPORTS = {
     "rarer-changes.md": lambda: comment(rarer_changes()),
     "baseline.md": lambda: comment(mixed_run()),
     "changes.txt": lambda: plain(summary_lines(changed_run())),
+    "diff-one.txt": lambda: plain(diff_lines(run_of(changed(), against="old.onnx"))),
+    "diff-several.txt": lambda: plain(diff_lines(rarer_changes())),
     "baseline.xml": lambda: render_junit(mixed_run()).decode(),
 }
 

@@ -41,7 +41,7 @@ Bound for "y": rtol=0.001, atol=1e-07 (the default)</system-out></testcase>
 <testcase name="import[left-alone]" time="0.020000" classname="ovaction.CPU.f32"><skipped type="skipped" message="Skipped: Too slow." /></testcase>
 <testcase name="execution[left-alone]" classname="ovaction.CPU.f32"><skipped type="skipped" message="Skipped: Too slow." /></testcase>
 <testcase name="import[mended]" classname="ovaction.CPU.f32" />
-<testcase name="execution[mended]" time="0.020000" classname="ovaction.CPU.f32"><system-out>Fixed: In the baseline it failed at compare (mismatch).
+<testcase name="execution[mended]" time="0.020000" classname="ovaction.CPU.f32"><system-out>Fixed: it passes now.
 In the baseline it failed at compare (mismatch).
 Bound for "y": rtol=0.001, atol=1e-07 (the default)</system-out></testcase>
 <testcase name="import[shifted]" classname="ovaction.CPU.f32" />
