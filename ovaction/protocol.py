@@ -12,7 +12,7 @@ from ovaction.records.changes import ModelDifference
 from ovaction.records.checks import Bound, GeneratedInputs, Origin
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
-from ovaction.records.results import Diagnosis, Finding, Operator, Result
+from ovaction.records.results import Diagnosis, Finding, Interface, Operator, Result
 from ovaction.records.terms import Precision, Reason, Record, Stage
 
 
@@ -176,6 +176,8 @@ class ComparedModels(Message, frozen=True):
     quality: Quality | None = None
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
+    # Where one is an IR: the old and the new interface, without what only conversion has changed.
+    interfaces: tuple[Interface, Interface] | None = None
 
 
 class OpenSession(Record, frozen=True):

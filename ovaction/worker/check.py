@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import onnx
 from msgspec.structs import replace
 
 from ovaction.protocol import Check, Checked
@@ -26,13 +25,14 @@ from ovaction.worker.evaluate.advice import (
 from ovaction.worker.evaluate.comparison import OutputRules
 from ovaction.worker.evaluate.copies import externals_of_source, with_source_checks
 from ovaction.worker.evaluate.execution import Execution
-from ovaction.worker.evaluate.ir_check import ir_result
+from ovaction.worker.evaluate.unchecked import only_run
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.external_data import External, check_externals
 from ovaction.worker.formats.graph import interface_of, operators_of, text_of
-from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data, read_model
-from ovaction.worker.formats.staging import loadable_path
-from ovaction.worker.runtimes.sessions import LocalSession, hooks_from, session_for
+from ovaction.worker.formats.ir_file import read_either
+from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data
+from ovaction.worker.runtimes.sessions import LocalSession, hooks_from
+from ovaction.worker.runtimes.version import Version, version_from
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
@@ -76,26 +76,20 @@ class ModelTest:
 
     def run(self) -> Result:
         job, context = self._job, self._context
-        if job.model.is_ir:
-            self._externals = externals_of_source(job.model)
-            context.enter("validate", named=self.named())
-            return ir_result(job, context)
         model = self._validated()
         if job.until == "validate":
             return self._known
         context.wait_for_memory(self._likely_need())
         context.enter("import", self._known.operators, so_far=self._known, named=self.named())
-        # Strings can corrupt OpenVINO's heap, and the next model would pay for it.
-        context.spent |= _uses_strings(model.proto)
-        path, session = loadable_path(model, context), session_for(job.settings, self._hooks)
+        version = version_from(model, job.model, job.settings, self._hooks, context)
+        session = version.imported()
         context.hold(session)
-        session.load(path, model.proto.graph, self._known.operators)
         if job.until == "import":
             return replace(self._known, stage="import")
         context.enter("compile")
         session.compile()
         self._learn(computed_in=session.computed_in)
-        return with_source_checks(self._completed(self._executed(model, path, session)), job, session, context)
+        return with_source_checks(self._completed(self._executed(version, session)), version, session)
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -112,8 +106,10 @@ class ModelTest:
         return tuple(sorted(found))
 
     def _validated(self) -> ModelFile:
-        model = read_model(self._job.model.path)
-        self._learn(operators=operators_of(model.proto), interface=interface_of(model.proto.graph))
+        model = read_either(self._job.model.path)
+        # An IR's layers say nothing of how much of ONNX is covered.
+        operators = () if self._job.model.is_ir else operators_of(model.proto)
+        self._learn(operators=operators, interface=interface_of(model.proto.graph))
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
         self._externals += externals_of_source(self._job.model)
@@ -123,21 +119,26 @@ class ModelTest:
             self._learn(side_files=summaries_of(self._job.model.side_files, metadata))
         return model
 
-    def _executed(self, model: ModelFile, path: str, session: LocalSession) -> Result:
-        job, context, graph = self._job, self._context, model.proto.graph
+    def _executed(self, version: Version, session: LocalSession) -> Result:
+        job, context, model = self._job, self._context, version.file
         if job.model.data.problem:
             context.enter("execute")
             raise bad_data(job.model.data.problem)
-        comparison = OutputRules([text_of(port.name) for port in graph.output], job.settings, self._hooks.postprocess)
-        finder = SetFinder(job.model, graph, path, comparison, session.precision, context)
+        if job.model.is_ir and not job.model.data.present:
+            if job.model.original:
+                return Result("passed", "compile")  # the comparison with its source runs it
+            context.enter("execute", so_far=self._known)
+            return only_run(version, session)
+        comparison = OutputRules(version.output_names, version.settings, self._hooks.postprocess)
+        finder = SetFinder(job.model, version.graph, version.path, comparison, session.precision, context)
         found = finder.find()
         self._learn(generated=found.made.generated)
         if found.made.reason == "bad-test-data" and not job.model.data.present:
             context.enter("execute")
             raise bad_data(found.made.message)
         by_chance = left_to_chance(model.proto, comparison) if job.model.data.sets else []
-        # A reused request goes on with its random numbers, so they would differ for no fault.
-        reuse = session.has_requests and not by_chance
+        # A reused request goes on with its random numbers and its state, so it would differ for no fault.
+        reuse = session.has_requests and not by_chance and not version.is_stateful
         result = Execution(session, self._announce, reuse).run(found.sets)
         self._announce(context.stage, result.checks)
         if by_chance:
@@ -146,7 +147,7 @@ class ModelTest:
             result = with_random_marked(result, by_chance)
         elif result.failed:
             result = with_unset_memory_marked(result, found.sets, session)
-            result = with_advice(result, found.sets, session, finder, self._known.operators)
+            result = with_advice(result, found.sets, session, finder, operators_of(model.proto))
         if not result.checks:
             result = self._with_nothing_compared(result, found)
         found.warnings += recording_warnings(job.settings, found.sets, session.computed_in)
@@ -178,8 +179,3 @@ class ModelTest:
         sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in model.data.sets]
         asks_reference = not model.data.present or model.samples or settings.corners or settings.tolerance == "measured"
         return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
-
-
-def _uses_strings(model: onnx.ModelProto) -> bool:
-    ports = (*model.graph.input, *model.graph.output)
-    return any(port.type.tensor_type.elem_type == onnx.TensorProto.STRING for port in ports)

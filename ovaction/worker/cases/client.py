@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable
 
 import msgspec
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from ovaction.errors import RuntimeUnavailableError
 from ovaction.models import Model
 from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
+from ovaction.sources.layout import may_be_ir
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import LoadedSet, Value
 from ovaction.worker.cases.fingerprint import packed, unpacked
@@ -22,14 +24,18 @@ from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.cases.generate.remarks import no_data
 from ovaction.worker.cases.generate.search import Search
 from ovaction.worker.context import Context
+from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
 from ovaction.worker.formats.dataflow import known_types
 from ovaction.worker.formats.external_data import externals_in
+from ovaction.worker.formats.ir_file import skeleton_of
 from ovaction.worker.formats.skeleton import read_skeleton
 
 
 def ask_reference(job: MakeData, context: Context) -> MadeData:
     name = job.settings.reference
+    if may_be_ir(job.path):
+        return no_data("no-reference", "no reference runs an IR")
     if name == "none":
         return no_data("no-reference", "the reference is turned off")
     if importlib.util.find_spec(name) is None:
@@ -97,22 +103,28 @@ def settings_for(settings: Settings, bounds: Bounds) -> Settings:
 
 
 def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], object] | None = None) -> list[LoadedSet]:
-    """Generated sets with no outputs, made without the reference. Those on which `run` raises are left out.
+    """Generated sets with no outputs, made without the reference. Those that `run` fails on are left out.
 
     Raises a Fault where no inputs can be made.
     """
 
     def judge(inputs: list[Value], recipe: Recipe | None) -> list[Value]:
         try:
-            if run:
-                run(inputs)
+            outputs = run(inputs) if run else None
         except Exception as error:
             raise_machine_trouble(error)
             raise Fault("no-inputs", fault_from(error, "no-inputs").message) from None
+        # NaN equals NaN, so such a set would show no change.
+        if isinstance(outputs, list) and any(_holds_nan(value) for value in outputs):
+            raise Fault("no-inputs", "the model gives NaN")
         return []
 
-    skeleton = read_skeleton(path, onnx.ModelProto)
+    skeleton = skeleton_of(path)
     search = Search(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
     first = search.first()
     # Only the reference can tell whether a corner is defined.
     return [LoadedSet(found.name, found.inputs, []) for found in (first, *search.others(first, corners=False))]
+
+
+def _holds_nan(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and is_float(value) and bool(np.isnan(value).any())

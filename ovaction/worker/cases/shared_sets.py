@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from ovaction.config.plan import Settings
 from ovaction.config.schema import InputRule
-from ovaction.models import Model
 from ovaction.ports import counterparts
 from ovaction.protocol import Bounds, GivenSet, MadeSet, MakeData
 from ovaction.records.checks import Origin
@@ -68,35 +67,34 @@ class SharedSets:
         return self._obstacle.rstrip(".") or "no valid inputs were found"
 
     def add_samples(self) -> None:
-        for owner in (self._new, self._old):
-            for model in _with_its_data(owner):
-                for name, path in named_samples(model).items():
-                    try:
-                        sample = read_real_inputs(name, path, owner.graph)
-                    except Fault as fault:
-                        self.unreadable.append(fault)
-                        continue
-                    self.add(sample, "sample", owner)
-                    if model is self._old.model and not model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
-                        self._old_samples.append(sample)
+        for owner in (*self._new.data_owners, *self._old.data_owners):
+            for name, path in named_samples(owner.model).items():
+                try:
+                    sample = read_real_inputs(name, path, owner.graph)
+                except Fault as fault:
+                    self.unreadable.append(fault)
+                    continue
+                self.add(sample, "sample", owner)
+                if owner is self._old and not owner.model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
+                    self._old_samples.append(sample)
 
     def add_test_data(self) -> None:
-        for owner in (self._new, self._old):
-            for model in _with_its_data(owner):
-                for data_set in model.data.sets:
-                    # The model's own tests report a set that can't be read.
-                    with contextlib.suppress(Fault):
-                        self.add(read_set(data_set, owner.graph), "shipped", owner)
+        for owner in (*self._new.data_owners, *self._old.data_owners):
+            for data_set in owner.model.data.sets:
+                # The model's own tests report a set that can't be read.
+                with contextlib.suppress(Fault):
+                    self.add(read_set(data_set, owner.graph), "shipped", owner)
 
     def add_generated(self, session: Session | None) -> None:
         """`session` has the old model. Where there is no reference, it decides which inputs are valid."""
-        old, new = self._old, self._new
+        # An IR's source names its sizes, and has a reference.
+        old, new = self._old.source or self._old, self._new
         made = self._generate(old, old.settings, session)
         untaken = [sample for sample in made if translated(sample.inputs, old, new) is None]
         narrowed = self._with_fixed_sizes(untaken[0].inputs) if untaken else old.settings
         if narrowed != old.settings:
             self._generate(old, narrowed, session, ", at the fixed sizes")
-        if not any(shared.origin == "generated" for shared in self.sets) and not new.ir:
+        if not any(shared.origin == "generated" for shared in self.sets) and not new.source:
             self._generate(new, new.settings, None)
 
     def measure(self, sets: Iterable[SharedSet]) -> None:
@@ -135,7 +133,7 @@ class SharedSets:
                 samples.append(sample)
         if made.reason == "no-reference":
             try:
-                samples = inputs_alone(owner.path, settings, session.run if session else None)
+                samples = inputs_alone(owner.path, settings, session.run if session and owner is self._old else None)
             except Fault as fault:
                 self._obstacle = self._obstacle or fault.message
             for sample in samples:
@@ -146,7 +144,7 @@ class SharedSets:
 
     def _with_fixed_sizes(self, example: list[Value]) -> Settings:
         """The old model's settings, with a rule for each input of which the new model has fixed a size."""
-        old, new = self._old, self._new
+        old, new = self._old.source or self._old, self._new
         rules = dict(old.settings.inputs)
         names = [text_of(port.name) for port in fed_inputs(old.graph)]
         for index, position in counterparts(old.interface.inputs, new.interface.inputs).items():
@@ -173,8 +171,3 @@ class SharedSets:
         shared = self._by_digest[digest] = SharedSet(name, origin, digest, self._context.put_aside((old, new)))
         self.sets.append(shared)
         return shared
-
-
-def _with_its_data(version: Version) -> list[Model]:
-    source = version.model.original
-    return [version.model, source] if version.ir and source else [version.model]

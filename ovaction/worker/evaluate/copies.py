@@ -1,22 +1,20 @@
 """The checks that follow a model's own tests: against its source, and as the IR that `ovc` would make of it."""
 
 import contextlib
+import dataclasses
 
 from msgspec.structs import replace
 
-from ovaction.config.plan import Settings
 from ovaction.models import Model
-from ovaction.protocol import Check, Hooks
 from ovaction.records.results import Result
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
-from ovaction.worker.context import Context
 from ovaction.worker.evaluate.likeness import Likeness, Wording, failed, ports_differ
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.external_data import External
 from ovaction.worker.formats.onnx_file import externals_of_data, read_model
-from ovaction.worker.runtimes.sessions import Session, hooks_from
+from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
 
 
@@ -29,36 +27,36 @@ def externals_of_source(model: Model) -> list[External]:
     return []
 
 
-def with_source_checks(result: Result, job: Check, session: Session, context: Context) -> Result:
-    """`result` is that of an ONNX model's own tests, and `session` has it compiled."""
-    as_ir = job.settings.frontend == "ir"
-    if not (job.model.original or as_ir):
+def with_source_checks(result: Result, version: Version, session: Session) -> Result:
+    """`result` is that of the model's own tests, and `session` has it compiled."""
+    model = version.model
+    as_ir = version.settings.frontend == "ir" and not model.is_ir and version.hooks.backend is None
+    if not (model.original or as_ir):
         return result
-    hooks = hooks_from(job.hooks)
-    copy = version_of(job.model, _without_corners(job.settings), hooks, context)
-    if job.model.original:
+    copy = _without_corners(version)
+    if model.original:
         try:
-            result = compared_with_source(result, source_of(job, hooks, context), copy, session, context)
+            result = _compared_with_source(result, _source_of(copy, model.original), copy, session)
         except Fault as fault:
             result = failed(result, fault)
-    if as_ir and hooks.backend is None:
+    if as_ir:
         from ovaction.worker.evaluate.ir_route import with_ir_checks
 
-        result = with_ir_checks(result, copy, session, context)
+        result = with_ir_checks(result, copy, session)
     return result
 
 
-def source_of(job: Check, hooks: Hooks, context: Context) -> Version:
-    source = job.model.original
-    if source is None:
-        raise bad_data("An IR needs a rule with derived-from, which names its ONNX source.")
+def _source_of(copy: Version, source: Model) -> Version:
     try:
-        return version_of(source, _without_corners(job.settings), hooks, context)
+        return copy.source or version_of(source, copy.settings, copy.hooks, copy.context)
     except Fault as fault:
         raise _unusable(source, fault) from None
 
 
-def compared_with_source(result: Result, source: Version, copy: Version, session: Session, context: Context) -> Result:
+def _compared_with_source(result: Result, source: Version, copy: Version, session: Session) -> Result:
+    context = copy.context
+    if copy.ir and not copy.source:
+        raise ports_differ(copy.interface, source.interface)
     context.enter("execute", so_far=result)
     context.wait_for_memory((source.size + copy.size) * MEMORY_FACTOR)
     wording = Wording(
@@ -68,22 +66,20 @@ def compared_with_source(result: Result, source: Version, copy: Version, session
         remedy="If the source has changed, make this model again.",
         cause="drifts from its source",
     )
-    try:
-        pair = Pair(source, copy, context)
-        pair.sets.precision = session.precision
-        _ask_source(pair)
-        likeness = Likeness(pair, wording)
-        likeness.compare(session)
-    except Fault as fault:
-        return failed(result, fault)
+    pair = Pair(source, copy, context)
+    pair.sets.precision = session.precision
+    _ask_source(pair)
+    likeness = Likeness(pair, wording)
+    likeness.compare(session)
     if copy.ir:
         result = replace(result, inference_seconds=pair.quickest)
     return likeness.added_to(result)
 
 
-def _without_corners(settings: Settings) -> Settings:
+def _without_corners(version: Version) -> Version:
     """A copy with fewer bits isn't meant to follow its source there."""
-    return replace(settings, corners=False)
+    source = version.source and _without_corners(version.source)
+    return dataclasses.replace(version, settings=replace(version.settings, corners=False), source=source)
 
 
 def _ask_source(pair: Pair) -> None:

@@ -1,22 +1,21 @@
 """`--frontend ir`: the route that `ovc` takes, from the converted model through an IR with fp16 weights."""
 
+import importlib
+import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import openvino as ov
-from openvino._offline_transformations import apply_moc_transformations, compress_quantize_weights_transformation
 
 from ovaction.records.results import Result
 from ovaction.text import one_line
-from ovaction.worker.context import Context
 from ovaction.worker.evaluate.distance import distance
 from ovaction.worker.evaluate.likeness import Likeness, Wording, failed
 from ovaction.worker.evaluate.movements import Movement
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.runtimes.on_openvino import OpenVino, core
+from ovaction.worker.runtimes.on_openvino import OpenVino, saved_with_fp16
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version
 
@@ -27,22 +26,24 @@ _WORDING = Wording(
     remedy="",
     cause="drifts as an IR with fp16 weights",
 )
+_OVC = "openvino.tools.ovc"
 _KEEP_F32 = "ovc keeps float32 with --compress_to_fp16=False."
 _FP16_MAX = float(np.finfo(np.float16).max)
 _LEAST_SHARE = 0.5  # of the drift, that one constant must cause to be named
 
 
-def with_ir_checks(result: Result, version: Version, session: Session, context: Context) -> Result:
+def with_ir_checks(result: Result, version: Version, session: Session) -> Result:
     """`session` has the ONNX model compiled."""
-    context.enter("execute", so_far=result)
+    version.context.enter("execute", so_far=result)
     try:
-        return _with_ir_checks(result, version, session, context)
+        return _with_ir_checks(result, version, session)
     except Fault as fault:
         return failed(result, fault)
 
 
-def _with_ir_checks(result: Result, version: Version, session: Session, context: Context) -> Result:
+def _with_ir_checks(result: Result, version: Version, session: Session) -> Result:
     assert isinstance(session, OpenVino)
+    context = version.context
     context.wait_for_memory(2 * version.size * MEMORY_FACTOR)
     pair = Pair(version, version, context)
     pair.sets.precision = session.precision
@@ -52,8 +53,8 @@ def _with_ir_checks(result: Result, version: Version, session: Session, context:
         pair.sets.add_generated(session)
     pair.ask_old(session)
     try:
-        converted = _as_ovc_leaves_it(session.model)
-        saved = _saved_and_read(converted, context.scratch())
+        converted = _as_ovc_leaves_it(version.path)
+        saved = saved_with_fp16(converted, context.scratch())
         compressed = version.session_with(saved, version.graph)
         compressed.compile()
     except Exception as error:
@@ -70,17 +71,12 @@ def _with_ir_checks(result: Result, version: Version, session: Session, context:
     return likeness.added_to(result, search.finding(session.model, saved))
 
 
-def _as_ovc_leaves_it(imported: Any) -> Any:
-    """The workers never import ovc itself, which sends telemetry. These are its steps."""
-    model = imported.clone()
-    apply_moc_transformations(model, cf=False, smart_reshape=True)
-    compress_quantize_weights_transformation(model)
-    return model
-
-
-def _saved_and_read(model: Any, folder: Path) -> Any:
-    ov.save_model(model, folder / "model.xml", compress_to_fp16=True)
-    return core().read_model(folder / "model.xml")
+def _as_ovc_leaves_it(path: str) -> Any:
+    """The workers start with ovc blocked. Where it can't import the telemetry package, it sends nothing."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    if sys.modules.get(_OVC, True) is None:
+        del sys.modules[_OVC]
+    return importlib.import_module(_OVC).convert_model(path)
 
 
 class _Search:

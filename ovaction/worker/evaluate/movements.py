@@ -21,7 +21,7 @@ from ovaction.worker.evaluate.distance import Distance, distance
 from ovaction.worker.evaluate.elementwise import compare, is_float
 from ovaction.worker.evaluate.labels import label_outputs
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.dataflow import known_types, random_tensors
+from ovaction.worker.formats.dataflow import random_tensors
 from ovaction.worker.runtimes.version import Version
 
 _MOST_TIES = 0.6  # of an output's labels; even a toss of a coin leaves half of them as they were
@@ -154,7 +154,7 @@ class Movements:
         """What a measured bound comes to where the reference shows no noise."""
         if not is_float(movement.old):
             return None
-        grade = grade_of(self._sets.precision, known_types(self._old.file.proto))
+        grade = grade_of(self._sets.precision, self._old.computed_types)
         return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
 
 

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from ovaction.records.changes import GraphDifference, TensorDrift
 from ovaction.text import one_line
+from ovaction.worker.bounds.noise import GRADES
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.evaluate.distance import distance
+from ovaction.worker.evaluate.rounding import stores_weights_otherwise
 from ovaction.worker.formats.dataflow import in_order, upstream, varying
 from ovaction.worker.formats.graph import fed_inputs, text_of
 from ovaction.worker.runtimes.on_openvino import OpenVino
@@ -29,7 +31,7 @@ def with_trace(
     graph: GraphDifference, old: Version, new: Version, shared: SharedSet, output: int, drift: float | None
 ) -> GraphDifference:
     """`output` is the position of the new model's output that moved, and `drift` how far."""
-    operators = _matched(old.file.proto, new.file.proto)
+    operators = _matched(old, new)
     before = _values_inside(old, operators, shared.old)
     after = _values_inside(new, before, shared.new)
     names = [name for name in operators if name in after]
@@ -38,7 +40,8 @@ def with_trace(
         TensorDrift(one_line(text_of(name), 200), operators[name], position, _UNRELATED if found is None else found)
         for position, (name, found) in enumerate(drifts.items(), start=1)
     ]
-    least = max(_LEAST_MOVEMENT, _SHARE_OF_OUTPUT * min(drift or 0.0, 1.0))
+    rounding = GRADES["f16"].epsilon if stores_weights_otherwise(old, new) else _LEAST_MOVEMENT
+    least = max(rounding, _SHARE_OF_OUTPUT * min(drift or 0.0, 1.0))
     still = {name for name, tensor in zip(names, tensors, strict=True) if tensor.drift < least}
     end = new.graph.output[output].name
     # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.
@@ -49,17 +52,18 @@ def with_trace(
     return replace(graph, first_moved=first.name, tensors=_thinned(tensors, first), traced_set=shared.name)
 
 
-def _matched(old: onnx.ModelProto, new: onnx.ModelProto) -> dict[str, str]:
+def _matched(old: Version, new: Version) -> dict[str, str]:
     """The operator of each tensor that depends on the inputs and has one name in both graphs, in the new order."""
-    shared = varying(old) & varying(new)
+    shared = varying(old.file.proto) & varying(new.file.proto)
     before = {name: node.op_type for node in old.graph.node for name in node.output}
     outputs = {port.name for port in new.graph.output}
-    # Exporters number their tensors, so one name with two operators is seldom one tensor.
+    # Exporters number their tensors, so one name with two operators is seldom one tensor. Conversion keeps the names.
+    trusted = shared if old.ir != new.ir else outputs
     matched = [
-        (name, one_line(text_of(node.op_type), 200))
+        (name, one_line(text_of(node.overload if new.ir else node.op_type), 200))
         for node in in_order(new.graph.node)
         for name in node.output
-        if name in shared and name in before and (before[name] == node.op_type or name in outputs)
+        if name in shared and name in before and (before[name] == node.op_type or name in trusted)
     ]
     return dict(matched[:: 1 + len(matched) // MAX_TENSORS])
 
@@ -72,7 +76,7 @@ def _values_inside(version: Version, names: Collection[str], inputs: list[Value]
     nodes = (node for node in model.get_ordered_ops() if node.get_type_name() != "Result")
     outputs = (output for node in nodes for output in node.outputs())
     floats = (output for output in outputs if output.get_element_type().is_real())
-    found = {name: output for output in floats for name in output.get_names() if name in names}
+    found = {name: output for output in floats for name in _names_of(output) if name in names}
     if not found:
         return {}
     model.add_results([ov.opset13.result(_some_values(output)) for output in found.values()])
@@ -81,6 +85,12 @@ def _values_inside(version: Version, names: Collection[str], inputs: list[Value]
     session = version.session_with(model, graph)
     session.compile()
     return dict(zip(found, session.run(inputs)[-len(found) :], strict=True))
+
+
+def _names_of(output: Value) -> set[str]:
+    """An IR's outline calls a tensor that has no name after its layer."""
+    node = output.get_node()
+    return set(output.get_names()) or ({node.get_friendly_name()} if node.get_output_size() == 1 else set())
 
 
 def _some_values(output: Value) -> Value:

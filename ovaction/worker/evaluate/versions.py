@@ -11,24 +11,24 @@ from msgspec.structs import replace
 from ovaction.config.plan import Plan
 from ovaction.protocol import ComparedModels, CompareModels
 from ovaction.records.changes import ModelDifference, OutputDrift
-from ovaction.records.results import Finding
+from ovaction.records.results import Finding, Interface
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.aiming import AimedStudy
 from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.movements import (
     Movement,
-    Movements,
     by_position,
     compared_outputs,
     top1_agreement,
 )
 from ovaction.worker.evaluate.pair import Pair
+from ovaction.worker.evaluate.rounding import excuse_rounding
 from ovaction.worker.evaluate.silence import SILENT, silence_in
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.outline import Outline, graph_difference, outline_of
 from ovaction.worker.runtimes.sessions import hooks_from
-from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
+from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, comparable_interfaces, version_of, with_same_names
 
 _LISTED_SETS = 12
 _MOST_NOTES = 12
@@ -90,6 +90,8 @@ def notes_on(pair: Pair) -> tuple[str, ...]:
         if 0 < len(unstable) < len(movements):
             where = _some([movement.shared.name for movement in unstable])
             notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
+    if pair.old.ir != pair.new.ir:
+        notes.append("One is an IR and the other is not, so their operators and weights are not listed.")
     if pair.movements.unmeasured:
         notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
     return tuple(one_line(note, 500) for note in notes[:_MOST_NOTES])
@@ -117,16 +119,19 @@ def compare_models(job: CompareModels, context: Context) -> ComparedModels:
     difference = comparison.difference
     if difference.problem:
         difference = replace(difference, problem=_without_folders(difference.problem, job))
-    return ComparedModels(difference, context.repeatable, findings=comparison.findings)
+    return ComparedModels(
+        difference, context.repeatable, findings=comparison.findings, interfaces=comparison.interfaces
+    )
 
 
 class _Comparison:
     def __init__(self, job: CompareModels, context: Context) -> None:
         self._job, self._context = job, context
         self._hooks = hooks_from(job.hooks)
-        self._outlines: tuple[Outline, Outline] | None = None  # an IR has none
+        self._outlines: tuple[Outline, Outline] | None = None
         self.difference = ModelDifference()
         self.findings: tuple[Finding, ...] = ()
+        self.interfaces: tuple[Interface, Interface] | None = None
         self.if_it_fails = ""  # opens the sentence about a fault in the present step
 
     def record(self, **facts: object) -> None:
@@ -136,10 +141,13 @@ class _Comparison:
         old = self._version(self._job.old, "The old model can't be read")
         old = dataclasses.replace(old, openvino=self._job.old_openvino)
         new = self._version(self._job.new, "The new model can't be read")
+        if old.ir or new.ir:
+            old, new = with_same_names(old, new)
+            self.interfaces = comparable_interfaces(old, new)
         self.record(sizes=(old.size, new.size), on_reference=self._job.on_reference)
         self.if_it_fails = "The two models can't be compared"
         pairs = compared_outputs(old, new)
-        if not (old.ir or new.ir) and self._compare_graphs(old, new):
+        if self._compare_graphs(old, new):
             names = (label_of(new.output_names[position]) for position in pairs.values())
             self.record(identical=True, outputs=tuple(OutputDrift(name, 0.0, same=True) for name in names))
         elif not pairs:
@@ -177,7 +185,7 @@ class _Comparison:
         self.if_it_fails = "The new model doesn't run"
         self._ask_new(pair, aimed)
         self.if_it_fails = "The outputs can't be compared"
-        self._judge(pair.movements)
+        self._judge(pair)
         self.findings = pair.findings
         self.record(
             outputs=tuple(map(output_drift, by_position(pair.movements.all).values())),
@@ -227,14 +235,16 @@ class _Comparison:
             self.record(unreached_weights=aimed.unreached())
         return movements
 
-    def _judge(self, measurer: Movements) -> None:
+    def _judge(self, pair: Pair) -> None:
         """Measures no further bound for an output that has already moved beyond one."""
+        measurer = pair.movements
         differing = [movement for movement in measurer.all if not movement.same]
         measured = [movement for movement in differing if movement.shared.bounds is not None]
         unmeasured = [movement for movement in differing if movement.shared.bounds is None]
         measurer.hold_to_bounds(measured)
         moved = {movement.position for movement in measured if movement.moved}
         measurer.hold_to_bounds([movement for movement in unmeasured if movement.position not in moved])
+        excuse_rounding(pair)
         most = _MOST_EXCUSED if self._has_same_weights() else _MOST_EXCUSED_FOR_OTHER_WEIGHTS
         for movement in differing:
             allowed = movement.bound.relative_rms if movement.bound else None

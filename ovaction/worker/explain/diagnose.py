@@ -66,11 +66,9 @@ def _without_a_search(job: Explain) -> Diagnosis | None:
             f"No node was looked for: {check.data_set} passes on a new infer request, and fails only on one that has "
             "served other inputs. OpenVINO keeps something from one inference to the next."
         )
-    if source and job.model.is_ir:
-        return Diagnosis(
-            "No node was looked for: an IR has no ONNX nodes for the reference to run. "
-            f'To see whether a fresh conversion fails too, run "{source.id}" with --frontend ir.'
-        )
+    if job.model.is_ir:
+        advice = f' To see if a fresh conversion fails too, run "{source.id}" with --frontend ir.' if source else ""
+        return Diagnosis(f"No node was looked for: an IR has no ONNX nodes for the reference to run.{advice}")
     further_tests = [f'is compared with its source, "{source.id}"'] if source else []
     further_tests += ["is saved as an IR"] if job.settings.frontend == "ir" else []
     if further_tests and result.checks and check is None:

@@ -10,11 +10,13 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from ovaction.records.changes import GraphDifference
+from ovaction.sources.layout import may_be_ir
 from ovaction.text import one_line
 from ovaction.worker.formats.computation import computation_digest
 from ovaction.worker.formats.external_data import External
 from ovaction.worker.formats.graph import operators_of, subgraphs, tensors_in, text_of, with_nested
-from ovaction.worker.formats.skeleton import read_skeleton
+from ovaction.worker.formats.ir_file import skeleton_of
+from ovaction.worker.formats.ir_operators import layer_counts
 
 _LISTED_WEIGHTS = 8
 _DIGEST_BYTES = 32
@@ -29,6 +31,7 @@ class Outline:
 
     proto: onnx.ModelProto
     weights: dict[str, bytes]
+    is_ir: bool
 
     @property
     def digest(self) -> bytes:
@@ -37,8 +40,8 @@ class Outline:
 
 
 def outline_of(path: str) -> Outline:
-    """For a validated binary model."""
-    proto = read_skeleton(path, onnx.ModelProto, digests=True)
+    """For a validated IR or binary ONNX model."""
+    proto = skeleton_of(path, digests=True)
     for tensor in tensors_in(proto):
         content = _digest_of_values(tensor, path) + f"{tensor.data_type} {list(tensor.dims)}".encode()
         for field, _ in tensor.ListFields():
@@ -46,7 +49,7 @@ def outline_of(path: str) -> Outline:
                 tensor.ClearField(field.name)
         tensor.raw_data = hashlib.sha256(content).digest()
     weights = {text_of(name): t.raw_data for name, t in _constants(proto) if t.data_type not in _NOT_WEIGHTS}
-    return Outline(proto, weights)
+    return Outline(proto, weights, may_be_ir(path))
 
 
 def weights_only_in(model: Outline, other: Outline) -> list[str]:
@@ -58,10 +61,12 @@ def weights_only_in(model: Outline, other: Outline) -> list[str]:
 
 
 def graph_difference(old: Outline, new: Outline) -> GraphDifference:
-    changed = weights_only_in(new, old)
+    if old.is_ir != new.is_ir:
+        return GraphDifference()  # conversion rewrites every operator, and rounds, folds and renames the weights
+    changed, counts_of = weights_only_in(new, old), layer_counts if new.is_ir else _operator_counts
     return GraphDifference(
         opsets=_differing(_opsets(old.proto), _opsets(new.proto)),
-        operators=_differing(_operator_counts(old.proto), _operator_counts(new.proto)),
+        operators=_differing(counts_of(old.proto), counts_of(new.proto)),
         changed_weights=tuple(one_line(name, 200) for name in changed[:_LISTED_WEIGHTS]),
         changed_weight_count=len(changed),
         weight_count=len(new.weights),

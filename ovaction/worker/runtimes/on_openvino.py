@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,22 @@ from ovaction.worker.runtimes.ov_tensors import to_array, to_tensor
 @functools.cache
 def core() -> Any:
     return ov.Core()
+
+
+def read_ir_model(path: str, weights: str) -> Any:
+    try:
+        return core().read_model(path, weights)
+    except Exception as error:
+        raise fault_from(error, "import-error") from None
+
+
+def saved_with_fp16(model: Any, folder: Path) -> Any:
+    """Saved as an IR, the way that is OpenVINO's default, and read again."""
+    try:
+        ov.save_model(model, folder / "model.xml", compress_to_fp16=True)
+    except Exception as error:
+        raise fault_from(error, "import-error") from None
+    return read_ir_model(str(folder / "model.xml"), "")
 
 
 def compile_properties(device: str, precision: Precision, given: Properties) -> dict[str, str]:
@@ -93,7 +110,7 @@ class OpenVino:
 
     def adopt(self, model: Any, graph: onnx.GraphProto) -> None:
         """In place of `load`: takes an ov.Model whose ports stand for those of the graph."""
-        self.model, self._graph = model, graph
+        self.model, self._graph, self._has_state = model, graph, bool(model.get_variables())
         self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
         self._outputs = [text_of(port.name) for port in graph.output]
 
@@ -130,7 +147,9 @@ class OpenVino:
         return functools.partial(self._run_on, functools.cache(self._compiled.create_infer_request))
 
     def infer_again(self) -> None:
-        """The last inputs again, with no copy in or out."""
+        """The last inputs again, with no copy in or out, and from the first state."""
+        if self._has_state:
+            self._request.reset_state()
         infer(self._request)
 
     def _run_on(self, get_request: Callable[[], Any], inputs: list[Value]) -> list[Value]:

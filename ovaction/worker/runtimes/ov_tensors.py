@@ -9,18 +9,9 @@ from onnx import TensorProto, numpy_helper
 
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.faults import Fault
+from ovaction.worker.formats.ir_operators import RAW_TYPES
 
-# The types that NumPy lacks. They travel as raw bytes, which both libraries pack alike.
-RAW_TYPES = {
-    "bf16": TensorProto.BFLOAT16,
-    "f8e4m3": TensorProto.FLOAT8E4M3FN,
-    "f8e5m2": TensorProto.FLOAT8E5M2,
-    "f8e8m0": TensorProto.FLOAT8E8M0,
-    "f4e2m1": TensorProto.FLOAT4E2M1,
-    "i4": TensorProto.INT4,
-    "u4": TensorProto.UINT4,
-    "u2": TensorProto.UINT2,
-}
+# They travel as raw bytes.
 RAW_BY_DTYPE = {onnx.helper.tensor_dtype_to_np_dtype(kind): name for name, kind in RAW_TYPES.items()}
 
 

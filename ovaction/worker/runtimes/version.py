@@ -1,19 +1,26 @@
-"""One of the two models, validated and ready to be compiled."""
+"""A model in either format, validated and ready to be compiled."""
 
-from dataclasses import dataclass, replace
+import contextlib
+import dataclasses
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
 from ovaction.config.plan import Settings
+from ovaction.config.schema import InputRule
 from ovaction.models import Model
 from ovaction.protocol import Hooks
 from ovaction.records.results import Interface
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.graph import interface_of, operators_of, text_of
-from ovaction.worker.formats.ir_file import IrFile, read_ir
-from ovaction.worker.formats.onnx_file import ModelFile, validated
+from ovaction.worker.formats.dataflow import known_types, varying
+from ovaction.worker.formats.external_data import check_externals
+from ovaction.worker.formats.graph import interface_of, operators_of, text_of, with_nested
+from ovaction.worker.formats.ir_file import IrFile, read_either
+from ovaction.worker.formats.ir_ports import as_converted, has_ports_of, named_like
+from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data
 from ovaction.worker.formats.staging import loadable_path
 from ovaction.worker.runtimes.remote import RemoteSession
 from ovaction.worker.runtimes.sessions import LocalSession, Session, session_for
@@ -24,7 +31,7 @@ MEMORY_FACTOR = 6
 
 @dataclass(frozen=True)
 class Version:
-    """An IR stands in for its source: it takes the same inputs in the same order, and `file` is the source's."""
+    """An IR's `file.proto` is an outline in ONNX's form, and its `interface` may use another model's names."""
 
     model: Model
     settings: Settings
@@ -33,9 +40,13 @@ class Version:
     path: str  # of `file`, in a form that runtimes load
     interface: Interface
     context: Context
-    ir: IrFile | None = None
+    source: "Version | None" = None  # of an IR that has the ports of the ONNX model that it is derived from
     openvino: tuple[str, ...] | None = None  # what to put first on the path, where it runs on another release
     on_reference: bool = False  # in OpenVINO's place
+
+    @property
+    def ir(self) -> bool:
+        return self.model.is_ir
 
     @property
     def graph(self) -> onnx.GraphProto:
@@ -43,22 +54,37 @@ class Version:
 
     @property
     def output_names(self) -> list[str]:
-        return [text_of(port.name) for port in self.graph.output]
+        return [text_of(port.name) for port in (self.interface.outputs if self.ir else self.graph.output)]
 
     @property
     def size(self) -> int:
-        return (self.ir or self.file).size
+        return self.file.size
 
     @property
     def uses_strings(self) -> bool:
         return any(port.dtype == "string" for port in (*self.interface.inputs, *self.interface.outputs))
 
-    def imported(self) -> LocalSession:
-        if self.ir:
-            from ovaction.worker.formats.ir_model import in_order_of, load_ir
+    @property
+    def is_stateful(self) -> bool:
+        """An infer request remembers its earlier calls."""
+        return any(node.op_type == "ReadValue" for node in with_nested(self.graph.node))
 
-            model, _ = in_order_of(self.graph, load_ir(self.ir))
-            return self.session_with(model, self.graph)
+    @property
+    def computed_types(self) -> dict[str, onnx.ValueInfoProto]:
+        """Those of its tensors, but for the 16 bits in which an IR only stores weights."""
+        types = known_types(self.file.proto)
+        return {name: types[name] for name in varying(self.file.proto) & types.keys()} if self.ir else types
+
+    @property
+    def data_owners(self) -> list["Version"]:
+        """Those whose samples and test data it takes. A derived IR's own go by its source's names and sizes."""
+        return [dataclasses.replace(self.source, model=self.model), self.source] if self.source else [self]
+
+    def imported(self) -> LocalSession:
+        if isinstance(self.file, IrFile):
+            from ovaction.worker.runtimes.on_openvino import read_ir_model
+
+            return self.session_with(read_ir_model(self.path, self.file.weights), self.graph)
         session = self._guarded(session_for(self.settings, self.hooks))
         session.load(self.path, self.graph, operators_of(self.file.proto))
         return session
@@ -90,18 +116,46 @@ def version_of(model: Model, settings: Settings, hooks: Hooks, context: Context)
     """Raises a Fault where it isn't valid."""
     if model.refusal:
         raise Fault(model.refusal.reason or "not-onnx", model.refusal.message)
-    if model.is_ir:
-        return _version_of_ir(model, settings, hooks, context)
-    file = validated(model)
-    return Version(model, settings, hooks, file, loadable_path(file, context), interface_of(file.proto.graph), context)
+    file = read_either(model.path)
+    check_externals(file.externals + externals_of_data(model.data, file.proto.graph))
+    return version_from(file, model, settings, hooks, context)
 
 
-def _version_of_ir(model: Model, settings: Settings, hooks: Hooks, context: Context) -> Version:
-    from ovaction.worker.formats.ir_model import in_order_of, load_ir
+def version_from(file: ModelFile, model: Model, settings: Settings, hooks: Hooks, context: Context) -> Version:
+    """The file has been validated."""
+    interface = interface_of(file.proto.graph)
+    if not model.is_ir:
+        return Version(model, settings, hooks, file, loadable_path(file, context), interface, context)
+    context.watch([model.path, *model.weights])
+    if any(port.name == "beam_idx" for port in interface.inputs):
+        # It picks rows of the state, and the first row is there whatever the batch.
+        settings = replace(settings, inputs={"beam_idx": InputRule(value=0)} | settings.inputs)
+    return _with_source(Version(model, settings, hooks, file, model.path, interface, context))
 
-    if not model.original:
-        raise Fault("not-onnx", "An IR needs a derived-from rule that names its ONNX source.")
-    ir = read_ir(model.path)
-    source = version_of(model.original, settings, hooks, context)
-    _, interface = in_order_of(source.graph, load_ir(ir))
-    return replace(source, model=model, interface=interface, ir=ir)
+
+def _with_source(ir: Version) -> Version:
+    with contextlib.suppress(Fault):  # the comparison with the source reports it
+        if ir.model.original:
+            source = version_of(ir.model.original, ir.settings, ir.hooks, ir.context)
+            interface = named_like(ir.graph, source.graph)
+            if has_ports_of(interface, source.graph):
+                return dataclasses.replace(ir, interface=interface, source=source)
+    return ir
+
+
+def with_same_names(old: Version, new: Version) -> tuple[Version, Version]:
+    """An IR takes the other's names for those of its ports that only conversion has renamed."""
+    if new.ir and not new.source:
+        return old, dataclasses.replace(new, interface=named_like(new.graph, (old.source or old).graph))
+    if old.ir and not old.source:
+        return dataclasses.replace(old, interface=named_like(old.graph, (new.source or new).graph)), new
+    return old, new
+
+
+def comparable_interfaces(old: Version, new: Version) -> tuple[Interface, Interface]:
+    """For two models with the same names. These lack what only conversion has changed."""
+    if old.ir == new.ir:
+        return old.interface, new.interface
+    if old.ir:
+        return old.interface, as_converted(new.graph, old.interface)
+    return as_converted(old.graph, new.interface), new.interface

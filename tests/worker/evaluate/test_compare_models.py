@@ -292,7 +292,7 @@ def test_two_irs_are_compared_through_their_sources_ports(plan, differ):
         return replace(source, model=Model("model.xml", path, original=source.model))
 
     difference = differ(converted(W), converted(2 * W))
-    assert only(difference).drift == pytest.approx(1) and difference.graph is None
+    assert only(difference).drift == pytest.approx(1) and difference.graph.changed_weight_count == 1
 
 
 def test_a_postprocess_function_applies_to_both_sides(differ):
