@@ -76,7 +76,8 @@ class AimedStudy:
             for size in (_FINE, _ROUGH) if aimed.extreme else ():
                 nudged = session.run(_nudged(aimed, size))
                 for position, (ours, theirs) in enumerate(zip(nudged, outputs, strict=True)):
-                    self._nudged[aimed.name, position, size] = distance(ours, theirs).drift
+                    found = distance(ours, theirs, as_labels=position in self.pair.outputs.labels)
+                    self._nudged[aimed.name, position, size] = found.drift
         except Fault:
             return  # nobody promised that these inputs are valid
         shared = self.pair.sets.add(LoadedSet(aimed.name, aimed.inputs, []), "generated", self.pair.old)
@@ -86,7 +87,10 @@ class AimedStudy:
 
     def ask_new(self, session: Session) -> None:
         pair = self.pair
-        pair.faults = evaluate(pair.sets.sets, lambda shared: session.run(shared.new), pair.truth, [self])
+        faults = evaluate(pair.sets.sets, lambda shared: session.run(shared.new), pair.truth, [self])
+        # OpenVINO may give the old version an answer where ONNX defines none.
+        pair.sets.measure(shared for shared in pair.sets.sets if shared.name in faults)
+        pair.faults = {name: fault for name, fault in faults.items() if name not in pair.sets.undefined}
 
     def add(self, case: SharedSet, got: list[Value], expected: list[Value]) -> None:
         for output in self.pair.outputs.of(got, expected):
@@ -101,6 +105,10 @@ class AimedStudy:
             pair.differs for pair in self.weights if pair.new.constant.size > 1
         )
 
+    @functools.cached_property
+    def _has_other_weights(self) -> bool:
+        return any(pair.old and pair.new.constant.size > 1 and pair.old.key != pair.new.key for pair in self.weights)
+
     def movements(self, outputs: Collection[str]) -> list[Movement]:
         """Those of these outputs that tell of a change. The usual sets must have been judged."""
         usual = by_position([movement for movement in self.usual.movements.all if not movement.unstable])
@@ -114,12 +122,6 @@ class AimedStudy:
             ).values():
                 self.pair.movements.excuse_near_ties(labels)
         return [each for each in suspects if each.moved and each.shared.name not in self.pair.sets.undefined]
-
-    def lost(self) -> dict[str, Fault]:
-        """The valid sets that only the old version runs."""
-        failed = [shared for shared in self.pair.sets.sets if shared.name in self.pair.faults]
-        self.pair.sets.measure(failed)
-        return {name: fault for name, fault in self.pair.faults.items() if name not in self.pair.sets.undefined}
 
     @property
     def set_count(self) -> int:
@@ -159,13 +161,14 @@ class AimedStudy:
         return movement.shared.name in self._extreme and self._is_magnified(movement, usual)
 
     def _is_magnified(self, movement: Movement, usual: _Usual) -> bool:
-        has_moved = usual.drift > _ROUNDING
+        # Labels can hide a slight change from the usual sets.
+        has_moved = usual.drift > _ROUNDING or (movement.labels and self._has_other_weights)
         size = _ROUGH if has_moved else _FINE
         drift, nudged = movement.distance.drift, self._nudged[movement.shared.name, movement.position, size]
         if nudged is None or drift is None:
             return nudged is None
         allowed = _NUDGE_MARGIN * max(nudged * max(1, usual.drift / size), usual.drift)
-        return (_drift_without_flips(movement.new, movement.old) if has_moved else drift) <= allowed
+        return (_drift_without_flips(movement) if has_moved else drift) <= allowed
 
 
 def _nudged(aimed: AimedSet, size: float) -> list[Value]:
@@ -182,11 +185,11 @@ def _is_finite_where(new: Value, old: Value) -> bool:
     return bool(np.isfinite(widened(new))[np.isfinite(widened(old))].all())
 
 
-def _drift_without_flips(new: Value, old: Value) -> float:
-    new, old = widened(new).ravel(), widened(old).ravel()
+def _drift_without_flips(movement: Movement) -> float:
+    new, old = widened(movement.new).ravel(), widened(movement.old).ravel()
     # A flip in a softmax moves two values.
     count = min(max(2, round(_FLIPPED * old.size)), old.size // 2)
     with np.errstate(invalid="ignore"):
         flipped = np.argsort(-np.abs(new - old))[:count]
     new[flipped] = old[flipped]
-    return distance(new, old).drift or 0.0
+    return distance(new, old, bool(movement.labels)).drift or 0.0

@@ -47,7 +47,7 @@ class OutputPairs:
 
     def __init__(self, old: Version, new: Version) -> None:
         self._new, self._steps = new, steps_by_output(old.settings.postprocess, old.output_names)
-        self.positions, self._labels = compared_outputs(old, new), label_outputs(old)
+        self.positions, self.labels = compared_outputs(old, new), label_outputs(old)
 
     def of(self, new: list[Value], old: list[Value]) -> list[OutputPair]:
         functions = self._new.hooks.postprocess
@@ -59,7 +59,7 @@ class OutputPairs:
     def _pair(self, index: int, new: Value, old: Value) -> OutputPair:
         with contextlib.suppress(ValueError, TypeError):
             new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
-        is_label = index in self._labels and isinstance(old, np.ndarray) and not is_float(old)
+        is_label = index in self.labels and isinstance(old, np.ndarray) and not is_float(old)
         return OutputPair(index, label_of(self._new.output_names[self.positions[index]]), new, old, is_label)
 
 

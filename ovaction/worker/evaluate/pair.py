@@ -9,7 +9,7 @@ from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
 from ovaction.worker.context import Context, Stopwatch
 from ovaction.worker.evaluate.engine import KeptAnswers, evaluate
 from ovaction.worker.evaluate.labels import LabelAgreement
-from ovaction.worker.evaluate.movements import Movements, OutputPair, OutputPairs
+from ovaction.worker.evaluate.movements import Movement, Movements, OutputPair, OutputPairs
 from ovaction.worker.evaluate.parts import Parts
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
@@ -24,6 +24,8 @@ class OutputMetric(Protocol):
     @property
     def findings(self) -> list[Finding]: ...
 
+
+_SHARP = 0.002  # the limit on a whole output in which the reference shows next to no noise
 
 # Each is made from the old and the new model.
 METRICS: tuple[Callable[[Version, Version], OutputMetric], ...] = (LabelAgreement, Parts)
@@ -49,8 +51,13 @@ class Pair:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """An output that only rounding or chance moves has none."""
-        moved = {movement.output for movement in self.movements.all if movement.moved}
+        moved = {movement.output for movement in self.movements.all if movement.moved or self._may_hide_parts(movement)}
         return tuple(finding for metric in self._metrics for finding in metric.findings if finding.output in moved)
+
+    def _may_hide_parts(self, movement: Movement) -> bool:
+        """A bound's floor follows the output's typical value, which a whole part may lie below."""
+        bound = movement.bound
+        return bound is not None and not bound.outliers and (bound.relative_rms or 1.0) < _SHARP
 
     def ask_old(self, session: Session) -> None:
         self.truth.ask(self.unanswered, lambda shared: session.run(shared.old))

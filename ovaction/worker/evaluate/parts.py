@@ -75,7 +75,7 @@ class Parts:
         allowed = max(max_drift, _ROUNDING, columns.drift(np.arange(columns.size)) * (3 if is_coarse else 1))
         for part in columns.parts():
             least = max(allowed, _GROSS) if columns.is_faint(part) else allowed
-            if columns.drift(part) > least:
+            if columns.drift(part) > least and not columns.may_be_chance(part):
                 culprits = columns.culprits(part)
                 drift, name = columns.drift(culprits), _in_words(culprits, axis, columns.rank)
                 problem = (
@@ -156,6 +156,11 @@ class _Columns:
         is_unlikely = self.lowest[part].min() >= 0 and self.highest[part].max() < _UNLIKELY
         is_rare = self.nonzero[part].mean() < max(_ENOUGH_ROWS, self.nonzero.max() / 2)
         return bool(is_unlikely or is_rare or (self.size > _FEW and len(part) < self.size / 10))
+
+    def may_be_chance(self, part: Any) -> bool:
+        """A few rows can't show a scale. A column that happens to be near zero in them errs as the others do."""
+        shares_the_noise = self.error[part].mean() < _APART * np.median(np.delete(self.error, part))
+        return bool(self.rows < _ENOUGH_ROWS and shares_the_noise and not self.is_zeroed(part))
 
     def culprits(self, part: Any) -> Any:
         """The columns that drift about as much as the part does, or more."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ovaction.config.plan import Plan
 from ovaction.protocol import ComparedModels, CompareModels
-from ovaction.records.changes import ModelDifference, OutputDrift
+from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
 from ovaction.records.results import Finding, Interface
 from ovaction.text import counted, one_line
 from ovaction.worker.context import Context
@@ -71,12 +71,13 @@ def why_no_inputs(pair: Pair) -> str:
     return f"The two models can't be compared: {pair.sets.why_none}. Give the model samples, or a rule for its inputs."
 
 
-def lost_sets(faults: dict[str, Fault]) -> str | None:
-    if not faults:
+def lost_sets(pair: Pair) -> LostSets | None:
+    failed = [shared for shared in pair.sets.sets if shared.name in pair.faults]
+    if not failed:
         return None
-    name, fault = next(iter(faults.items()))
-    count = counted(len(faults), "set")
-    return f"The new model fails on {count} of inputs that the old one runs. {name}: {fault.message}"
+    inputs = zip(pair.new.interface.inputs, failed[0].new, strict=True)
+    shapes = {port.name: value.shape for port, value in inputs if hasattr(value, "shape")}
+    return LostSets(len(failed), failed[0].name, shapes, pair.faults[failed[0].name].message)
 
 
 def notes_on(pair: Pair) -> tuple[str, ...]:
@@ -190,14 +191,20 @@ class _Comparison:
         self.record(
             outputs=tuple(map(output_drift, by_position(pair.movements.all).values())),
             set_count=len(pair.truth) - len(pair.faults),
-            problem=lost_sets(pair.faults),
             notes=notes_on(pair),
         )
+        self._record_lost(lost_sets(pair))
         moved = [movement for movement in pair.movements.all if movement.moved]
         self._admit_blind_spots(pair)
         if aimed:
             moved += self._add_aimed(aimed)
         self._trace(pair, moved)
+
+    def _record_lost(self, lost: LostSets | None) -> None:
+        if lost and not self.difference.lost:
+            facts = f"The new model fails on {counted(lost.count, 'set')} of inputs that the old one runs."
+            lost = replace(lost, error=_without_folders(lost.error, self._job))
+            self.record(lost=lost, problem=f"{facts} {lost.first}: {lost.error}")
 
     def _has_other_graph(self) -> bool:
         return bool(self._outlines and self._outlines[0].digest != self._outlines[1].digest)
@@ -224,12 +231,11 @@ class _Comparison:
         """Gives the movements that only aimed sets show. An output that is changed anyway keeps its usual figure."""
         max_drift = aimed.usual.new.settings.max_drift or 0.0
         passing = {output.output for output in self.difference.outputs if _passes(output, max_drift)}
-        movements, lost = aimed.movements(passing), aimed.lost()
+        movements = aimed.movements(passing)
         by_name = {of_one[0].output: of_one for of_one in by_position(movements).values()}
         outputs = [with_aimed(output, by_name.get(output.output, ())) for output in self.difference.outputs]
         self.record(outputs=tuple(outputs), set_count=self.difference.set_count + aimed.set_count)
-        if lost and not self.difference.problem:
-            self.record(problem=lost_sets(lost))
+        self._record_lost(lost_sets(aimed.pair))
         # The trials take time, which is wasted on a model that is changed anyway.
         if all(_passes(output, max_drift) for output in outputs):
             self.record(unreached_weights=aimed.unreached())

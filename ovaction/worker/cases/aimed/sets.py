@@ -67,7 +67,7 @@ class Aim:
 
     def sets(self, weights: Sequence[WeightPair], extremes: bool) -> Iterator[AimedSet]:
         """The most pointed come first."""
-        makers = [self._rows(weights), self._thresholds(), self._sizes(weights), self._whole_ranges()]
+        makers = [self._rows(weights), self._thresholds(extremes), self._sizes(weights), self._whole_ranges()]
         for maker in [*makers, self._magnitudes()] if extremes else makers:
             yield from filter(None, maker)
 
@@ -110,12 +110,12 @@ class Aim:
             found |= dict.fromkeys(named, np.asarray)
         return {position: convert for position, convert in found.items() if position in self._ranges}
 
-    def _thresholds(self) -> Iterator[AimedSet | None]:
+    def _thresholds(self, shared_too: bool) -> Iterator[AimedSet | None]:
         before, after = thresholds_of(self._old), list(map(self._as_old, thresholds_of(self._new)))
         shared = set(before) & set(after)
         differing = [each for each in (*after, *before) if each not in shared]
         # What lies behind a test that both have may differ too.
-        common = [each for each in before if each in shared and not each.is_clip]
+        common = [each for each in before if shared_too and each in shared and not each.is_clip]
         worthwhile = [each for each in (*differing, *common) if self._inputs_for(each)]
         places = dict.fromkeys((each.value, each.input, each.is_equality) for each in worthwhile)
         for value, position, is_equality in list(places)[:_MOST_THRESHOLDS]:

@@ -11,7 +11,6 @@ from ovaction.worker.cases.aimed.wiring import Wiring
 from ovaction.worker.cases.generate import operators as ops
 from ovaction.worker.formats.dataflow import attributes_of
 
-_CLIPS = ops.names("Clip Min Max")
 # A constant of these can limit how far a sequence is heeded.
 _LIMITERS = ops.names("Slice Trilu Mod Range Add Sub")
 _LIMITING_ATTRIBUTES = ops.names("ends local_window_size left_window_size window_size")
@@ -96,7 +95,7 @@ class Threshold:
 
     @property
     def is_clip(self) -> bool:
-        return self.operator in _CLIPS
+        return self.operator in ops.CLIPS
 
 
 def thresholds_of(wiring: Wiring) -> list[Threshold]:
@@ -112,7 +111,7 @@ def thresholds_of(wiring: Wiring) -> list[Threshold]:
 
 
 def _tested_against(node: NodeProto, wiring: Wiring) -> Iterator[float]:
-    if node.op_type in ops.COMPARISONS | _CLIPS:
+    if node.op_type in ops.COMPARISONS | ops.CLIPS:
         for constant in filter(None, map(wiring.constant, node.input)):
             if constant.size <= _MOST_VALUES and constant.tensor.data_type != TensorProto.STRING:
                 yield from np.unique(constant.read().real.astype(np.float64)).tolist()
@@ -129,7 +128,7 @@ def length_constants(wiring: Wiring) -> set[tuple[str, int]]:
         ]
         of_positions = any(name in wiring.sized or _counts_positions(name, wiring) for name in node.input)
         if node.op_type in ("Slice", "Trilu") or (
-            of_positions and node.op_type in ops.COMPARISONS | _CLIPS | _LIMITERS
+            of_positions and node.op_type in ops.COMPARISONS | ops.CLIPS | _LIMITERS
         ):
             numbers += (wiring.number(name) or 0 for name in node.input)
         found |= {(node.op_type, int(abs(number))) for number in numbers if 1 < abs(number) < 2**24}

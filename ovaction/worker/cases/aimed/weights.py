@@ -11,6 +11,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ovaction.worker.cases.aimed.wiring import Constant, Wiring
+from ovaction.worker.cases.generate import operators as ops
 from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.formats.dataflow import attributes_of
 
@@ -86,14 +87,20 @@ class WeightPair:
         return rows[self.by_row[rows] > 0]
 
     def undone(self) -> Any:
-        """The new weight with the old values. In a table, mild changes stay, so that they can't vouch for the worst."""
+        """The new weight with the old values. In a table, mild changes stay, so that they can't vouch for the worst.
+
+        A slight change is overdone, or else a label or a quantizer's step would swallow it though inputs do reach it.
+        """
         values = np.array(self.new.read())
         if self.old is None:
             return np.zeros_like(values)
         is_table = self.new.lookups or self.old.shape != self.new.shape
         rows = np.flatnonzero(self.by_row >= self.by_row.max() / 2) if is_table else ...
-        with np.errstate(over="ignore"):
-            values[rows] = self.old.read()[rows]
+        old, worst = self.old.read()[rows], self.by_row.max()
+        is_threshold = any(op_type in ops.COMPARISONS | ops.CLIPS for op_type, _ in self.new.jobs)
+        with np.errstate(all="ignore"):
+            is_slight = worst < 1 and is_float(values) and not is_threshold
+            values[rows] = values[rows] + (old - values[rows]) / worst if is_slight else old
         return values
 
     def _was_fused(self) -> bool:

@@ -45,6 +45,7 @@ SETTINGS = {
 ARITHMETIC = names("Add Sub Mul Div Mod Min Max Neg Abs Floor Ceil Round Clip Where Concat CastLike")
 
 COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual")
+CLIPS = names("Clip Min Max")
 # Any value is valid in any input of these.
 _ALL_DATA = COMPARISONS | names(
     "Add Sub Mul Div Mod Min Max Sum Mean Where Concat CastLike And Or Xor BitwiseAnd BitwiseOr BitwiseXor PRelu "
