@@ -1,7 +1,5 @@
 """`--frontend ir`: the route that `ovc` takes, from the converted model through an IR with fp16 weights."""
 
-import importlib
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from ovaction.worker.evaluate.likeness import Likeness, Wording, failed
 from ovaction.worker.evaluate.movements import Movement
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.runtimes.on_openvino import OpenVino, saved_with_fp16
+from ovaction.worker.runtimes.on_openvino import OpenVino, converted_by_ovc, saved_with_fp16
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version
 
@@ -26,7 +24,6 @@ _WORDING = Wording(
     remedy="",
     cause="drifts as an IR with fp16 weights",
 )
-_OVC = "openvino.tools.ovc"
 _KEEP_F32 = "ovc keeps float32 with --compress_to_fp16=False."
 _FP16_MAX = float(np.finfo(np.float16).max)
 _LEAST_SHARE = 0.5  # of the drift, that one constant must cause to be named
@@ -53,7 +50,7 @@ def _with_ir_checks(result: Result, version: Version, session: Session) -> Resul
         pair.sets.add_generated(session)
     pair.ask_old(session)
     try:
-        converted = _as_ovc_leaves_it(version.path)
+        converted = converted_by_ovc(version.path)
         saved = saved_with_fp16(converted, context.scratch())
         compressed = version.session_with(saved, version.graph)
         compressed.compile()
@@ -69,14 +66,6 @@ def _with_ir_checks(result: Result, version: Version, session: Session) -> Resul
         return likeness.added_to(result)
     search = _Search(pair, converted, worst)
     return likeness.added_to(result, search.finding(session.model, saved))
-
-
-def _as_ovc_leaves_it(path: str) -> Any:
-    """The workers start with ovc blocked. Where it can't import the telemetry package, it sends nothing."""
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    if sys.modules.get(_OVC, True) is None:
-        del sys.modules[_OVC]
-    return importlib.import_module(_OVC).convert_model(path)
 
 
 class _Search:

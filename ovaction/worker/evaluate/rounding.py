@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,6 +19,7 @@ from ovaction.worker.evaluate.movements import Movement, OutputPairs
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import graphs_in
+from ovaction.worker.formats.ir_file import IrFile
 from ovaction.worker.runtimes.version import Version
 
 Run = Callable[[list[Value]], list[Value]]
@@ -27,6 +28,32 @@ _MARGIN = 3
 _MOST_DRIFT = 0.05  # beyond it, no noise is an excuse
 _MOST_SETS = 8
 _QUANTIZER_JITTER = 2**-12
+_ALIKE = 0.1  # of the twin's own drift: what may be left between it and the other model
+
+
+@dataclasses.dataclass
+class _Evidence:
+    """What a twin shows of one output, at most."""
+
+    drift: float = 0.0
+    error: float = 0.0  # of one value, as a share of the largest
+    is_the_other: bool = True  # the twin answers as the other model does
+
+    def add(self, to_own: Distance, to_other: Distance) -> None:
+        if to_own.drift and to_own.magnitude:
+            self.drift = max(self.drift, to_own.drift)
+            self.error = max(self.error, to_own.largest_error / to_own.magnitude)
+        self.is_the_other &= to_other.drift is not None and to_other.drift <= _ALIKE * self.drift
+
+    def judge(self, movement: Movement) -> None:
+        new, old, found = movement.new, movement.old, movement.distance
+        if self.is_the_other and (found.drift or 0.0) <= (1 + _ALIKE) * self.drift:
+            movement.same, movement.bound = True, None
+        elif is_float(old) and new.dtype == old.dtype:
+            atol = _MARGIN * self.error * found.magnitude
+            bound = Bound(0.0, atol, "measured on OpenVINO", relative_rms=_MARGIN * self.drift)
+            if compare(new, old, bound, "", "").passed:
+                movement.same, movement.bound = True, bound
 
 
 def excuse_rounding(pair: Pair) -> None:
@@ -37,9 +64,9 @@ def excuse_rounding(pair: Pair) -> None:
         if not doubtful:
             return
         with contextlib.suppress(Fault):  # which leaves the bound tighter
-            noises = _noises(pair, version, make_twin(version, pair.sets.precision), doubtful)
+            evidence = _witnessed(pair, version, make_twin(version, pair.sets.precision), doubtful)
             for movement in doubtful:
-                _hold_to(noises.get(movement.position, []), movement)
+                evidence[movement.position].judge(movement)
 
 
 def stores_weights_otherwise(old: Version, new: Version) -> bool:
@@ -60,11 +87,11 @@ def _twins(pair: Pair) -> Iterator[tuple[Version, Callable[[Version, str], Run]]
 
 
 def _with_fp16_weights(version: Version, precision: str) -> Run:
-    from ovaction.worker.runtimes.on_openvino import OpenVino, saved_with_fp16
+    from ovaction.worker.runtimes.on_openvino import converted_by_ovc, read_ir_model, saved_with_fp16
 
-    imported = version.imported()
-    assert isinstance(imported, OpenVino)
-    session = version.session_with(saved_with_fp16(imported.model, version.context.scratch()), version.graph)
+    file = version.file
+    model = read_ir_model(file.path, file.weights) if isinstance(file, IrFile) else converted_by_ovc(version.path)
+    session = version.session_with(saved_with_fp16(model, version.context.scratch()), version.graph)
     session.compile()
     return session.run
 
@@ -86,30 +113,18 @@ def _with_other_arithmetic(version: Version, precision: str) -> Run:
     return lambda inputs: session.run(list(map(jittered, inputs)))
 
 
-def _noises(pair: Pair, version: Version, twin: Run, doubtful: list[Movement]) -> dict[int, list[Distance]]:
-    """By the old model's outputs. Those of several sets, since a few values can be lucky on one."""
+def _witnessed(pair: Pair, version: Version, twin: Run, doubtful: list[Movement]) -> dict[int, _Evidence]:
+    """By the old model's outputs. It takes several sets, since a few values can be lucky on one."""
     worst_first = sorted(doubtful, key=lambda movement: movement.severity, reverse=True)
     sets = {movement.shared.name: movement.shared for movement in (*worst_first, *pair.movements.all)}
     is_old, outputs = version is pair.old, OutputPairs(version, version)
-    noises: dict[int, list[Distance]] = {}
+    evidence: dict[int, _Evidence] = defaultdict(_Evidence)
     for shared in list(sets.values())[:_MOST_SETS]:
         answer = twin(shared.old if is_old else shared.new)
         got = {output.position: output.new for output in outputs.of(answer, answer)}
         for movement in (one for one in pair.movements.all if one.shared is shared):
             position = movement.position if is_old else pair.outputs.positions[movement.position]
             if position in got:
-                noise = distance(got[position], movement.old if is_old else movement.new)
-                noises.setdefault(movement.position, []).append(noise)
-    return noises
-
-
-def _hold_to(noises: list[Distance], movement: Movement) -> None:
-    finite = [noise for noise in noises if noise.drift and noise.magnitude]
-    new, old = movement.new, movement.old
-    if not (finite and is_float(old) and new.dtype == old.dtype):
-        return
-    share = max(noise.largest_error / noise.magnitude for noise in finite)
-    rms = _MARGIN * max(noise.drift or 0.0 for noise in finite)
-    bound = Bound(0.0, _MARGIN * share * movement.distance.magnitude, "measured on OpenVINO", relative_rms=rms)
-    if compare(new, old, bound, "", "").passed:
-        movement.same, movement.bound = True, bound
+                own, other = (movement.old, movement.new) if is_old else (movement.new, movement.old)
+                evidence[movement.position].add(distance(got[position], own), distance(got[position], other))
+    return evidence

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from ovaction.records.changes import GraphDifference, TensorDrift
 from ovaction.text import one_line
-from ovaction.worker.bounds.noise import GRADES
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.evaluate.distance import distance
@@ -24,6 +23,7 @@ _VALUES_KEPT = 8192  # of each tensor, so that tracing needs little more memory 
 _POINTS = 48
 _LEAST_MOVEMENT = 1e-5  # above the rounding of float32
 _SHARE_OF_OUTPUT = 1e-3  # a movement that much smaller than the output's is not its cause
+_WITH_ROUNDED_WEIGHTS = (2**-10, 0.1)  # these two, where 16 bits move every tensor a little
 _UNRELATED = 1.0  # stands for the drift of a tensor that has none, such as one of another size
 
 
@@ -40,8 +40,8 @@ def with_trace(
         TensorDrift(one_line(text_of(name), 200), operators[name], position, _UNRELATED if found is None else found)
         for position, (name, found) in enumerate(drifts.items(), start=1)
     ]
-    rounding = GRADES["f16"].epsilon if stores_weights_otherwise(old, new) else _LEAST_MOVEMENT
-    least = max(rounding, _SHARE_OF_OUTPUT * min(drift or 0.0, 1.0))
+    floor, share = _WITH_ROUNDED_WEIGHTS if stores_weights_otherwise(old, new) else (_LEAST_MOVEMENT, _SHARE_OF_OUTPUT)
+    least = max(floor, share * min(drift or 0.0, 1.0))
     still = {name for name, tensor in zip(names, tensors, strict=True) if tensor.drift < least}
     end = new.graph.output[output].name
     # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.

@@ -83,6 +83,7 @@ def position_of(ports: Any, names: list[str], position: int) -> int | None:
 
 
 def infer(request: Any) -> None:
+    request.reset_state()
     # With one thread, infer() swallows errors.
     request.start_async()
     request.wait()

@@ -1,5 +1,6 @@
 """Writes a cut-out, or failing that the whole model, as a zoo of one model: for each trial, and for a bug report."""
 
+import dataclasses
 import json
 import shutil
 from collections.abc import Sequence
@@ -12,9 +13,11 @@ from msgspec.structs import replace
 from onnx import numpy_helper
 
 from ovaction.config.plan import Settings
-from ovaction.protocol import Explain
+from ovaction.protocol import Bounds, Explain, Hooks
 from ovaction.records.checks import Bound
+from ovaction.worker.bounds.noise import grade_of
 from ovaction.worker.cases.own_sets import InputSet
+from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.comparison import steps_by_output
 from ovaction.worker.evaluate.elementwise import EXACT, widened
@@ -25,6 +28,7 @@ from ovaction.worker.formats.graph import text_of
 from ovaction.worker.recording import write_data
 from ovaction.worker.runtimes.on_openvino import compile_properties
 from ovaction.worker.runtimes.ov_tensors import RAW_BY_DTYPE
+from ovaction.worker.runtimes.version import Version, version_of
 
 _MOST_INLINE = 2**30
 
@@ -110,11 +114,47 @@ def _plain(value: Any) -> Any:
 
 
 def write_whole(folder: Path, job: Explain, context: Context) -> None:
-    model, settings, check = job.model, job.settings, failure_to_explain(job.result)
-    # An IR is held to its source's outputs.
-    subject = Subject(replace(job, model=model.original) if model.is_ir and model.original else job, context)
-    as_ir = settings.frontend == "ir" and job.result.failed and check is None
-    max_drift = settings.max_drift if model.is_ir or as_ir else None
+    model, settings = job.model, job.settings
+    if not model.is_ir:
+        subject = Subject(job, context)
+        as_ir = settings.frontend == "ir" and job.result.failed and failure_to_explain(job.result) is None
+        cutouts = _whole(job, subject, settings.max_drift if as_ir else None)
+        write_reproducer(folder, cutouts[0], subject.path)
+        write_script(folder, cutouts, settings, as_ir=as_ir, timed=not job.result.failed)
+        return
+    version = version_of(model, settings, Hooks(), context)
+    if version.source:
+        cutouts = _whole(job, Subject(replace(job, model=version.source.model), context), settings.max_drift)
+    else:
+        cutouts = _as_answered_by(dataclasses.replace(version, openvino=job.good_openvino))
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in filter(Path.exists, map(Path, (model.path, *model.weights))):
+        shutil.copyfile(path, folder / f"model{path.suffix.lower()}")
+    write_script(folder, cutouts, settings, "model.xml", timed=not job.result.failed)
+
+
+def _as_answered_by(ir: Version) -> list[Cutout]:
+    """No reference runs it, so the release without the fault gives the expected values."""
+    session, sets = ir.compiled(), SharedSets(ir, ir, ir.context)
+    sets.add_test_data()
+    if not sets.sets:
+        sets.add_generated(session)
+    allowed = ir.settings.max_drift or grade_of(session.precision, ir.computed_types).rtol
+    names = [port.name for port in (*ir.graph.input, *ir.graph.output)]
+    traces = []
+    for shared in sets.sets:
+        values = dict(zip(names, (*shared.old, *session.run(shared.old)), strict=True))
+        bounds: Bounds = {name: _by_drift(value, allowed) for name, value in values.items()}
+        traces.append(ReferenceTrace(values=values, bounds=bounds))
+    return [Cutout(ir.file.proto, trace) for trace in traces or [ReferenceTrace()]]
+
+
+def _by_drift(value: Any, max_drift: float) -> Bound:
+    return Bound(0.0, 0.0, "max-drift", outliers=value.size, relative_rms=max_drift)
+
+
+def _whole(job: Explain, subject: Subject, max_drift: float | None) -> list[Cutout]:
+    check = failure_to_explain(job.result)
     if check and check.only_reused:
         sets = subject.sets + subject.sets[:1]
     elif max_drift is not None:
@@ -122,16 +162,7 @@ def write_whole(folder: Path, job: Explain, context: Context) -> None:
     else:
         sets = [subject.failing_set] if subject.failing_set else []
     traces = [_expectation(given, subject, max_drift) for given in sets] or [ReferenceTrace()]
-    cutouts = [Cutout(subject.model, trace) for trace in traces]
-    if model.is_ir:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in map(Path, (model.path, *model.weights)):
-            if path.exists():
-                shutil.copyfile(path, folder / f"model{path.suffix.lower()}")
-    else:
-        write_reproducer(folder, cutouts[0], subject.path)
-    name = "model.xml" if model.is_ir else "model.onnx"
-    write_script(folder, cutouts, settings, name, as_ir=as_ir, timed=not job.result.failed)
+    return [Cutout(subject.model, trace) for trace in traces]
 
 
 def _expectation(given: InputSet, subject: Subject, max_drift: float | None) -> ReferenceTrace:
@@ -148,7 +179,7 @@ def _expectation(given: InputSet, subject: Subject, max_drift: float | None) -> 
         if own_steps or name not in compared or not isinstance(value, np.ndarray):
             trace.bounds[port.name] = None
         elif max_drift is not None:
-            trace.bounds[port.name] = Bound(0.0, 0.0, "max-drift", outliers=value.size, relative_rms=max_drift)
+            trace.bounds[port.name] = _by_drift(value, max_drift)
         elif bound := comparison.bound_for(name, value):
             trace.bounds[port.name] = bound
     return trace

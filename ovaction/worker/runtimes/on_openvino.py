@@ -1,6 +1,8 @@
 """Compiles a model with OpenVINO, and runs it."""
 
 import functools
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ from ovaction.worker.formats.graph import fed_inputs, text_of
 from ovaction.worker.runtimes.frontend import import_model
 from ovaction.worker.runtimes.ov_tensors import to_array, to_tensor
 
+_OVC = "openvino.tools.ovc"
+
 
 @functools.cache
 def core() -> Any:
@@ -29,6 +33,17 @@ def core() -> Any:
 def read_ir_model(path: str, weights: str) -> Any:
     try:
         return core().read_model(path, weights)
+    except Exception as error:
+        raise fault_from(error, "import-error") from None
+
+
+def converted_by_ovc(path: str) -> Any:
+    """The workers start with ovc blocked. Where it can't import the telemetry package, it sends nothing."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    if sys.modules.get(_OVC, True) is None:
+        del sys.modules[_OVC]
+    try:
+        return importlib.import_module(_OVC).convert_model(path)
     except Exception as error:
         raise fault_from(error, "import-error") from None
 

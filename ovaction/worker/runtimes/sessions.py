@@ -89,6 +89,18 @@ class Session(Protocol):
         """A function like `run`, whose calls all share one infer request."""
 
 
+class SecondCalls:
+    """Gives a stateful model each set twice, since what shapes only its state shows from the second call on."""
+
+    def __init__(self, session: Session) -> None:
+        self.precision, self.new_request = session.precision, session.new_request
+
+    def run(self, inputs: list[Value]) -> list[Value]:
+        request = self.new_request()
+        request(inputs)
+        return request(inputs)
+
+
 def hooks_from(pickled: bytes | None) -> Hooks:
     hooks: Hooks = pickle.loads(pickled) if pickled else Hooks()
     return hooks

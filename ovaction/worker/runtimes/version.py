@@ -23,7 +23,7 @@ from ovaction.worker.formats.ir_ports import as_converted, has_ports_of, named_l
 from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data
 from ovaction.worker.formats.staging import loadable_path
 from ovaction.worker.runtimes.remote import RemoteSession
-from ovaction.worker.runtimes.sessions import LocalSession, Session, session_for
+from ovaction.worker.runtimes.sessions import LocalSession, SecondCalls, Session, session_for
 
 # For each byte of weights: the file, the converted model, the device's layout, and the reference's own.
 MEMORY_FACTOR = 6
@@ -43,6 +43,7 @@ class Version:
     source: "Version | None" = None  # of an IR that has the ports of the ONNX model that it is derived from
     openvino: tuple[str, ...] | None = None  # what to put first on the path, where it runs on another release
     on_reference: bool = False  # in OpenVINO's place
+    calls_twice: bool = False  # its sessions answer as `SecondCalls`
 
     @property
     def ir(self) -> bool:
@@ -90,6 +91,8 @@ class Version:
         return session
 
     def compiled(self) -> Session:
+        if self.calls_twice:
+            return SecondCalls(dataclasses.replace(self, calls_twice=False).compiled())
         if self.on_reference or self.openvino is not None:
             return RemoteSession(self)
         session = self.imported()
@@ -150,6 +153,15 @@ def with_same_names(old: Version, new: Version) -> tuple[Version, Version]:
     if old.ir and not old.source:
         return dataclasses.replace(old, interface=named_like(old.graph, (new.source or new).graph)), new
     return old, new
+
+
+def with_state_in_play(old: Version, new: Version) -> tuple[Version, Version]:
+    """Where both keep a state. Labels are for a first call, and a language model has a loop of its own."""
+    for version in (old, new):
+        takes_tokens = any(port.name in ("input_ids", "beam_idx") for port in version.interface.inputs)
+        if not version.is_stateful or takes_tokens or version.settings.labels or version.model.scorer:
+            return old, new
+    return dataclasses.replace(old, calls_twice=True), dataclasses.replace(new, calls_twice=True)
 
 
 def comparable_interfaces(old: Version, new: Version) -> tuple[Interface, Interface]:
