@@ -1,0 +1,124 @@
+"""Puts many samples through one version, with the cores busy and few samples in memory."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import itertools
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeGuard
+
+import msgspec
+from msgspec.structs import replace
+
+from ovaction.cache.builds import find_installed
+from ovaction.config.identity import identity_of
+from ovaction.config.plan import Settings
+from ovaction.models import Model
+from ovaction.pool.machine import usable_cores
+from ovaction.worker.cases.datasets import Value
+from ovaction.worker.cases.fingerprint import packed, unpacked
+from ovaction.worker.evaluate.engine import _detached as detached
+from ovaction.worker.faults import Fault
+from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
+from ovaction.worker.samples.entries import Entry
+from ovaction.worker.samples.preparing import Pixels, Preparer
+
+Answer = list[Value] | Fault
+
+_MOST_THREADS = 8
+_CHUNK = 50  # samples in an entry of the cache
+_MOST_CACHED = 64 * 2**10  # bytes of one sample's outputs
+_LIBRARIES = ("pillow", "tokenizers", "soundfile", "soxr")
+
+
+def answers(
+    entries: Sequence[Entry], version: Version, session: Session, prepare: Preparer, pixels: Pixels
+) -> Iterator[tuple[Entry, Answer]]:
+    """In order. While one thread waits for the model, another decodes."""
+    turn = threading.Lock() if version.hooks.backend or version.uses_strings else contextlib.nullcontext()
+
+    def answer(entry: Entry) -> Answer:
+        try:
+            feed = prepare(entry.read(), pixels)
+            with turn:
+                return feed.of_one(session.run(feed.inputs))
+        except Fault as fault:
+            return detached(fault)
+
+    threads = min(usable_cores() + 1, _MOST_THREADS)
+    waiting: deque[tuple[Entry, Future[Answer]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for entry in entries:
+            waiting.append((entry, pool.submit(answer, entry)))
+            if len(waiting) > 2 * threads:
+                first, future = waiting.popleft()
+                yield first, future.result()
+        for entry, future in waiting:
+            yield entry, future.result()
+
+
+class CachedAnswers:
+    """What a version answered in an earlier run. The other side's are the same for every pull request."""
+
+    def __init__(self, version: Version, prepare: Preparer) -> None:
+        self._context = version.context
+        self._identity = _identity_of(version, prepare) if self._context.setup.cache else None
+
+    def through(
+        self, entries: Sequence[Entry], ask: Callable[[Sequence[Entry]], Iterator[tuple[Entry, Answer]]], recall: bool
+    ) -> Iterator[tuple[Entry, Answer]]:
+        """Those that are recalled come first."""
+        unknown = []
+        for start in range(0, len(entries), _CHUNK):
+            chunk = entries[start : start + _CHUNK]
+            known = self._context.recall(self._key(chunk), list[list[bytes]]) if recall and self._identity else None
+            if known:
+                yield from zip(chunk, map(unpacked, known), strict=True)
+            else:
+                unknown.append(chunk)
+        asked = ask([entry for chunk in unknown for entry in chunk])
+        for chunk in unknown:
+            small = []
+            for entry, answer in itertools.islice(asked, len(chunk)):
+                if self._identity and _is_small(answer):
+                    small.append([packed(value) for value in answer])
+                yield entry, answer
+            if len(small) == len(chunk) and self._context.repeatable:
+                self._context.remember(self._key(chunk), small)
+
+    def _key(self, chunk: Sequence[Entry]) -> bytes:
+        return hashlib.sha256(b"".join([self._identity or b"", *(entry.digest for entry in chunk)])).digest()
+
+
+def _is_small(answer: Answer) -> TypeGuard[list[Value]]:
+    return isinstance(answer, list) and sum(getattr(value, "nbytes", math.inf) for value in answer) <= _MOST_CACHED
+
+
+def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
+    """None where more than files, settings and installed libraries shape the answers."""
+    own = version.settings
+    is_elsewhere = version.on_reference or version.openvino is not None or version.hooks.backend
+    openvino = find_installed("openvino", sys.path)
+    if is_elsewhere or prepare.scorer or own.frontend == "ir" or own.device != "CPU":
+        return None
+    if not (openvino and openvino.fingerprint):
+        return None
+    libraries = [found.version for name in _LIBRARIES for found in importlib.metadata.distributions(name=name)]
+    settings = Settings(precision=own.precision, properties=own.properties, frontend=own.frontend)
+    model = Model("", version.model.path, side_files=prepare.side_files.paths)
+    identity = identity_of(model, replace(settings, preprocess=prepare.rule))
+    facts = (identity.outline, openvino, libraries, version.interface, prepare.side_files.entries)
+    digest = hashlib.sha256(ascii(facts).encode() + msgspec.msgpack.encode(identity.settings))
+    try:
+        for path in dict.fromkeys([*identity.paths, *(external.path for external in version.file.externals)]):
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "blake2b").digest())
+    except OSError:
+        return None
+    return digest.digest()
