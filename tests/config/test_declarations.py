@@ -65,7 +65,7 @@ def test_every_key_is_declared(owner):
 @pytest.mark.parametrize("declared", OVERRIDABLE, ids=lambda declared: declared.key)
 def test_a_rule_outranks_the_top_level_and_only_what_shapes_a_result_is_in_the_cache_key(declared):
     value = WEAKER[declared.key][1] if declared.key in WEAKER else "0.5"
-    line = f"{declared.key} = {'true' if declared.key == 'corners' else value}\n"
+    line = f"{declared.key} = {'true' if declared.value_type is bool else value}\n"
     plain, at_top, by_rule = (plan_for(MODEL, options(text)) for text in ("", line, RULE + line))
     assert plain.value_of(declared.name) != by_rule.value_of(declared.name) == at_top.value_of(declared.name)
     same_key = msgspec.msgpack.encode(plain.settings) == msgspec.msgpack.encode(by_rule.settings)
