@@ -74,7 +74,7 @@ def concerns_in_words(model: Judged) -> str:
 
 
 def on_set(name: str) -> str:
-    return f' on the set "{name}"' if name else ""
+    return f" on {name}" if name else ""
 
 
 def change_lines(model: Judged) -> list[str]:
@@ -150,7 +150,7 @@ def _output_lines(difference: ModelDifference, max_drift: float | None) -> Itera
     lost = difference.lost
     if lost:
         sets = counted(lost.count, "set")
-        yield f'The new version fails on {sets} of inputs that the old one runs. On "{lost.first}": {lost.error}'
+        yield f"The new version fails on {sets} of inputs that the old one runs. On {lost.first}: {lost.error}"
     elif difference.problem:
         yield difference.problem
     if difference.on_reference:
@@ -159,7 +159,7 @@ def _output_lines(difference: ModelDifference, max_drift: float | None) -> Itera
     yield from map(_output_line, moved[:MAX_OUTPUTS])
     if len(moved) > MAX_OUTPUTS:
         yield f"{counted(len(moved) - MAX_OUTPUTS, 'other output')} moved too."
-    if moved and max_drift is not None:
+    if max_drift is not None and any(output.drift and not output.problem for output in moved):
         yield f"max-drift allows {percent(max_drift)}."
     if difference.unreached_weights:
         yield f"Outputs may differ unseen: {unreached_in_brief(difference.unreached_weights)}."
@@ -177,7 +177,7 @@ def output_in_brief(output: OutputDrift) -> str:
 def _output_line(output: OutputDrift) -> str:
     line = f"The {output_in_brief(output)}{on_set(output.data_set)}."
     if output.only_aimed:
-        line += " That set was aimed at the change; the usual inputs don't show it."
+        line += " The usual inputs don't show it."
     if output.top1_agreement is not None:
         line += f" Its top-1 answer is the same for {agreement(output.top1_agreement)} of the samples."
     return line

@@ -70,7 +70,11 @@ def is_only_different(model: Judged) -> bool:
     change = model.change
     if model.verdict != "changed" or model.quality or not (change and change.difference):
         return False
-    return change.concerns == ("outputs",) and bool(change.drift) and not change.difference.problem
+    difference = change.difference
+    beyond_labels = difference.problem or difference.unreached_weights or difference.on_reference
+    if beyond_labels or any(output.only_aimed or output.problem for output in difference.outputs):
+        return False
+    return change.concerns == ("outputs",) and bool(change.drift)
 
 
 def _own_test(model: Judged) -> list[Detail]:

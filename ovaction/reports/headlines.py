@@ -8,7 +8,7 @@ from ovaction.records.checks import OutputCheck, leading_failure
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Reason, Record
 from ovaction.reports import changes
-from ovaction.reports.quality import decoding_in_brief, finding_in_brief, quality_in_brief
+from ovaction.reports.quality import decoding_in_brief, finding_in_brief, measure_of, quality_in_brief
 from ovaction.text import counted, one_line
 
 MAX_CLAUSE = 200  # characters
@@ -203,10 +203,12 @@ def _movement(model: Judged, difference: ModelDifference) -> str:
         return in_tokens
     clause = changes.output_in_brief(output)
     if output.only_aimed:
-        return f'{clause}, but only on "{output.data_set}"'
+        return f"{clause}, but only{changes.on_set(output.data_set)}"
     if output.top1_agreement is not None:
         return f"{clause}; the top answer is the same for {changes.agreement(output.top1_agreement)} of the samples"
-    return clause + (" on the samples" if difference.on_samples and not output.problem else "")
+    clause += " on the samples" if difference.on_samples and not output.problem else ""
+    measures = [measure_of(one) for one in model.findings if one.output == output.output and not one.part]
+    return f"{clause} ({measures[0]})" if measures else clause
 
 
 def _other_facts(model: Judged) -> Iterator[_Fact]:
@@ -221,7 +223,7 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
             "Fixed", "it passes, though an xfail expects a failure" if model.xfail is not None else "it passes now"
         )
     if model.new and model.status == "passed":
-        yield _Fact("New", quality_in_brief(model.quality) if model.quality else "it has no earlier version")
+        yield _Fact("New", quality_in_brief(model.quality) if model.quality else "no earlier version to compare with")
     if model.quality:
         yield _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality))
     if model.change and changes.says_something(model.change):
@@ -250,5 +252,7 @@ def _harmless_change(model: Judged, change: Change) -> _Fact:
     clauses += [f"in {one.file}, {one.what}" for one in change.side_files[:1]]
     if movement or not difference:
         return _Fact("Passes", "; ".join(clauses[:2]) or "it is as before")
-    nothing_else = "only the file differs" if difference.identical else "nothing moves beyond rounding"
+    nothing_else = (
+        "it computes the same, and only the file differs" if difference.identical else "nothing moves beyond rounding"
+    )
     return _Fact("Same outputs", "; ".join(clauses[:2]) or nothing_else)

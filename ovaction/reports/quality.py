@@ -128,18 +128,18 @@ def _spelt(text: str) -> str:
 
 def finding_in_brief(finding: Finding) -> str:
     subject = " of ".join(filter(None, [finding.part, f'output "{finding.output}"']))
-    return f"{subject} {finding.problem}" if finding.problem else f"{subject} has {_measure(finding)}"
+    return " ".join(filter(None, [subject, finding.problem]))
 
 
 def finding_line(finding: Finding) -> str:
-    measure = f" ({_measure(finding)})" if finding.problem and finding.value is not None else ""
-    line = f"{finding_in_brief(finding)}{on_set(finding.data_set)}{measure}."
+    subject, measure = finding_in_brief(finding) + on_set(finding.data_set), measure_of(finding)
+    line = f"{subject} ({measure})." if finding.problem else f"For {subject}, {measure}."
     return line[0].upper() + line[1:]
 
 
-def _measure(finding: Finding) -> str:
+def measure_of(finding: Finding) -> str:
     if finding.value is None:
-        return f"no {finding.metric}"
-    nearly_all = finding.is_share and 0.9 < finding.value <= 1
-    value = (agreement if nearly_all else percent)(finding.value) if finding.is_share else f"{finding.value:.3g}"
-    return f"{finding.metric} {value}"
+        return finding.metric
+    nearly_all = 0.9 < finding.value <= 1
+    share = agreement(finding.value) if nearly_all else percent(finding.value)
+    return f"{finding.metric}: {share if finding.is_share else format(finding.value, '.3g')}"

@@ -131,7 +131,7 @@ def test_bad_argument_gets_one_clear_error(models, call, words):
 def test_fail_fast_stops_at_the_first_failure_and_marks_the_reports_partial(tmp_path, capsys):
     for name in "abc":
         zoos.add_wrong(tmp_path / "zoo" / name)
-    with pytest.raises(ModelFailedError, match=r"b/model\.onnx: mismatch at compare\n.*Worst at") as raised:
+    with pytest.raises(ModelFailedError, match=r"(?s)b/model\.onnx: mismatch.*atol=") as raised:
         Runner("zoo", jobs=1).xfail("^a/").run(fail_fast=True, progress=True, out="out")
     assert pickle.loads(pickle.dumps(raised.value)).result.verdict == "failing"
     written = json.loads((tmp_path / "out/results.json").read_text())

@@ -220,7 +220,7 @@ def nine_changes():
     tokenizer = SideFileChange("tokenizer.json", "truncation.max_length: was 512, is 8")
     slower = Timing("measured", Ratio(1.05, 1.0, 1.1), 1.0, first_token=Ratio(1.9, 1.8, 2.0), slower=True)
     dead = Finding("drift", "boxes", 1.0, True, "column 4", "generated inputs (seed 0)", "is now always 0")
-    aimed = OutputDrift("y", 0.4, "values around 6", only_aimed=True)
+    aimed = OutputDrift("y", 0.4, "aimed inputs, values around 6", only_aimed=True)
     old_miss, new_miss = replace(MISS, output="a"), replace(MISS, output="b", worst=Worst((1,), "-1200.0", "12.0"))
     return run_of(
         labelled(),
