@@ -12,6 +12,11 @@ class EscapeError(ValueError):
     """The location leaves the model's folder; the message says how."""
 
 
+def is_hidden(name: str) -> bool:
+    """Covers what macOS adds to archives: `._*` and `__MACOSX`."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
 def is_inside(path: str, folder: str) -> bool:
     """Both must be real paths."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -16,6 +17,7 @@ from ovaction.records.terms import Record
 from ovaction.trouble import stop_for_trouble
 
 _CHUNK = 2**20
+_COARSEST_TICK = 2 * 10**9  # of a file system's clock; a second write within one leaves the stamp as it was
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -28,7 +30,7 @@ class Content(Record, frozen=True):
 
 class Digester:
     def __init__(self) -> None:
-        self._large: dict[Stamp, bytes] = {}  # models often share their weights or their data
+        self._known: dict[Stamp, bytes] = {}  # models often share their weights, their data or their samples
         self._latest: dict[str, bytes] = {}  # by path
 
     def of_plan(self, plan: Plan) -> Content:
@@ -51,7 +53,7 @@ class Digester:
         except EscapeError:
             return None
         paths = [model.path, *weights]
-        digests = [self._latest.get(path) or self.of_file(path) for path in paths]
+        digests = list(map(self.as_last_read, paths))
         return _short(digests) if all(len(digest) == _DIGEST_SIZE for digest in digests) else None
 
     def of_external(self, owner: str, location: str) -> bytes:
@@ -61,18 +63,21 @@ class Digester:
         except EscapeError:
             return b"escapes"
 
+    def as_last_read(self, path: str) -> bytes:
+        return self._latest.get(path) or self.of_file(path)
+
     def of_file(self, path: str) -> bytes:
         return self._of_file(path, stamp_of(path))
 
     def _of_file(self, path: str, stamp: Stamp) -> bytes:
         """A SHA-256, or a shorter text that says why there is none."""
         try:
-            digest = self._large.get(stamp) or _sha256(path)
+            digest = self._known.get(stamp) or _sha256(path)
         except OSError as error:
             stop_for_trouble(error, f"reading {path}")
             digest = f"error {error.errno}".encode()
-        if stamp.size > _CHUNK:
-            self._large[stamp] = digest
+        if stamp.size > _CHUNK or 0 < stamp.changed < time.time_ns() - _COARSEST_TICK:
+            self._known[stamp] = digest
         self._latest[path] = digest
         return digest
 

@@ -21,6 +21,20 @@ from ovaction.records.terms import Stage
 DEFAULT_OUT = Path("ovaction-report")
 
 
+class Disk:
+    """Where one side's files are. Those of a commit are laid out and fetched only once they are asked for."""
+
+    def path_for(self, path: str) -> str:
+        """Of this side's version of an absolute path in the working folder."""
+        return path
+
+    def reach(self, path: str) -> None:
+        """Makes the path appear if it exists, and a folder's entries with it."""
+
+    def fill(self, path: str) -> None:
+        """Gives a file that has appeared its content."""
+
+
 class Options(Switches, frozen=True, kw_only=True, dict=True):
     config: Config = Config()  # flags already laid over it
     flags: dict[str, Any] = {}  # the config keys that came from flags, spelt as Config's attributes
@@ -31,6 +45,7 @@ class Options(Switches, frozen=True, kw_only=True, dict=True):
     backend: Any = None  # an onnx.backend to test in OpenVINO's place
     backend_name: str | None = None
     postprocess: tuple[tuple[str, Callable[..., Any]], ...] = ()  # a pattern for ids, and a Python function
+    disk: Disk = Disk()
 
     def __post_init__(self) -> None:
         try:
@@ -50,6 +65,12 @@ class Options(Switches, frozen=True, kw_only=True, dict=True):
     def path_of(self, key: str) -> Path | None:
         value: str | None = getattr(self.config, key)
         return self.folder_of(key) / os.path.expanduser(value) if value else None
+
+    def file_from_config(self, path: str) -> str:
+        """This side's version of a file that a rule names."""
+        placed = self.disk.path_for(os.path.abspath(self.config_folder / path))
+        self.disk.reach(placed)
+        return placed
 
     @property
     def sources(self) -> tuple[str, ...]:

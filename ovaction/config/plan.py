@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from ovaction.config.globs import FileSearch
 from ovaction.config.matching import found_in
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
-from ovaction.config.samples import find_samples
+from ovaction.config.samples import samples_by_flag, samples_by_rule
 from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings, Rule
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
 from ovaction.config.values import InputRule, PostprocessStep, Preprocess
@@ -76,6 +77,7 @@ class Plan(ComparisonLimits, frozen=True):
     scorer: str | None = None  # as the rule has it; its file is the model's
     replaces: str | None = None
     warnings: tuple[str, ...] = ()  # about settings and files that can't be used
+    problem: str | None = None  # its samples or its scorer aren't there, so the run can't do what was asked
 
     @property
     def key(self) -> tuple[str, str, Precision]:
@@ -97,6 +99,7 @@ def plan_for(model: Model, options: Options) -> Plan:
         layers.values["xfail"] = Xfail("import", "matched by --xfail")
     for rule in options.rules_for(model.id):
         layers.add_rule(rule, f'the rule "{rule.match}"')
+    layers.values |= {name: value for name in ("samples", "labels") if (value := getattr(options, name))}
     return layers.plan(model)
 
 
@@ -136,6 +139,7 @@ class _Layers:
 
     def add_tolerance_file(self, path: str, applies: bool) -> None:
         name = os.path.basename(path)
+        self.options.disk.fill(path)
         found = read_tolerances(path)
         if not applies:
             if found.problem or found.tolerances or found.recorded:
@@ -172,17 +176,14 @@ class _Layers:
         if values["max_drift"] is None and ("derived_from" in values or values["frontend"] == "ir"):
             values["max_drift"] = DEFAULT_DRIFT_FROM_SOURCE
         settings = Settings(**{name: values.pop(name) for name in Settings.__struct_fields__ if name in values})
-        if "samples" in values:
-            samples, warnings = find_samples(model, values["samples"])
-            model = replace(model, samples=samples)
-            self.warnings += warnings
         if settings.inputs and model.data.sets and rules_digest(settings.inputs) != self.recorded_rules:
             fix = "Run `ovaction record --overwrite`" if settings.from_reference else "Remove the data"
             self.warnings.append(
                 f"The input rules ({', '.join(settings.inputs)}) were not used for this model's test, which takes its "
                 f"inputs from the test data. {fix} to use them, or remove them."
             )
-        return Plan(model, settings, warnings=tuple(self.warnings), **values)
+        plan = Plan(model, settings, warnings=tuple(self.warnings), **values)
+        return _with_samples(_with_scorer(_with_side_files(plan, self.options), self.options), self.options)
 
     def _set_tolerance(self, name: str, value: float | None, source: str) -> None:
         if value is not None:
@@ -200,22 +201,61 @@ class _Layers:
         return replace(rule, file=rule.file and os.path.abspath(self.options.config_folder / rule.file))
 
 
+def _with_side_files(plan: Plan, options: Options) -> Plan:
+    if not plan.side_files:
+        return plan
+    model, warnings = plan.model, plan.warnings
+    folder = os.path.dirname(model.path)
+    taken = {model.path, *model.weights, *model.side_files.values()}
+    added: dict[str, str] = {}
+    for pattern in plan.side_files:
+        search = FileSearch([os.path.realpath(folder), *model.roots], options.disk)
+        paths = list(filter(os.path.isfile, search.matches(folder, pattern)))
+        added |= {os.path.relpath(path, folder): path for path in paths if path not in taken}
+        if search.refused:
+            warnings += (f'side-files "{pattern}" leads outside every source, where nothing is read. Move them in.',)
+        elif not paths:
+            warnings += (f'side-files "{pattern}" matches no file. The glob starts from the model\'s folder.',)
+    return replace(plan, model=replace(model, side_files=model.side_files | added), warnings=warnings)
+
+
+def _with_scorer(plan: Plan, options: Options) -> Plan:
+    if not plan.scorer:
+        return plan
+    path = options.file_from_config(plan.scorer)
+    if not os.path.isfile(path):
+        return replace(plan, problem=f'scorer = "{plan.scorer}" is no file. The path starts from the config\'s folder.')
+    return replace(plan, model=replace(plan.model, scorer=path))
+
+
+def _with_samples(plan: Plan, options: Options) -> Plan:
+    is_scored = bool(plan.settings.labels or plan.scorer)
+    if not plan.samples:
+        unused = "It has labels or a scorer, but no samples, so nothing was scored. Name them with samples."
+        return replace(plan, warnings=(*plan.warnings, unused)) if is_scored else plan
+    find = samples_by_flag if options.samples else samples_by_rule
+    model, warnings, problem = find(plan.model, plan.samples, is_scored, options.disk)
+    return replace(plan, model=model, warnings=(*warnings, *plan.warnings), problem=plan.problem or problem)
+
+
 def beyond_tolerances(measured: dict[str, Bound | None]) -> dict[str, Bound | None]:
     """What the user's rtol and atol don't replace: that an output can't be compared, and the bounds of integers."""
     return {name: bound for name, bound in measured.items() if bound is None or bound.integers}
 
 
+def ruled(name: str, model_id: str, options: Options) -> Any:
+    """What the rules set a key to, for those who must know before the model is on disk."""
+    values = (getattr(rule, name) for rule in reversed(options.rules_for(model_id)))
+    return next((value for value in values if value is not None), None)
+
+
 def source_of(model_id: str, options: Options) -> str | None:
-    """The path of its source, for those who must know before the model is on disk."""
-    return next((rule.derived_from for rule in reversed(options.rules_for(model_id)) if rule.derived_from), None)
+    source: str | None = ruled("derived_from", model_id, options)
+    return source
 
 
 def is_derived(model_id: str, options: Options) -> bool:
     return source_of(model_id, options) is not None
-
-
-def samples_of(model_id: str, options: Options) -> str | None:
-    return next((rule.samples for rule in reversed(options.rules_for(model_id)) if rule.samples), None)
 
 
 def unmatched_rules(options: Options, ids: list[str]) -> list[str]:

@@ -1,25 +1,119 @@
-"""Finds the real inputs that a rule's `samples` names."""
+"""Finds the real inputs that `samples` names, and the files that its tables list."""
 
-import glob
+import csv
+import json
 import os
-import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from ovaction.containment import stays_within
-from ovaction.models import Model
+from msgspec.structs import replace
+
+from ovaction.config.globs import FileSearch, split_glob
+from ovaction.config.options import Disk
+from ovaction.containment import is_hidden
+from ovaction.models import SAMPLE_SUFFIXES, TABLE_SUFFIXES, Model
+from ovaction.text import counted, first_few, one_line
+
+_PATH_COLUMN = "file_name"
+_KINDS = "Samples are images, audio, .txt, .csv, .jsonl or .npz."
 
 
-def find_samples(model: Model, pattern: str) -> tuple[tuple[str, ...], list[str]]:
-    """The `.npz` files in order, and a warning for whatever can't be used."""
+class Sampled(NamedTuple):
+    model: Model
+    warnings: Sequence[str] = ()
+    problem: str | None = None  # why no run can use them
+
+
+def samples_by_rule(model: Model, pattern: str, is_scored: bool, disk: Disk) -> Sampled:
+    """`is_scored`: it has labels or a scorer."""
     folder = os.path.dirname(model.path)
-    roots = [os.path.realpath(folder), *model.roots]
-    outside = f'samples = "{pattern}" leads outside every source, where nothing is used. Move the files in.'
-    # Asked first, so that a pattern like /** never walks the disk.
-    start = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
-    if "\0" in pattern or not stays_within(os.path.join(folder, start), roots):
-        return (), [outside]
-    names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))
-    paths = [os.path.normpath(os.path.join(folder, name)) for name in names if name.lower().endswith(".npz")]
-    if not paths:
-        return (), [f'samples = "{pattern}" matches no .npz file. The glob starts from the model\'s folder.']
-    inside = tuple(path for path in paths if stays_within(path, roots))
-    return inside, [outside] if len(inside) < len(paths) else []
+    search = FileSearch([os.path.realpath(folder), *model.roots], disk)
+    sampled = _with_samples(model, search.matches(folder, pattern), is_scored, search, disk)
+    samples = sampled.model.samples
+    # Where there may be only .npz files, a run has always gone on without them.
+    is_lenient = not is_scored and all(map(_is_npz, samples)) and _suffix(pattern) in ("", ".*", ".npz")
+    if search.refused:
+        problem = f'samples = "{pattern}" leads outside every source, where nothing is used. Move the files in.'
+        if not is_lenient:
+            problem += f" Or add their folder as a source. The first is {os.path.relpath(search.refused[0], folder)}."
+    elif not samples:
+        problem = f'samples = "{pattern}" matches no sample. The glob starts from the model\'s folder. {_KINDS}'
+    else:
+        return sampled
+    return sampled._replace(warnings=[problem]) if is_lenient else sampled._replace(problem=problem)
+
+
+def samples_by_flag(model: Model, pattern: str, is_scored: bool, disk: Disk) -> Sampled:
+    """They may lie anywhere. A commit has its own where git holds them, so that no change can choose its judges."""
+    start, rest = split_glob(os.path.expanduser(pattern))
+    if os.path.isdir(os.path.join(start, rest)):
+        start, rest = os.path.join(start, rest), "**/*"
+    for folder in dict.fromkeys([disk.path_for(os.path.abspath(start)), os.path.abspath(start)]):
+        disk.reach(folder)
+        search = FileSearch([os.path.realpath(folder), disk.path_for(os.getcwd()), *model.roots], disk)
+        paths = search.matches(folder, rest)
+        sampled = _with_samples(replace(model, samples_folder=folder), paths, is_scored, search, disk)
+        if sampled.model.samples:
+            break
+    if search.refused:
+        outside = f'--samples "{pattern}" reaches {os.path.relpath(search.refused[0])}, which leads out of its folder.'
+        return sampled._replace(problem=f"{outside} Copy the file in, or name the folder where it lies.")
+    if not sampled.model.samples:
+        nothing = f'--samples "{pattern}" matches no sample. The glob starts from the working folder.'
+        return sampled._replace(problem=f"{nothing} {_KINDS}")
+    return sampled
+
+
+def usable_samples(paths: Collection[str], is_scored: bool) -> list[str]:
+    """Beside unlabelled `.npz` files, pictures and notes are what those were made from."""
+    arrays = list(filter(_is_npz, paths))
+    return arrays if arrays and not is_scored else [path for path in paths if _suffix(path) in SAMPLE_SUFFIXES]
+
+
+def is_table(path: str) -> bool:
+    return _suffix(path) in TABLE_SUFFIXES
+
+
+def listed_in(table: str) -> list[str]:
+    """The paths in its column file_name, as written. The worker says what is wrong with a table that can't be read."""
+    names: list[object] = []
+    with (
+        suppress(OSError, ValueError, csv.Error, RecursionError),
+        open(table, encoding="utf-8-sig", newline="") as file,
+    ):
+        rows = csv.DictReader(file) if _suffix(table) == ".csv" else map(json.loads, filter(str.strip, file))
+        for row in rows:
+            if not isinstance(row, dict) or _PATH_COLUMN not in row:
+                break
+            names.append(row[_PATH_COLUMN])
+    return [name for name in names if name and isinstance(name, str)]
+
+
+def _with_samples(model: Model, paths: list[str], is_scored: bool, search: FileSearch, disk: Disk) -> Sampled:
+    own = {model.path, *model.weights, *model.data.tolerance_files}
+    if len(paths) > 1:
+        own.update(model.side_files.values())
+    paths = [path for path in paths if path not in own]
+    samples = usable_samples(paths, is_scored)
+    listed: dict[str, None] = {}
+    for table in filter(os.path.isfile, filter(is_table, samples)):
+        disk.fill(table)
+        named = (os.path.normpath(os.path.join(os.path.dirname(table), name)) for name in listed_in(table))
+        listed |= dict.fromkeys(path for path in named if not is_hidden(os.path.basename(path)) and search.allows(path))
+    unknown = [model.name_of_sample(path) for path in paths if _suffix(path) not in SAMPLE_SUFFIXES]
+    warnings = []
+    if unknown and not all(map(_is_npz, samples)):
+        passed_over = f"{counted(len(unknown), 'file')} among the samples ({one_line(first_few(unknown, 3), 300)})"
+        warnings.append(f"Not used: {passed_over}. {_KINDS}")
+    samples = [path for path in samples if path not in listed or is_table(path)]
+    return Sampled(replace(model, samples=tuple(samples), listed_samples=tuple(listed)), warnings)
+
+
+def _is_npz(path: str) -> bool:
+    return _suffix(path) == ".npz"
+
+
+def _suffix(path: str) -> str:
+    _, dot, ending = path.rpartition("/")[2].rpartition(".")
+    return dot and f".{ending.lower()}"

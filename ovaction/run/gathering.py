@@ -51,13 +51,16 @@ def plan_zoo(sources: list[Source], found: Found, options: Options) -> Zoo:
     zoo = Zoo(sources, found.models, unfetched, plans, found.notes, found.warnings, options)
     if not zoo.ids:
         places = ", ".join(source.label for source in sources)
-        advice = " ".join(["Name a folder that holds .onnx files.", *found.notes])
-        raise SourceError(f"No ONNX model was found in {places}. {advice}")
+        advice = " ".join(["Name a folder that holds .onnx files, or an IR's .xml and .bin.", *found.notes])
+        raise SourceError(f"No ONNX model or IR was found in {places}. {advice}")
     if not any(map(options.selects, zoo.ids)):
         raise SourceError(
             f"No model is selected: the include and exclude patterns leave out all {counted(len(zoo.ids), 'model')}. "
             f'They are regular expressions, searched in ids such as "{zoo.ids[0]}".'
         )
+    for plan in plans:
+        if plan.problem and not (plan.skip or plan.model.refusal or options.until == "validate"):
+            raise ConfigError(printable(f'For "{plan.model.id}", {plan.problem}'))
     return zoo
 
 
@@ -100,6 +103,7 @@ def _source_of(plan: Plan, by_path: dict[str, Model], options: Options) -> Model
     known = by_path.get(path)
     if known and not known.refusal:
         return known
+    options.disk.reach(path)
     if not stays_within(path, [os.path.realpath(folder), *model.roots]):
         raise refusal("is outside the zoo. Add its folder as a source, or move it in.")
     if known or not os.path.isfile(path):
@@ -109,4 +113,4 @@ def _source_of(plan: Plan, by_path: dict[str, Model], options: Options) -> Model
     source_id = posixpath.normpath(posixpath.join(posixpath.dirname(model.id), named))
     home, name = os.path.split(path)
     place = Source(named, home, only=(name,), downloaded=model.downloaded, fixed_id=source_id)
-    return replace(find_models([place], options).models[0], roots=model.roots)
+    return find_models([place], options, more_roots=model.roots).models[0]

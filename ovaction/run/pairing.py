@@ -136,7 +136,9 @@ class _Pairing:
         if gone - found.keys() and planned - set(self._other.ids):
             found = self._discover_theirs(zoo, sources, (planned | gone).__contains__)
         if not self._other.ids and not self._theirs.mirror:
-            raise SideError(f"No ONNX model was found in {self._other.label}. Name the folder of the earlier models.")
+            raise SideError(
+                f"No ONNX model or IR was found in {self._other.label}. Name the folder of the earlier models."
+            )
         return found
 
     def _discover_theirs(self, zoo: Zoo, sources: list[Source], needs: Callable[[str], bool]) -> dict[str, Model]:

@@ -56,7 +56,7 @@ class RunResources(contextlib.ExitStack):
         cache = CacheAccess(str(self._results_folder), parse_size(config.result_cache_size), not self.options.no_cache)
         setup = Setup(
             preload=("ovaction.worker.runtimes.on_openvino",) if self._uses_openvino else (),
-            first_on_path=self._first_on_path,
+            first_on_path=self.first_on_path,
             # OpenVINO's newer reader can't convert what it has decoded.
             environment={"ONNX_ITERATOR": "0"} if config.frontend == "decode" else {},
             memory_limit=parse_size(config.memory_limit) if config.memory_limit else None,
@@ -121,7 +121,7 @@ class RunResources(contextlib.ExitStack):
         )
 
     @functools.cached_property
-    def _first_on_path(self) -> tuple[str, ...]:
+    def first_on_path(self) -> tuple[str, ...]:
         wanted = self.options.config.openvino
         if not (self._uses_openvino and wanted):
             return ()
@@ -154,7 +154,7 @@ class RunResources(contextlib.ExitStack):
     def _open_cache(self) -> ResultCache | None:
         if not self._uses_openvino:
             return None
-        path = [*self._first_on_path, *sys.path]
+        path = [*self.first_on_path, *sys.path]
         libraries: dict[str, Installed | None] = {
             name: find_installed(name, path) for name in ("openvino", "onnx", "onnxruntime", "numpy")
         }

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -42,9 +43,11 @@ class Tester:
         on_tested: Callable[[Tested], None],
         needs_confirming: Callable[[Tested], bool] = lambda tested: tested.result.failed,
         on_start: Callable[[str], None] = lambda model_id: None,
+        on_advance: Callable[[str, int, int], None] = lambda model_id, done, total: None,
     ) -> None:
         self._resources, self._options = resources, resources.options
         self._on_tested, self._needs_confirming, self._on_start = on_tested, needs_confirming, on_start
+        self._on_advance = on_advance
 
     def test(self, plans: Sequence[Plan]) -> None:
         pending: list[tuple[Plan, Content | None]] = []
@@ -101,7 +104,8 @@ class Tester:
             # Without its external data the model may look changed, which at worst costs a further try.
             return self._needs_confirming(self._tested(plan, Checked(result), content))
 
-        checked = yield from confirmer.examine(job, needs_confirming, lambda: self._on_start(plan.model.id))
+        on_start, on_advance = partial(self._on_start, plan.model.id), partial(self._on_advance, plan.model.id)
+        checked = yield from confirmer.examine(job, needs_confirming, on_start, on_advance)
         tested = self._tested(plan, checked, content)
         self.keep(tested)
         self._on_tested(tested)

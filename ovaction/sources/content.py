@@ -12,7 +12,7 @@ HEAD_SIZE = 1024  # no Git LFS pointer is longer
 LFS_FIX = 'Run "git lfs pull", or set "lfs: true" on actions/checkout.'
 _LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/")
 _LFS_OBJECT = re.compile(rb"^oid sha256:([0-9a-f]{64})\r?\nsize ([0-9]{1,19})\r?$", re.MULTILINE)
-_IR = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<net\s[^>]*\bversion\s*=")
+_IR = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<net\s[^>]*\bversion\s*=\s*.[0-9]+[\"']")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s|!--|\?xml\s|(html|head|body|meta|script|title|h1)[\s>])", re.I)
 
@@ -61,7 +61,7 @@ def impostor_in(head: bytes) -> Impostor | None:
     if is_lfs_pointer(head):
         return Impostor("lfs-pointer", "a Git LFS pointer, not the content", LFS_FIX)
     if _IR.match(head):
-        return Impostor("ir", "an OpenVINO IR", "Name it .xml, and give it a rule with derived-from.")
+        return Impostor("ir", "an OpenVINO IR", "Name it .xml, and its weights .bin.")
     if _MARKUP.match(head):
         what = "a web page or other markup, as a wrong URL or a login gives"
         return Impostor("web-page", what, "Download the raw file.")

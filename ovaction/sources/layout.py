@@ -4,7 +4,9 @@ import functools
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 
+from ovaction.containment import is_hidden as is_hidden
 from ovaction.models import IR_SUFFIX
 
 # ONNX's own suffixes. `.pbtxt`, `.prototxt` and `.txtpb` are mostly other frameworks' files, as are `.pb` and `.json`.
@@ -13,6 +15,7 @@ SHARED_TEXT_SUFFIXES = (".textproto", ".txtpb", ".pbtxt", ".prototxt")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".tar.bz2", ".tar.xz")
 OWN_DATA_SUFFIX = ".test_data"
 TOLERANCE_FILES = ("config.txt", "data.json")
+_TOKENIZER_IR = re.compile(r"openvino_(de)?tokenizer\.(xml|bin)", re.IGNORECASE)
 _PROSE_OR_CODE = re.compile(r"\.(md|rst|txt|json|toml|ya?ml|py|sh|gitattributes|gitignore)$", re.IGNORECASE)
 
 SET_FOLDER = re.compile(r"test_data_(set.*|\d+)", re.IGNORECASE)
@@ -31,10 +34,10 @@ def as_id(path: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(path).decode(errors="backslashreplace"))
 
 
-def matches_glob(path: str, pattern: str) -> bool:
+def filter_by_glob(paths: Iterable[str], pattern: str) -> list[str]:
     from wcmatch import glob
 
-    return glob.globmatch(path, os.path.normpath(pattern), flags=glob.GLOBSTAR)
+    return glob.globfilter(paths, os.path.normpath(pattern), flags=glob.GLOBSTAR)
 
 
 def may_be_model(name: str) -> bool:
@@ -43,6 +46,15 @@ def may_be_model(name: str) -> bool:
 
 def may_be_ir(name: str) -> bool:
     return name.lower().endswith(IR_SUFFIX)
+
+
+def is_tokenizer_ir(name: str) -> bool:
+    """It is a side file of the IRs beside it, and needs an extension of OpenVINO to run."""
+    return bool(_TOKENIZER_IR.fullmatch(name))
+
+
+def is_surely_onnx(name: str) -> bool:
+    return name.lower().endswith(MODEL_SUFFIXES)
 
 
 def may_be_prose_or_code(name: str) -> bool:
@@ -61,14 +73,9 @@ def is_tolerance_file(name: str) -> bool:
     return name.lower() in TOLERANCE_FILES
 
 
-def is_hidden(name: str) -> bool:
-    """Covers what macOS adds to archives: `._*` and `__MACOSX`."""
-    return name.startswith(".") or name == "__MACOSX"
-
-
 def is_model(path: str) -> bool:
     """A text protobuf is a model only if it has ONNX's own fields, which come first or last."""
-    if path.lower().endswith(MODEL_SUFFIXES):
+    if is_surely_onnx(path):
         return True
     with open(path, "rb") as file:
         head = file.read(2**16).removeprefix(b"\xef\xbb\xbf")

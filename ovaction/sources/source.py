@@ -30,6 +30,7 @@ class Source(Record, frozen=True):
     presets: tuple[str, ...] = ()
     downloaded: bool = False
     notes: tuple[str, ...] = ()
+    holds_onnx: bool = False  # known, though those models may not have been laid out
     fixed_id: str | None = None  # the id of the only model, where that was settled before its path was known
 
     def id_of(self, path: str) -> str:

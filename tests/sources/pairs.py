@@ -8,8 +8,10 @@ from pathlib import Path
 
 from zoos import W, X, one_op, stored_in, tensor, times, write
 
+from ovaction.config.identity import identity_of
 from ovaction.config.options import load_options
 from ovaction.reports.progress import Progress
+from ovaction.run.gathering import gather
 from ovaction.run.pairing import gather_both
 from ovaction.run.resources import RunResources
 from ovaction.worker.formats.onnx_file import locations_named_by
@@ -91,6 +93,12 @@ class Paired:
         return " ".join(self.other.notes)
 
 
+def planned(*sources, config=None, **flags):
+    """The plans of one side, by id."""
+    with _InProcess(load_options(config and Path(config), flags | {"sources": list(sources)})) as resources:
+        return {plan.model.id: plan for plan in gather(resources, Progress()).plans}
+
+
 def pair(*sources, against="git:HEAD", config=None, base=None, **flags):
     flags |= {"sources": list(map(str, sources)), "against": against}
     with _InProcess(load_options(config and Path(config), flags)) as resources:
@@ -102,6 +110,5 @@ def pair(*sources, against="git:HEAD", config=None, base=None, **flags):
 
 def _files(plan):
     folder = Path(plan.model.path).parent
-    inputs = [rule.file for rule in plan.settings.inputs.values() if rule.file]
-    paths = [*folder.rglob("*"), *map(Path, [*plan.model.files, *inputs])]
+    paths = [*folder.rglob("*"), *map(Path, identity_of(plan.model, plan.settings).paths)]
     return {os.path.relpath(path, folder): path.read_bytes() for path in paths if path.is_file()}

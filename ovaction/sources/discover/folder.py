@@ -5,33 +5,40 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ovaction.config.options import Options
-from ovaction.config.plan import samples_of
+from ovaction.config.globs import FileSearch
+from ovaction.config.options import Disk, Options
+from ovaction.config.plan import ruled
 from ovaction.containment import stays_within
 from ovaction.models import Model, ShippedData, weights_of_ir
 from ovaction.records.results import Result
 from ovaction.sources import layout
 from ovaction.sources.discover.keyed_npz import KeyedNpz
 from ovaction.sources.discover.shipped import DataSearch
+from ovaction.sources.discover.side_files import SideFiles
 from ovaction.sources.source import Source
 from ovaction.text import printable
+from ovaction.trouble import stop_for_trouble
 
 _LINK_FIX = "Add the folder that it leads to as a source, copy its content in, or exclude it."
 
 
 class Links:
-    def __init__(self, roots: tuple[str, ...], before_opening: Callable[[str], None]) -> None:
-        self.roots, self._before_opening = roots, before_opening
+    def __init__(self, roots: tuple[str, ...], disk: Disk) -> None:
+        self.roots, self._disk = roots, disk
         self._seen: set[str] = set()  # so that only links cost a look at their target
 
     def entries(self, folder: str) -> list[os.DirEntry[str]]:
+        self._disk.reach(folder)
         with os.scandir(folder or "/") as scan:
             entries = [entry for entry in scan if not layout.is_hidden(entry.name)]
-        self._seen.update(entry.path for entry in entries if entry.is_symlink())
+        for entry in entries:
+            if entry.is_symlink():
+                self._seen.add(entry.path)
+                self._disk.reach(entry.path)
         return sorted(entries, key=lambda entry: entry.name)
 
     def names(self, folder: str) -> list[str]:
@@ -52,8 +59,39 @@ class Links:
         """False for a file that must not be opened."""
         is_safe = self.is_safe(path)
         if is_safe:
-            self._before_opening(path)
+            self._disk.fill(path)
         return is_safe
+
+
+class SideFilesOnDisk:
+    """For one source. A folder on this machine may be the onnx/ of a repository, whose side files are then above it."""
+
+    def __init__(self, source: Source, roots: tuple[str, ...], disk: Disk) -> None:
+        self._source, self._roots, self._disk = source, roots, disk
+        self.by_name = SideFiles(self._names, self._may_leave)
+
+    def of(self, model: str) -> tuple[dict[str, str], bool]:
+        """Also says whether one was left out, as a link that leads outside."""
+        named = self.by_name.of(model)
+        if not named:
+            return named, False
+        homes = {os.path.commonpath([model, path]) for path in named.values()}
+        search = FileSearch([*self._roots, *map(os.path.realpath, homes)], self._disk)
+        found = {name: path for name, path in named.items() if search.allows(path) and os.path.isfile(path)}
+        return found, bool(search.refused)
+
+    def _names(self, folder: str) -> list[str]:
+        self._disk.reach(folder)
+        try:
+            return [name for name in os.listdir(folder) if not layout.is_hidden(name)]
+        except OSError as error:
+            stop_for_trouble(error, f"reading {folder}")
+            return []
+
+    def _may_leave(self, folder: str) -> bool:
+        if self._source.downloaded:
+            return stays_within(os.path.dirname(folder), self._roots)
+        return not os.path.lexists(f"{folder}/.git")
 
 
 def outside_in_words(path: str) -> str:
@@ -77,16 +115,17 @@ def was_folder(entry: os.DirEntry[str]) -> bool:
 
 class ModelFolder:
     def __init__(
-        self, source: Source, links: Links, options: Options, path: str, names: Sequence[str], onnx: Sequence[str]
+        self, source: Source, links: Links, options: Options, path: str, names: Sequence[str], models: Sequence[str]
     ) -> None:
-        self._source, self._links, self._path, self._onnx = source, links, path, onnx
+        """`models` are those of one format that take test data."""
+        self._source, self._links, self._path, self._models = source, links, path, models
         self._options = options
         self._own_folders = {name for name in names if layout.is_own_data_folder(name)}
         self._own_by_spelling = {_folded(name): name for name in sorted(self._own_folders)}
-        self._keyed = KeyedNpz(path, onnx, links.prepare_to_open)
+        self._keyed = KeyedNpz(path, models, links.prepare_to_open)
         # By model, and under None for all, so that a folder of many models isn't read again for each.
         self._data_names: dict[str | None, list[str]] = defaultdict(list)
-        for name in filter(_concerns_data, names) if onnx else ():
+        for name in filter(_concerns_data, names) if models else ():
             is_keyed = layout.is_npz(name) and not layout.is_data_name(name)
             owners: Sequence[str | None] = self._keyed.named_in(name) if is_keyed else []
             for owner in owners or [None]:
@@ -109,14 +148,14 @@ class ModelFolder:
             problem = "a link whose target is missing" if os.path.islink(path) else "not a regular file"
             message = f"This is {problem}. Put the model in its place, or remove it."
             return _refused(source, path, Result("failed", "validate", "not-onnx", message, "not a regular file"))
-        # An IR's truth is its source's.
-        data, warnings = (ShippedData(), ()) if is_ir else self._data_of(name)
+        # A derived IR's truth is its source's.
+        data, warnings = (ShippedData(), ()) if is_ir and name not in self._models else self._data_of(name)
         return Model(
             source.id_of(path),
             path,
             data,
             source.presets,
-            shares_folder=is_ir or any(other != name for other in self._onnx),
+            shares_folder=is_ir or any(other != name for other in self._models),
             downloaded=source.downloaded,
             roots=self._links.roots,
             warnings=warnings,
@@ -135,8 +174,11 @@ class ModelFolder:
         return data, search.warnings
 
     def _is_sample(self, model: str, npz: str) -> bool:
-        pattern = samples_of(self._source.id_of(f"{self._path}/{model}"), self._options)
-        return pattern is not None and layout.matches_glob(os.path.relpath(npz, self._path), pattern)
+        pattern = ruled("samples", self._source.id_of(f"{self._path}/{model}"), self._options)
+        if pattern and layout.filter_by_glob([os.path.relpath(npz, self._path)], pattern):
+            return True
+        flag = self._options.samples
+        return bool(flag and layout.filter_by_glob([npz], self._options.disk.path_for(os.path.abspath(flag))))
 
 
 def refused_link(source: Source, path: str, link: str) -> Model:

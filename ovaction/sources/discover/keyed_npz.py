@@ -1,36 +1,14 @@
 """Decides whose test data an `.npz` of any name is, by its keys and the names of the models' ports."""
 
-import mmap
 import os
 import re
 import zipfile
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from ovaction.sources import layout
-from ovaction.sources.wire import fields, mapped
+from ovaction.sources.discover.model_ports import ModelPorts, ports_of
 from ovaction.trouble import stop_for_trouble
-
-# Field numbers of onnx.proto.
-_GRAPH, _INITIALIZER, _INPUT, _OUTPUT, _TENSOR_NAME, _PORT_NAME = 7, 5, 11, 12, 8, 1
-_MOST_FIELDS = 2_000_000
-_LONGEST_NAME = 2**16
-
-
-class PortNames(NamedTuple):
-    inputs: frozenset[str]  # without the weights that old models list
-    outputs: frozenset[str]
-
-
-def port_names(path: str) -> PortNames | None:
-    """None for a model in a text format, or a damaged one."""
-    try:
-        with mapped(path) as content:
-            return _read_ports(content)
-    except (OSError, ValueError) as error:
-        stop_for_trouble(error, f"reading {path}")
-        return None
 
 
 def npz_keys(path: str) -> frozenset[str] | None:
@@ -43,37 +21,17 @@ def npz_keys(path: str) -> frozenset[str] | None:
         return None
 
 
-def _read_ports(content: mmap.mmap) -> PortNames | None:
-    graph = _first(content, 0, len(content), _GRAPH)
-    names: dict[int, set[str]] = {_INITIALIZER: set(), _INPUT: set(), _OUTPUT: set()}
-    for number, _, start, end in islice(fields(content, *graph), _MOST_FIELDS):
-        if number in names:
-            begin, stop = _first(content, start, end, _TENSOR_NAME if number == _INITIALIZER else _PORT_NAME)
-            names[number].add(content[begin : min(stop, begin + _LONGEST_NAME)].decode(errors="replace"))
-    if not names[_OUTPUT]:
-        return None
-    return PortNames(frozenset(names[_INPUT] - names[_INITIALIZER]), frozenset(names[_OUTPUT]))
-
-
-def _first(content: mmap.mmap, start: int, end: int, wanted: int) -> tuple[int, int]:
-    """Where a field's payload begins and ends; an empty stretch if it is missing."""
-    for number, _, payload, stop in islice(fields(content, start, end), _MOST_FIELDS):
-        if number == wanted:
-            return payload, stop
-    return 0, 0
-
-
 class Claim(NamedTuple):
     is_data: bool = False
     warning: str | None = None  # completes "FILE is not used as test data:"
 
 
 class KeyedNpz:
-    """For the ONNX models of one folder."""
+    """For the models of one folder."""
 
     def __init__(self, folder: str, models: Sequence[str], may_open: Callable[[str], bool]) -> None:
         self._folder, self._models, self._may_open = folder, models, may_open
-        self._ports_by_model: dict[str, PortNames | None] = {}
+        self._ports_by_model: dict[str, ModelPorts | None] = {}
         self._by_stem: dict[str, list[str]] = {}
         for model in models:
             self._by_stem.setdefault(os.path.splitext(model)[0].lower(), []).append(model)
@@ -96,9 +54,10 @@ class KeyedNpz:
             return Claim()
         if ports is None or {"inputs", "outputs"} <= keys:
             return Claim(warning="its name doesn't say so. If it is, name it test_data_0.npz.")
-        if keys & (ports.outputs - ports.inputs) or (ports.inputs and ports.inputs < keys):
-            return Claim(warning=f'it has no array named "{min((ports.inputs | ports.outputs) - keys)}". Add one.')
-        if keys == ports.inputs:
+        inputs, outputs = set(ports.inputs), set(ports.outputs)
+        if keys & (outputs - inputs) or (inputs and inputs < keys):
+            return Claim(warning=f'it has no array named "{min((inputs | outputs) - keys)}". Add one.')
+        if keys == inputs:
             return Claim(warning="it has only inputs. To test the model on them, name it in a rule's `samples`.")
         return Claim()
 
@@ -108,12 +67,12 @@ class KeyedNpz:
         starts = [name[: mark.start()] for mark in re.finditer(r"[-_. ]", name)]
         return next((self._by_stem[start] for start in reversed(starts) if start in self._by_stem), [])
 
-    def _ports(self, model: str) -> PortNames | None:
+    def _ports(self, model: str) -> ModelPorts | None:
         if model not in self._ports_by_model:
             path = f"{self._folder}/{model}"
-            self._ports_by_model[model] = port_names(path) if self._may_open(path) else None
+            self._ports_by_model[model] = ports_of(path) if self._may_open(path) else None
         return self._ports_by_model[model]
 
 
-def _fits(keys: frozenset[str], ports: PortNames | None) -> bool:
-    return ports is not None and ports.inputs | ports.outputs <= keys
+def _fits(keys: frozenset[str], ports: ModelPorts | None) -> bool:
+    return ports is not None and {*ports.inputs, *ports.outputs} <= keys

@@ -94,7 +94,7 @@ class DataSearch:
         was_unclear = self._was_unclear
         try:
             names = self._names_in(folder, label)
-            if any(name.lower().endswith(layout.MODEL_SUFFIXES) for name in names):
+            if any(map(layout.is_surely_onnx, names)):
                 self.visited.discard(folder)  # the data is those models'
                 return []
             sets = self._sets_below(folder, label, names)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ovaction.config.rules import toml_match, toml_string
-from ovaction.errors import SourceError
 from ovaction.text import counted, one_line
 
 _MOST_NAMED = 5
@@ -17,7 +16,14 @@ class Unused:
 
     data: list[str] = field(default_factory=list)
     dead_links: list[str] = field(default_factory=list)
+    linked_side_files: list[str] = field(default_factory=list)
     irs: dict[str, str] = field(default_factory=dict)  # with the likely name of each one's source
+
+    def add(self, other: "Unused") -> None:
+        self.data += other.data
+        self.dead_links += other.dead_links
+        self.linked_side_files += other.linked_side_files
+        self.irs |= other.irs
 
     def add_ir(self, ir: str, onnx_beside: Sequence[str] = ()) -> None:
         self.irs[ir] = _likely_source(ir, onnx_beside)
@@ -31,6 +37,9 @@ class Unused:
         if self.dead_links:
             fix = "Whatever it led to is not tested. Mend or remove it."
             warnings.append(f"A link's target is missing: {_listed(self.dead_links)}. {fix}")
+        if self.linked_side_files:
+            subject = f"Not read: a side file that is a link out of every source, of {_listed(self.linked_side_files)}."
+            warnings.append(f"{subject} Add the folder that it leads to as a source, or copy it in.")
         return warnings
 
     @property
@@ -42,10 +51,6 @@ class Unused:
         return [f"{subject} {_how_to_test(first, self.irs[first])}"]
 
 
-def ir_without_rule(ir: str) -> SourceError:
-    return SourceError(f"{one_line(ir)} is not an ONNX model. {_how_to_test(ir, _likely_source(ir, ()))}")
-
-
 def _likely_source(ir: str, onnx_beside: Sequence[str]) -> str:
     same_stem = f"{posixpath.splitext(posixpath.basename(ir))[0]}.onnx"
     return min(onnx_beside, key=len) if onnx_beside and same_stem not in onnx_beside else same_stem
@@ -53,7 +58,7 @@ def _likely_source(ir: str, onnx_beside: Sequence[str]) -> str:
 
 def _how_to_test(model_id: str, source: str) -> str:
     rule = f"a [[model]] rule with match = {toml_match(model_id)} and derived-from = {toml_string(source)}"
-    return f"An OpenVINO IR is tested against the ONNX model that it was made from. Name that in {rule}."
+    return f'To test IRs too, set formats = ["onnx", "ir"]. To hold one to its ONNX model, add {rule}.'
 
 
 def _listed(ids: list[str]) -> str:

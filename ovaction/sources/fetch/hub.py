@@ -8,11 +8,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from ovaction.config.options import Options
-from ovaction.config.plan import is_derived, samples_of, source_of
+from ovaction.config.plan import is_derived, ruled, source_of
+from ovaction.config.samples import is_table, listed_in, usable_samples
 from ovaction.errors import SourceError, did_you_mean
 from ovaction.models import weights_of_ir
 from ovaction.sources import layout
-from ovaction.sources.discover.unused import Unused, ir_without_rule
+from ovaction.sources.content import kind_of
+from ovaction.sources.discover.side_files import SideFiles
+from ovaction.sources.discover.unused import Unused
 from ovaction.sources.fetch.archive import unpack_file
 from ovaction.sources.fetch.hub_client import NotCached, Snapshot, list_repo, parse_hub_path
 from ovaction.sources.fetch.network import in_parallel
@@ -28,6 +31,8 @@ class RepoFiles:
         self.all = frozenset(names)
         self.below: dict[str, list[str]] = defaultdict(list)  # by folder, the paths from there, without hidden ones
         self._children: dict[str, set[str]] = defaultdict(set)  # by folder, the names that may concern test data
+        self._names: dict[str, set[str]] = defaultdict(set)
+        self.side_files = SideFiles(lambda folder: sorted(self._names[folder]), may_leave=bool)
         for name in sorted(names):
             parts = name.split("/")
             for depth in reversed(range(len(parts))):
@@ -36,6 +41,7 @@ class RepoFiles:
                     break
                 folder = "/".join(parts[:depth])
                 self.below[folder].append("/".join(parts[depth:]))
+                self._names[folder].add(child)
                 if layout.may_be_data(child) or layout.is_tolerance_file(child) or layout.is_own_data_folder(child):
                     self._children[folder].add(child)
 
@@ -43,7 +49,8 @@ class RepoFiles:
         return [posixpath.join(folder, path) for path in self.below.get(folder, ())]
 
     def is_ir(self, name: str) -> bool:
-        return layout.may_be_ir(name) and weights_of_ir(name) in self.all
+        is_tokenizer = layout.is_tokenizer_ir(posixpath.basename(name))
+        return layout.may_be_ir(name) and weights_of_ir(name) in self.all and not is_tokenizer
 
     def test_data(self, model: str) -> list[str]:
         folder, name = posixpath.split(model)
@@ -61,9 +68,9 @@ class RepoFiles:
         tolerances = [posixpath.join(folder, child) for child in children if layout.is_tolerance_file(child)]
         return data and data + [path for path in tolerances if path in self.all]
 
-    def samples(self, model: str, pattern: str) -> list[str]:
+    def matches(self, model: str, pattern: str) -> list[str]:
         from_top = posixpath.join(glob.escape(posixpath.dirname(model)), pattern)
-        return [name for name in self.all if layout.is_npz(name) and layout.matches_glob(name, from_top)]
+        return layout.filter_by_glob(self.all, from_top)
 
     def _files_at(self, path: str) -> list[str]:
         return [path] if path in self.all else self.inside(path)
@@ -109,6 +116,8 @@ class _Choice:
 
     def __init__(self, files: RepoFiles, prefix: str, path: str, options: Options) -> None:
         self.files, self.prefix, self.path, self._options = files, prefix, path, options
+        holds_onnx = any(layout.is_surely_onnx(name) or self.is_derived_ir(name) for name in files.inside(path))
+        self._formats = options.config.formats or (("onnx",) if holds_onnx else ("onnx", "ir"))
 
     def id_of(self, name: str) -> str:
         return layout.as_id(self.prefix + name)
@@ -116,23 +125,24 @@ class _Choice:
     def models(self, label: str) -> list[str]:
         files, path = self.files, self.path
         if path in files.all:
-            if layout.may_be_ir(path) and not self._is_tested_ir(path):
-                raise ir_without_rule(self.id_of(path))
             return [path]
         if path and path not in files.below:
             known = [*filter(layout.may_be_model, files.all), *files.below]
             raise SourceError(f'{label}: the repo has no "{path}".{did_you_mean(path, known) or " Check the path."}')
-        models = [name for name in files.inside(path) if layout.may_be_model(name) or self._is_tested_ir(name)]
+        models = [name for name in files.inside(path) if self._may_be_model(name)]
         if not models:
-            fix = " ".join(self.notes) or "Name a repo, folder or revision that has .onnx files."
-            raise SourceError(f"{label} holds no ONNX model. {fix}")
+            fix = (
+                " ".join(self.notes)
+                or "Name a repo, folder or revision that has .onnx files, or an IR's .xml and .bin."
+            )
+            raise SourceError(f"{label} holds no ONNX model or IR. {fix}")
         return models
 
     @property
     def notes(self) -> tuple[str, ...]:
         unused = Unused()
         for name in self.files.inside(self.path):
-            if self.files.is_ir(name) and not self._is_tested_ir(name) and self._options.selects(self.id_of(name)):
+            if self.files.is_ir(name) and not self._may_be_model(name) and self._options.selects(self.id_of(name)):
                 unused.add_ir(self.id_of(name))
         return tuple(unused.notes)
 
@@ -150,12 +160,29 @@ class _Choice:
         return list(needed)
 
     def data_of(self, model: str) -> list[str]:
-        pattern = samples_of(self.id_of(model), self._options)
-        samples = self.files.samples(model, pattern) if pattern else []
-        return samples if layout.may_be_ir(model) else samples + self.files.test_data(model)
+        return [] if self.is_derived_ir(model) else self.files.test_data(model)
 
-    def _is_tested_ir(self, name: str) -> bool:
-        return layout.may_be_ir(name) and is_derived(self.id_of(name), self._options)
+    def samples_of(self, model: str) -> list[str]:
+        model_id, options = self.id_of(model), self._options
+        pattern = ruled("samples", model_id, options)
+        if not pattern or options.samples:
+            return []
+        is_scored = options.labels or ruled("labels", model_id, options) or ruled("scorer", model_id, options)
+        return usable_samples(self.files.matches(model, pattern), bool(is_scored))
+
+    def side_files_of(self, model: str) -> list[str]:
+        patterns = ruled("side_files", self.id_of(model), self._options) or ()
+        named = [name for pattern in patterns for name in self.files.matches(model, pattern)]
+        return [name for name in (*self.files.side_files.of(model).values(), *named) if name in self.files.all]
+
+    def _may_be_model(self, name: str) -> bool:
+        if layout.may_be_ir(name):
+            return self.is_derived_ir(name) or ("ir" in self._formats and self.files.is_ir(name))
+        return "onnx" in self._formats and layout.may_be_model(name)
+
+    def is_derived_ir(self, name: str) -> bool:
+        is_ir = layout.may_be_ir(name) and not layout.is_tokenizer_ir(posixpath.basename(name))
+        return is_ir and is_derived(self.id_of(name), self._options)
 
 
 def _download(wanted: list[str], choice: _Choice, snapshot: Snapshot, fetching: Fetching) -> tuple[str, ...]:
@@ -167,12 +194,21 @@ def _download(wanted: list[str], choice: _Choice, snapshot: Snapshot, fetching: 
 
     def is_model(name: str) -> bool:
         file = snapshot.file(name)
-        return name == choice.path or layout.may_be_ir(name) or layout.is_model(file)
+        if name == choice.path or choice.is_derived_ir(name):
+            return True
+        return kind_of(file) == "ir" if layout.may_be_ir(name) else layout.is_model(file)
+
+    def listed_by(table: str) -> set[str]:
+        named = (posixpath.join(posixpath.dirname(table), name) for name in listed_in(snapshot.file(table)))
+        return set(map(posixpath.normpath, named)) & choice.files.all
 
     models = [name for name, real in zip(wanted, in_parallel(is_model, wanted), strict=True) if real]
     needed = choice.with_sources(models)
     data = {file for model in needed for file in choice.data_of(model)}
     tensors = sorted(file for file in data if file.lower().endswith(".pb"))
     external = {name for names in in_parallel(external_data_of, needed + tensors) for name in names}
-    in_parallel(snapshot.file, sorted(external | data))
+    samples = {file for model in needed for file in choice.samples_of(model)}
+    listed = {file for table in filter(is_table, samples) for file in listed_by(table)}
+    side_files = {file for model in needed for file in choice.side_files_of(model)}
+    in_parallel(snapshot.file, sorted(external | data | samples | listed | side_files))
     return tuple(models)

@@ -2,16 +2,17 @@
 
 import posixpath
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ovaction.config.plan import source_of
+from ovaction.config.matching import has_wildcard
+from ovaction.config.plan import ruled, source_of
 from ovaction.errors import SourceError
 from ovaction.sources import layout
 from ovaction.sources.address import Address, parse_address
 from ovaction.sources.content import is_packed, refuse_stand_in
-from ovaction.sources.discover.unused import ir_without_rule
 from ovaction.sources.fetch.archive import find_unpacked, unpack_once
 from ovaction.sources.fetch.download import download, is_unchanged
 from ovaction.sources.fetch.network import NotFoundError, in_parallel
@@ -33,16 +34,21 @@ def fetch_url(url: str, label: str, prefix: str, fetching: Fetching) -> Source:
     address = parse_address(url)
     expected: Expected = "archive" if layout.is_archive(address.name) else "either"
     model_id = layout.as_id(prefix + address.name)
-    source = source_of(model_id, fetching.options)
     if _names_a_model(address):
         expected = "model"
-        if layout.may_be_ir(address.name) and not source:
-            raise ir_without_rule(model_id)
         if not fetching.options.wants(model_id):
             return left_out(label, [model_id])
-    got = Remote(address, expected, fetching, source if expected == "model" else None).fetch()
+    got = Remote(address, expected, fetching, _named_beside(model_id, fetching) if expected == "model" else ()).fetch()
     only = (got.file,) if got.file else None
     return Source(label, str(got.folder), prefix, only, revision=f"sha256:{got.sha256}", downloaded=True)
+
+
+def _named_beside(model_id: str, fetching: Fetching) -> list[str]:
+    """A server can't be asked what lies beside a model, so only what the rules name in full is fetched with it."""
+    options = fetching.options
+    patterns = [*(ruled("side_files", model_id, options) or ()), ruled("samples", model_id, options)]
+    plain = [pattern for pattern in patterns if pattern and not has_wildcard(pattern)]
+    return list(filter(None, [source_of(model_id, options), *plain]))
 
 
 def _names_a_model(address: Address) -> bool:
@@ -50,15 +56,15 @@ def _names_a_model(address: Address) -> bool:
 
 
 class Remote:
-    def __init__(self, address: Address, expected: Expected, fetching: Fetching, source: str | None = None) -> None:
-        """`source` is the path from this model to the one that it was made from."""
+    def __init__(self, address: Address, expected: Expected, fetching: Fetching, beside: Sequence[str] = ()) -> None:
+        """`beside` has the paths from this model of further files to fetch."""
         self.address, self.expected, self.fetching, self.store = address, expected, fetching, fetching.store
         named = expected == "file" or _names_a_model(address)
         self.name = address.name if named else f"{address.name}.onnx"
         # A signed URL changes all the time, but only a hash says that the query doesn't choose the file.
         self.key = f"{expected} {address.public} {address.sha256 or address.query}"
-        self.sources = below_folder([source], self.name) if source else []
-        self.key += "".join(f" from {path}" for path in self.sources)
+        self.beside = below_folder(beside, self.name)
+        self.key += "".join(f" from {path}" for path in self.beside)
 
     def fetch(self) -> Fetched:
         pin = self.address.sha256
@@ -118,9 +124,9 @@ class Remote:
         return Fetched(folder, version.sha256, self.name)
 
     def _save_all_beside(self, workspace: Path) -> dict[str, Version | None]:
-        saved = {path: self._save_beside(path, workspace) for path in self.sources}
+        saved = {path: self._save_beside(path, workspace) for path in self.beside}
         named = []
-        for owner in (self.name, *filter(saved.get, saved)):
+        for owner in (self.name, *filter(layout.may_be_model, filter(saved.get, saved))):
             locations = self.fetching.named_by(str(workspace / owner))
             named += [posixpath.join(posixpath.dirname(owner), location) for location in locations]
         paths = sorted(set(named) - {self.name, *saved})

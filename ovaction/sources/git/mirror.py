@@ -21,7 +21,6 @@ class Mirror:
         self.notes: list[str] = []
         self._unopened: dict[str, tuple[Revision, str, TreeEntry]] = {top: (revision, "", TreeEntry("folder", None))}
         self.left_out: set[str] = set()  # folders that are made only if something reaches into them
-        self._spread: set[str] = set()
         os.mkdir(top)
 
     def path_for(self, path: str | os.PathLike[str]) -> str | None:
@@ -64,29 +63,6 @@ class Mirror:
                 here = step
         self._open(here)
         return here
-
-    def spread(self, path: str) -> None:
-        """Lays out all that discovery sees at or below a path, and fills the tolerance files, which planning reads."""
-        pending = [self.reach(path)]
-        read = [path] if layout.is_tolerance_file(os.path.basename(path)) else []
-        while pending:
-            folder = pending.pop()
-            if folder in self._spread or folder in self.left_out:
-                continue
-            if not (is_inside(folder, self.top) and os.path.isdir(folder)):
-                continue
-            self._spread.add(folder)
-            self._open(folder)
-            with os.scandir(folder) as scan:
-                entries = [entry for entry in scan if not layout.is_hidden(entry.name)]
-            for entry in entries:
-                if entry.is_symlink():
-                    pending.append(self.reach(entry.path))
-                elif entry.is_dir():
-                    pending.append(entry.path)
-                if layout.is_tolerance_file(entry.name):
-                    read.append(entry.path)
-        self._contents.fill(read)
 
     def _open(self, folder: str) -> None:
         if folder not in self._unopened:

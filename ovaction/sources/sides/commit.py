@@ -7,11 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ovaction.config.globs import split_glob
 from ovaction.config.options import Options, overlay
 from ovaction.config.schema import DEFAULT_CONFIG, Config, load_config
 from ovaction.containment import is_inside
 from ovaction.errors import ConfigError
 from ovaction.sources import layout
+from ovaction.sources.discover.side_files import has_side_files_above, may_be_side_file
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import checkout_of
@@ -32,11 +34,11 @@ class Survey:
             return
         for name, entry in self._revision.entries(folder).items():
             path = posixpath.join(folder, name)
-            if entry.kind != "folder" or layout.is_hidden(name):
+            if entry.kind != "folder" or layout.is_hidden(name) or may_be_side_file(name):
                 continue
             if not self._may_hold_models(path):
                 self.without_models.add(path)
-            elif self._is_same(path):
+            elif not has_side_files_above(path) and self._is_same(path):
                 self.same.add(path)
             else:
                 self.add(path)
@@ -49,6 +51,14 @@ class Survey:
             if entry.kind == "link" or (entry.kind == "folder" and not self.is_plain(posixpath.join(folder, name))):
                 return False
         return True
+
+    def holds_onnx(self, folder: str) -> bool:
+        for name, entry in self._revision.entries(folder).items():
+            if layout.is_hidden(name):
+                continue
+            if self.holds_onnx(posixpath.join(folder, name)) if entry.kind == "folder" else layout.is_surely_onnx(name):
+                return True
+        return False
 
     def _may_hold_models(self, folder: str) -> bool:
         for name, entry in self._revision.entries(folder).items():
@@ -78,15 +88,15 @@ class Survey:
         return True
 
 
-def holds_pointers(folder: str, contents: Contents, ignored: Collection[str], below_model: bool = False) -> bool:
-    """Whether a file at or below a model's folder in the working folder is a Git LFS pointer."""
+def _holds_pointers(folder: str, contents: Contents, ignored: Collection[str], below_model: bool) -> bool:
+    """Whether a file in the working folder that may be a model's is a Git LFS pointer."""
     entries = [entry for entry in _scan(folder) if not layout.is_hidden(entry.name) and entry.path not in ignored]
-    below_model = below_model or any(layout.may_be_model(entry.name) for entry in entries)
+    below_model = below_model or any(layout.may_be_model(one.name) or layout.may_be_ir(one.name) for one in entries)
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            if holds_pointers(entry.path, contents, ignored, below_model):
+            if _holds_pointers(entry.path, contents, ignored, below_model):
                 return True
-        elif below_model and contents.is_pointer(entry.path):
+        elif (below_model or may_be_side_file(entry.name)) and contents.is_pointer(entry.path):
             return True
     return False
 
@@ -133,23 +143,31 @@ def options_at(mirror: Mirror, ours: Options) -> Options:
 
 def has_pointers(side: Side, checkout: str, contents: Contents) -> bool:
     """Whether the checkout was made without Git LFS."""
-    ignored = set(side.ignored)
-    for path in map(os.path.realpath, [*(source.path for source in side.local.values()), *side.named_files]):
-        if not is_inside(path, checkout):
-            continue
-        if holds_pointers(path, contents, ignored) if os.path.isdir(path) else contents.is_pointer(path):
-            return True
+    places = [*(source.path for source in side.local.values()), *side.named_files]
     # A model that is named alone may be in git itself, and its weights in Git LFS.
-    alone = {os.path.dirname(source.path) for source in side.local.values() if os.path.isfile(source.path)}
-    return any(is_inside(os.path.realpath(f), checkout) and holds_pointers(f, contents, ignored) for f in alone)
+    places += [os.path.dirname(source.path) for source in side.local.values() if os.path.isfile(source.path)]
+    for folder in list(places):
+        while has_side_files_above(folder):
+            folder = os.path.dirname(folder)
+            places += [entry.path for entry in _scan(folder) if may_be_side_file(entry.name)]
+    if side.options.samples:
+        places.append(split_glob(side.options.samples)[0])
+    ignored = set(side.ignored)
+    return any(
+        _holds_pointers(path, contents, ignored, side.has_far_files)
+        if os.path.isdir(path)
+        else contents.is_pointer(path)
+        for path in map(os.path.realpath, places)
+        if is_inside(path, checkout)
+    )
 
 
 def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[str]:
     """Spares the mirror the folders that it would only repeat, and gives their paths on our side."""
     assert theirs.mirror
     revision, sources = theirs.mirror.revision, set(theirs.local.values())
-    rules = (*theirs.options.config.model, *ours.options.config.model)
-    if sources != set(ours.local.values()) or theirs.climb or ours.climb or any(rule.derived_from for rule in rules):
+    has_irs = "ir" in (*theirs.options.config.formats, *ours.options.config.formats)
+    if sources != set(ours.local.values()) or theirs.has_far_files or ours.has_far_files or has_irs:
         return set()
     paths = [os.path.realpath(source.path) for source in sources]
     if sum(is_inside(path, other) for path in paths for other in paths) > len(paths):
@@ -159,6 +177,9 @@ def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[
     if not all(folder is not None and survey.is_plain(folder) for folder in folders.values()):
         return set()
     for source, folder in folders.items():
+        if not survey.holds_onnx(folder or ""):
+            continue  # its models may be IRs
+        theirs.holding_onnx.add(source.path)
         known, top = set(survey.same), ours.path_for(source.path)
         survey.add(folder or "")
         same.update(f"{top}/{path.removeprefix(f'{folder}/')}" for path in survey.same - known)

@@ -14,13 +14,12 @@ from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import merge_base
 from ovaction.sources.git.revision import Revision, SideError, WorkingFolder
-from ovaction.sources.layout import may_be_ir
 from ovaction.sources.sides.commit import checkout_for, has_pointers, leave_out_same_folders, options_at
 from ovaction.sources.sides.side import Side
 
 _RESULT_KEYS = (*ResultSettings.__struct_fields__, "presets")
 # These only judge a result.
-_UNSET = dict.fromkeys(("xfail", "accept", "reason", *ComparisonLimits.__struct_fields__))
+_UNSET = dict.fromkeys(("xfail", "accept", "reason", "replaces", *ComparisonLimits.__struct_fields__))
 
 
 class SharedRules:
@@ -49,6 +48,10 @@ class SharedRules:
         return len(old) == len(new) and all(map(self._same_rule, old, new))
 
     def _same_rule(self, old: Rule, new: Rule) -> bool:
+        if new.scorer and new.scorer == old.scorer:
+            before_and_after = (side.placed.file_from_config(new.scorer) for side in (self._theirs, self._ours))
+            if not self._contents.same(*before_and_after):
+                return False
         inputs = dict(old.inputs)
         for name, after in new.inputs.items():
             before = inputs.get(name)
@@ -129,14 +132,10 @@ def _sort_local_sources(sides: Sides, mirror: Mirror) -> None:
             sides.notes.append(
                 f"{spec} lies outside the repository, so git can't tell what it held. Its models count as new."
             )
-        elif os.path.exists(real) and not _is_unknown_ir(real, sides.theirs):
+        elif os.path.exists(real):
             sides.their_local.append(spec)
         else:
             sides.notes.append(f"{spec} is not in {sides.label}, so its models count as new.")
-
-
-def _is_unknown_ir(path: str, side: Side) -> bool:
-    return may_be_ir(path) and not any(rule.derived_from for rule in side.options.config.model)
 
 
 def _sort_remote_sources(sides: Sides, revision: Revision) -> None:

@@ -14,7 +14,7 @@ from ovaction.errors import SourceError
 from ovaction.files import stamp_of
 from ovaction.models import Model
 from ovaction.sources.content import head_of, is_text
-from ovaction.sources.discover.keyed_npz import port_names
+from ovaction.sources.discover.model_ports import ports_of
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.layout import may_be_model, may_be_prose_or_code
 from ovaction.sources.sides.side import Side
@@ -107,7 +107,7 @@ class Sameness:
         if not (os.path.isfile(path) and (may_be_model(path) or may_be_prose_or_code(path))):
             return True
         self._contents.fill([path])
-        return not (is_text(head_of(path)) or port_names(path))
+        return not (is_text(head_of(path)) or ports_of(path))
 
     def _same_file(self, old: str, new: str) -> bool:
         if os.path.isdir(old) or os.path.isdir(new):  # a link; what it may lead to is below the model's folder too

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from ovaction.config.options import DEFAULT_OUT, Options
+from ovaction.config.options import DEFAULT_OUT, Disk, Options
 from ovaction.config.schema import Rule
+from ovaction.containment import is_inside
 from ovaction.sources import layout
 from ovaction.sources.discover.finding import Found, find_models
 from ovaction.sources.fetch.fetching import fetch_sources, is_local, redact, split_name
@@ -27,7 +28,7 @@ class _Narrowed(Options, frozen=True, kw_only=True):
         return self.needs(model_id)
 
 
-class Side:
+class Side(Disk):
     """Without a mirror, its files are where its options say."""
 
     def __init__(
@@ -39,6 +40,7 @@ class Side:
         self._list_external_data, self._progress = list_external_data, progress
         self.local: dict[str, LocalSource] = {}  # by what the user wrote
         self.remote: list[str] = []
+        self.holding_onnx: set[str] = set()  # the paths of local sources whose ONNX models may not be laid out
         start = options.folder_of("sources")
         for spec in dict.fromkeys(sources):
             prefix, location = split_name(spec, start)
@@ -50,8 +52,9 @@ class Side:
     def place(self, mirror: Mirror | None) -> None:
         self.mirror = mirror
         files = {key: mirror.file_for(path) if mirror else path for key, path in self._setting_files()}
+        self.placed = replace(self.options, disk=self)
         rules = tuple(map(self._placed_rule, self.options.config.model))
-        self.placed = replace(self.options, config=replace(self.options.config, model=rules, **files))
+        self.placed = replace(self.placed, config=replace(self.options.config, model=rules, **files))
 
     def file_of(self, key: str) -> str | None:
         """The file that a setting names, if it names one."""
@@ -61,7 +64,8 @@ class Side:
     def named_files(self) -> list[str]:
         """Those that the config names, in the working folder."""
         inputs = (given.file for rule in self.options.config.model for given in rule.inputs.values() if given.file)
-        return [*(path for _, path in self._setting_files()), *map(self._input_file, inputs)]
+        scorers = (rule.scorer for rule in self.options.config.model if rule.scorer)
+        return [*(path for _, path in self._setting_files()), *map(self._input_file, [*inputs, *scorers])]
 
     @property
     def ignored(self) -> list[str]:
@@ -70,17 +74,21 @@ class Side:
         return [*map(self.path_for, own), *(self.mirror.left_out if self.mirror else ())]
 
     @property
-    def climb(self) -> int | None:
-        """How far above its own folder a rule may look for a model's files; None if no rule looks for any."""
-        paths = [path for rule in self.options.config.model for path in (rule.samples, rule.derived_from) if path]
-        return max((path.split("/").count("..") for path in paths), default=None)
+    def has_far_files(self) -> bool:
+        """Whether a model may have files that lie anywhere in the sources."""
+        rules = self.options.config.model
+        return bool(self.options.samples) or any(rule.samples or rule.side_files or rule.derived_from for rule in rules)
 
     def path_for(self, path: str) -> str:
         return (self.mirror.path_for(path) if self.mirror else None) or path
 
     def reach(self, path: str) -> None:
-        if self.mirror and path.startswith(f"{self.mirror.top}/"):
+        if self.mirror and is_inside(path, self.mirror.top):
             self.mirror.reach(path)
+
+    def fill(self, path: str) -> None:
+        if self.mirror:
+            self.mirror.fill(path)
 
     def fetch(self, specs: Iterable[str], needs: Callable[[str], bool]) -> list[Source]:
         """Downloads only the models that are needed, where a source can list its models without them."""
@@ -93,44 +101,21 @@ class Side:
     def fetch_local(self, specs: Sequence[str]) -> list[Source]:
         return [source for spec in specs for source in self._fetch_local(spec)]
 
-    def find_models(self, sources: Sequence[Source]) -> Found:
-        if self.mirror is None:
-            return find_models(sources, self.placed)
-        return find_models(sources, self.placed, self.ignored, self.mirror.fill)
+    def find_models(self, sources: Sequence[Source], more_roots: Iterable[str] = ()) -> Found:
+        return find_models(sources, self.placed, self.ignored if self.mirror else (), more_roots)
 
     def _fetch_local(self, spec: str) -> list[Source]:
         prefix, path = self.local[spec]
         mirrored = self.mirror.path_for(path) if self.mirror else None
         if not (self.mirror and mirrored and os.path.exists(self.mirror.reach(mirrored))):
             return self.fetch([spec], self.options.wants)
-        if os.path.isdir(mirrored):
-            self._spread(mirrored)
-        elif layout.is_archive(path):
+        if layout.is_archive(path) and not os.path.isdir(mirrored):
             mirrored = self.mirror.file_for(path)
-        else:
-            self._spread_around(mirrored)
         (source,) = self.fetch([mirrored], self.options.wants)
         above = os.path.relpath(os.path.dirname(path))
         if source.only and above != ".":
             prefix += f"{above}/"
-        return [replace(source, label=redact(spec), prefix=prefix)]
-
-    def _spread(self, folder: str) -> None:
-        assert self.mirror
-        for _ in range(self.climb or 0):
-            folder = folder if folder == self.mirror.top else os.path.dirname(folder)
-        self.mirror.spread(folder)
-
-    def _spread_around(self, model: str) -> None:
-        """The folder of a model that is named alone may be the whole repository."""
-        assert self.mirror
-        folder = os.path.dirname(model)
-        if self.climb is not None:
-            self._spread(folder)
-            return
-        for name in os.listdir(folder):
-            if layout.is_own_data_folder(name) or layout.may_be_data(name) or layout.is_tolerance_file(name):
-                self.mirror.spread(f"{folder}/{name}")
+        return [replace(source, label=redact(spec), prefix=prefix, holds_onnx=path in self.holding_onnx)]
 
     def _setting_files(self) -> Iterator[tuple[str, str]]:
         config = self.options.config
@@ -146,7 +131,5 @@ class Side:
         inputs = dict(rule.inputs)
         for name, given in inputs.items():
             if given.file:
-                file = self.path_for(self._input_file(given.file))
-                self.reach(file)
-                inputs[name] = replace(given, file=file)
+                inputs[name] = replace(given, file=self.placed.file_from_config(given.file))
         return replace(rule, inputs=inputs) if inputs else rule

@@ -13,7 +13,7 @@ from ovaction.config.options import load_options
 from ovaction.errors import SourceError
 from ovaction.sources.content import impostor_in, parse_lfs_pointer
 from ovaction.sources.discover.finding import find_models
-from ovaction.sources.discover.keyed_npz import port_names
+from ovaction.sources.discover.model_ports import ports_of
 
 
 @pytest.fixture
@@ -127,23 +127,20 @@ def test_ids_are_composed_and_an_own_folder_is_found_in_either_form(zoo):
         found(zoo)
 
 
-def test_an_ir_is_a_model_only_by_a_rule_and_leaves_its_neighbours_data_alone(zoo):
+def test_an_ir_beside_onnx_is_a_model_by_a_rule_and_leaves_its_neighbours_data_alone(zoo):
     write_set(zoo / "test_data_set_0", [X], [-X])
     for name, content in {"net.xml": IR, "net.bin": b"weights", "pom.xml": "<?xml ?><project/>", "pom.bin": ""}.items():
         write(zoo / name, content)
     (before,), (note,), _ = search(zoo)
-    assert note.startswith("Not tested: 1 OpenVINO IR file (net.xml).")
-    assert note.endswith('match = "./net.xml" and derived-from = "net.onnx".')
+    assert all(part in note for part in ("(net.xml)", "formats", 'match = "./net.xml"', 'derived-from = "net.onnx"'))
     (onnx, ir), notes, warnings = search(zoo, model=rules("net.xml"))
     assert (onnx, notes, warnings) == (before, [], [])
     assert (ir.id, ir.files, ir.data.present) == ("net.xml", (f"{zoo}/net.xml", f"{zoo}/net.bin"), False)
 
 
-def test_a_named_ir_needs_its_rule_and_its_weights_must_stay_in_the_zoo(zoo, tmp_path):
+def test_a_named_ir_is_a_model_and_its_weights_must_stay_in_the_zoo(zoo, tmp_path):
     write(zoo / "net.xml", IR)
-    with pytest.raises(SourceError, match=r"(?s)zoo/net.xml is not an ONNX model.*derived-from"):
-        found("zoo/net.xml")
-    assert found("zoo/net.xml", model=rules("net.xml"))["zoo/net.xml"].refusal is None
+    assert found("zoo/net.xml")["zoo/net.xml"].refusal is None
     (zoo / "net.bin").symlink_to(write(tmp_path / "outside.bin", "secret"))
     assert found(zoo, model=rules("net.xml"))["net.xml"].refusal.reason == "external-data-escapes"
 
@@ -151,13 +148,13 @@ def test_a_named_ir_needs_its_rule_and_its_weights_must_stay_in_the_zoo(zoo, tmp
 def test_ports_are_read_without_the_weights_that_a_model_lists_as_inputs(tmp_path):
     model = times(tensor(W, "w"))
     model.graph.input.append(value("w"))
-    assert port_names(str(write(tmp_path / "m.onnx", model))) == ({"x"}, {"y"})
+    assert ports_of(str(write(tmp_path / "m.onnx", model))) == ({"x": (2, 3)}, {"y": (2, 3)})
 
 
 @given(st.integers(0, len(MODEL)), st.binary(max_size=8), st.booleans())
 def test_no_damage_to_a_model_upsets_the_reading_of_its_ports(tmp_path_factory, position, junk, is_cut):
     content = MODEL[:position] + junk + (b"" if is_cut else MODEL[position + len(junk) :])
-    ports = port_names(str(write(tmp_path_factory.getbasetemp() / "damaged.onnx", content)))
+    ports = ports_of(str(write(tmp_path_factory.getbasetemp() / "damaged.onnx", content)))
     assert ports is None or ports.outputs
 
 

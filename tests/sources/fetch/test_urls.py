@@ -145,8 +145,7 @@ def test_ir_comes_with_its_weights_and_its_source_with_theirs(server):
         "onnx/w": b"w",
     }
     url, *_ = (server.add(f"/v1/{name}", content) for name, content in list(files.items()))
-    with pytest.raises(SourceError, match="derived-from"):
-        fetch(url)
+    assert Path(found(url)["net.xml"].weights[0]).read_bytes() == b"ir"
     folder = Path(found(url, model=rules("*.xml", "onnx/net.onnx"))["net.xml"].path).parent
     assert {name: (folder / name).read_bytes() for name in files} == files
 

@@ -9,13 +9,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sources.pairs import ABS, COS, EXTERNAL, NEG, ZOO, change, commit, git, pair, rule
-from sources.servers import tarred
+from sources.servers import IR, tarred
 from zoos import W, X, stored_in, tensor, times
 
 from ovaction.errors import NoVerdictError
 
 CONFIG, ALL = "ovaction.toml", {"a", "b", "deep/c"}
 SOURCES = 'sources = ["models"]\n'
+SCORED = {
+    CONFIG: rule("b", 'samples = "rows.csv"', 'scorer = "score.py"'),
+    "score.py": "old",
+    "models/b/rows.csv": "file_name\n../photos/1.jpg",
+    "models/photos/1.jpg": "old",
+}
 LARGE = bytes(2**20 + 1)
 
 
@@ -29,7 +35,7 @@ def saved(function, *arrays, **named):
     ("base", "edits", "differ"),
     [
         ({}, {}, set()),
-        ({}, {"README.md": "Hello", "models/README.md": "Hello", "models/b/labels.txt": "cat"}, set()),
+        ({}, {"README.md": "Hello", "models/README.md": "Hello", "models/b/notes.txt": "cat"}, set()),
         ({}, {"models/deep/c/weights/unused.bin": "other"}, set()),
         ({}, {"models/b/model.onnx": COS}, {"b"}),
         ({}, {"models/deep/c/weights/w.bin": (-W).tobytes()}, {"deep/c"}),
@@ -58,7 +64,13 @@ def saved(function, *arrays, **named):
             {"models/real/1.npz": ""},
             {"b"},
         ),
-        ({"models/b/cases.npz": saved(np.savez, x=X, y=abs(X))}, {"models/b/labels.txt": ""}, set()),
+        ({"models/b/labels.txt": "cat"}, {}, set()),
+        ({"models/b/labels.txt": "cat"}, {"models/b/labels.txt": "dog"}, {"b"}),
+        ({CONFIG: rule("b", 'side-files = ["../x/*"]'), "models/x/y": "old"}, {"models/x/y": "new"}, {"b"}),
+        (SCORED, {}, set()),
+        (SCORED, {"score.py": "new"}, {"b"}),
+        (SCORED, {"models/photos/1.jpg": "new"}, {"b"}),
+        ({"models/b/cases.npz": saved(np.savez, x=X, y=abs(X))}, {"models/b/notes.txt": ""}, set()),
         (
             {"models/a/test_data_set_0/output_0.pb": stored_in("y.bin"), "models/a/test_data_set_0/y.bin": "old"},
             {"models/a/test_data_set_0/y.bin": "new"},
@@ -93,6 +105,48 @@ def test_a_model_that_differs_has_each_sides_files_and_the_users_are_left_alone(
     assert paired.old == {"deep/c": {"model.onnx": EXTERNAL, "weights/w.bin": W.tobytes(), "../../../x.npy": b"old"}}
     assert paired.new["deep/c"]["weights/w.bin"] == (-W).tobytes()
     assert {path: path.stat().st_ctime_ns for path in repository.rglob("*")} == before
+
+
+@pytest.mark.parametrize("source", ["models", "models/net/{}", "models/net/{}/model.onnx"])
+@pytest.mark.parametrize("inner", ["onnx", "2"])
+@pytest.mark.parametrize("name", ["tokenizer.json", "1_Pooling/config.json"])
+def test_a_side_file_above_an_unchanged_folder_is_not_overlooked(source, inner, name):
+    commit({f"models/net/{inner}/model.onnx": NEG, f"models/net/{name}": "old"})
+    assert len(pair(source.format(inner)).unchanged) == 1
+    change({f"models/net/{name}": "new"})
+    (files,) = pair(source.format(inner)).old.values()
+    assert files[f"../{name}"] == b"old"
+
+
+def test_the_commit_has_its_own_samples_and_scorer_and_need_not_have_any():
+    commit(ZOO | {CONFIG: SCORED[CONFIG]})
+    change(SCORED)
+    old = pair("models").other.plans["b/model.onnx"].model
+    assert (old.samples, old.scorer) == ((), None)
+    commit({})
+    change({"score.py": "new", "models/b/rows.csv": "file_name"})
+    files = pair("models").old["b"]
+    assert (files["../photos/1.jpg"], files["../../score.py"]) == (b"old", b"old")
+
+
+def test_the_flags_samples_are_the_commits_where_it_holds_them_and_else_the_same_files():
+    commit(ZOO | {"val/cat/1.jpg": "old", "val/cat/2.jpg": "hard", "../far/1.jpg": ""})
+    change({"ignored/1.jpg": ""})
+    for pattern in ("val/*/*.jpg", "../far/*.jpg", "ignored/*.jpg"):
+        assert pair("models", samples=pattern).unchanged == ALL
+    change({"val/cat/2.jpg": None})
+    old = pair("models", samples="val/*/*.jpg").other.plans["b/model.onnx"].model
+    assert list(map(old.name_of_sample, old.samples)) == ["cat/1.jpg", "cat/2.jpg"]
+
+
+def test_irs_are_the_commits_models_only_where_it_has_no_onnx_model():
+    irs = {"models/x.xml": IR, "models/x.bin": "x", "models/ir/y.xml": IR, "models/ir/y.bin": "old"}
+    commit(irs)
+    change({"models/ir/y.bin": "new"})
+    assert (pair("models").unchanged, pair("models").old["ir/y.xml"]["y.bin"]) == ({"x.xml"}, b"old")
+    commit(ZOO)
+    assert (pair("models").unchanged, pair("models").other.removed) == (ALL, [])
+    assert pair("models", formats=["onnx", "ir"]).unchanged == ALL | {"x.xml", "ir/y.xml"}
 
 
 def test_the_other_side_is_where_the_branch_started_and_has_its_own_openvino():
@@ -332,11 +386,12 @@ def test_a_commit_pairs_as_a_copy_of_its_files_does(seed):
         "test_data_set_0/input_0.pb": [tensor(X), tensor(W)],
         "data.json": ['{"atol": 1}', '{"atol": 2}'],
         "README.md": ["1", "2"],
+        "labels.txt": ["1", "2"],
     }
 
     def edits(count):
         names = choose.choices(list(contents), k=count)
-        folders = choose.choices(["a", "b", "b/c", "d/e", "d/f"], k=count)
+        folders = choose.choices(["a", "b", "b/c", "b/onnx", "d", "d/e", "d/1"], k=count)
         return {
             f"models/{at}/{name}": choose.choice([*contents[name], None])
             for at, name in zip(folders, names, strict=True)
