@@ -13,6 +13,7 @@ from ovaction.config.samples import samples_by_flag, samples_by_rule
 from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings, Rule
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
 from ovaction.config.values import InputRule, PostprocessStep, Preprocess
+from ovaction.errors import ConfigError
 from ovaction.models import Model
 from ovaction.records.checks import Bound, RecordedSet
 from ovaction.records.terms import Precision, Record
@@ -90,6 +91,7 @@ class Plan(ComparisonLimits, frozen=True):
 
 
 def plan_for(model: Model, options: Options) -> Plan:
+    _refuse_scorers_beside_secrets(options)
     layers = _Layers(options)
     for source, rule in preset_rules(dict.fromkeys(options.config.presets + model.presets), model.id):
         layers.add_rule(rule, source)
@@ -101,6 +103,16 @@ def plan_for(model: Model, options: Options) -> Plan:
         layers.add_rule(rule, f'the rule "{rule.match}"')
     layers.values |= {name: value for name in ("samples", "labels") if (value := getattr(options, name))}
     return layers.plan(model)
+
+
+def _refuse_scorers_beside_secrets(options: Options) -> None:
+    """Every side's models are planned here, in the Action and on the command line."""
+    event = os.environ.get("GITHUB_EVENT_NAME")
+    if event in ("pull_request_target", "workflow_run") and any(rule.scorer for rule in options.config.model):
+        raise ConfigError(
+            f"A scorer is Python code, and never runs under {event}, where the job has your secrets and a write "
+            'token. Run the models on pull_request, and use workflow_run only for "command: comment".'
+        )
 
 
 class _Layers:

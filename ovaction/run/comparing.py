@@ -50,8 +50,8 @@ class Comparer:
             return ComparedModels(ModelDifference(problem=obstacle))
         model_id = new.plan.model.id
         self._progress.comparing(model_id)
-        old_path = self._old_resources._first_on_path
-        old_openvino = None if old_path == self._resources._first_on_path else old_path
+        old_path = self._old_resources.first_on_path
+        old_openvino = None if old_path == self._resources.first_on_path else old_path
         job = CompareModels(old.plan, new.plan, self._resources.hooks_for(model_id), old_openvino)
         job = replace(job, on_reference=not old.entry.gives_outputs)
         timeout = _TIMEOUTS * new.plan.settings.timeout

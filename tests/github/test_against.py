@@ -9,7 +9,7 @@ import pytest
 from github.fake import BASE, FORBIDDEN, HEAD, OLD_BASE, REPOSITORY, TOKEN
 from github.job import WORKFLOW
 from github.stories import SIN, THREE, change_one_of_three
-from sources.pairs import ABS, COS, GIT, NEG, change, commit, git, pair
+from sources.pairs import ABS, GIT, NEG, change, commit, git, pair
 from zoos import W, ovaction, stored_in, times
 
 from ovaction.errors import NoVerdictError
@@ -142,16 +142,6 @@ def test_a_base_that_cant_be_had_gives_no_verdict(against_base, job, github, fau
     with pytest.raises(NoVerdictError, match=fix) as raised:
         against_base("models")
     assert not re.search(f"{TOKEN}|secret|max-unpacked", str(raised.value))
-
-
-def test_a_download_in_the_inputs_is_unchanged_only_while_the_workflow_is(against_base, job, github):
-    url = f"{github.origin}/public/c.onnx"
-    github.fail("GET", "public", 200, COS)
-    change({WORKFLOW: "models: old"}, job.workspace)
-    job.commit_base()
-    assert against_base(url).unchanged == {"c.onnx"}
-    change({WORKFLOW: "models: new"}, job.workspace)
-    assert against_base(url).added == {"c.onnx"}
 
 
 def test_a_link_that_has_expired_is_asked_for_again(against_base, job, github):

@@ -41,9 +41,6 @@ class Revision(Protocol):
 
     def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None: ...
 
-    def knows_the_flags(self) -> bool:
-        """Whether this run's flags are known to be the ones that the commit was tested with."""
-
 
 def text_of(pointer: LfsPointer) -> bytes:
     """As Git LFS commits it."""
@@ -86,9 +83,6 @@ class WorkingFolder:
 
     def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
         self._history.save_lfs_objects(wanted, progress)
-
-    def knows_the_flags(self) -> bool:
-        return True
 
 
 def _kind_of(entry: os.DirEntry[str]) -> Kind:

@@ -112,7 +112,12 @@ def open_commit(
         ours.place(Mirror(WorkingFolder(revision, ours.ignored), f"{scratch}/ours", contents))
     else:
         ours.place(None)
-    before = options_at(mirror, options)
+    their_flags = options
+    if ours.remote and "sources" in options.flags:
+        from ovaction.sources.workflows import with_earlier_urls  # YAML is slow to import
+
+        their_flags = with_earlier_urls(options, ours.remote, mirror)
+    before = options_at(mirror, their_flags)
     # Where the config is new, the folders that it names may not be.
     theirs = make_side(before, before.config.sources or tuple(ours.local))
     theirs.mirror = mirror
@@ -120,7 +125,7 @@ def open_commit(
     theirs.place(mirror)
     sides = Sides(revision.label, theirs, ours, SharedRules(theirs, ours, contents), [], [], same_folders=same_folders)
     _sort_local_sources(sides, mirror)
-    _sort_remote_sources(sides, revision)
+    _sort_remote_sources(sides)
     return sides
 
 
@@ -138,15 +143,8 @@ def _sort_local_sources(sides: Sides, mirror: Mirror) -> None:
             sides.notes.append(f"{spec} is not in {sides.label}, so its models count as new.")
 
 
-def _sort_remote_sources(sides: Sides, revision: Revision) -> None:
+def _sort_remote_sources(sides: Sides) -> None:
     theirs = sides.theirs
-    if theirs.remote and "sources" in theirs.options.flags and not revision.knows_the_flags():
-        sides.notes += [
-            f"git can't tell whether {redact(spec)} was a source of {sides.label}, so its models count as new. "
-            "To compare them, list it under sources in the config."
-            for spec in theirs.remote
-        ]
-        return
     for spec in theirs.remote:
         is_shared = spec in sides.ours.remote and sides.rules.same_model_zoo
         (sides.shared_remote if is_shared else sides.their_remote).append(spec)

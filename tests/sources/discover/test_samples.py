@@ -57,7 +57,12 @@ def test_pictures_beside_unlabelled_arrays_are_no_samples():
     ],
 )
 def test_samples_that_cannot_be_had_end_the_run(rule, flags, cause):
-    change({"zoo/val/cat/9.jpg": Path("../../../outside/cat/9.jpg"), "zoo/m/rows.csv": "file_name\n../../outside/cat/9.jpg"})
+    change(
+        {
+            "zoo/val/cat/9.jpg": Path("../../../outside/cat/9.jpg"),
+            "zoo/m/rows.csv": "file_name\n../../outside/cat/9.jpg",
+        }
+    )
     with pytest.raises(ConfigError, match=cause):
         plan_with(rule, **flags)
     assert plan_with(rule | {"skip": True}, **flags).skip

@@ -4,6 +4,8 @@ import pytest
 from sources.pairs import ABS, COS, NEG, ZOO, change, commit, pair, rule
 from sources.servers import sha256
 
+from ovaction.errors import NoVerdictError
+
 CONFIG = "ovaction.toml"
 REPO = {"a.onnx": NEG, "b.onnx": ABS}
 
@@ -69,6 +71,5 @@ def test_a_download_that_moved_keeps_its_history(hub):
 
 def test_a_download_that_only_the_command_names_is_not_taken_for_unchanged(server):
     commit({})
-    paired = pair(server.add("/c.onnx", COS))
-    assert paired.added == {"c.onnx"}
-    assert "list it under sources" in paired.notes
+    with pytest.raises(NoVerdictError, match="under sources"):
+        pair(server.add("/c.onnx", COS))
