@@ -81,7 +81,8 @@ def _in_view(contents: Contents, extent: Extent) -> str:
 
 
 def _folded(contents: Contents, extent: Extent) -> str:
-    evidence = _fold("Evidence", _entries(contents.evidence, extent)) if contents.evidence.entries else ""
+    title = "Evidence" + _with(sum(len(model.warnings) for model in contents.evidence.entries), "warning")
+    evidence = _fold(title, _entries(contents.evidence, extent)) if contents.evidence.entries else ""
     return evidence + (_acceptance(contents.acceptance, extent) if contents.acceptance else "")
 
 
@@ -133,8 +134,14 @@ def _about_title(run: Run) -> str:
     # Which release really ran is worth a glance without unfolding anything.
     version = run.environment.openvino or ""
     is_release = re.fullmatch(r"[0-9]{4}(\.[0-9]{1,3}){1,2}", version)
-    notes = f", with {counted(len(run.notes), 'note')}" if run.notes else ""
+    warnings = sum(len(model.warnings) for model in run.models if not outline.noteworthy(model))
+    notes = _with(warnings, "warning") or _with(len(run.notes), "note")
     return (f"Run on OpenVINO {version}" if is_release else "This run") + notes
+
+
+def _with(number: int, noun: str) -> str:
+    """Ends a fold's title, so that a reader knows to open it."""
+    return f", with {counted(number, noun)}" if number else ""
 
 
 def _footer(run: Run, run_url: str | None) -> str:
