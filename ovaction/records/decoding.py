@@ -12,8 +12,19 @@ class Continuation(Record, frozen=True):
     new: tuple[str, ...]
 
 
+class CacheMismatch(Record, frozen=True):
+    """Where decoding through the cache first departs from a full pass over the same tokens."""
+
+    step: int  # 0 is the prompt
+    layer: int | None = None  # the first whose cache differs, where that can be seen
+    padded: bool = False  # it shows only in a left-padded row of a batch
+    error: float | None = None  # of the logits, as a share of their spread; None where they aren't what shows it
+    allowed: float = 0.0
+
+
 class Decoding(Record, frozen=True):
     cache_agrees: bool | None = None  # None: it has no cache
     kl: float | None = None  # the mean, in nats
     same_token: float | None = None  # the share of steps with the same top token
     continuations: tuple[Continuation, ...] = ()
+    mismatch: CacheMismatch | None = None

@@ -1,0 +1,231 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from decoders import (
+    POSITIONS,
+    WIDTH,
+    WORDS,
+    as_text,
+    blurred,
+    decoder,
+    deploy,
+    exact_logits,
+    renamed,
+    sampled_tokens,
+    softmax,
+)
+from zoos import write
+
+from ovaction.config.plan import Settings
+from ovaction.models import Model
+from ovaction.protocol import Hooks
+from ovaction.records.results import Result
+from ovaction.worker.context import Context
+from ovaction.worker.decoding.logits import divergence, step_of
+from ovaction.worker.decoding.own_test import with_cache_check
+from ovaction.worker.decoding.recognise import recognise
+from ovaction.worker.decoding.study import DecoderStudy
+from ovaction.worker.runtimes.version import version_of
+
+TOKENS = list(sampled_tokens())
+TEXT = as_text(TOKENS)
+OPEN_SIZES = {"sizes": ("heads", "size")}
+
+
+@pytest.fixture
+def version(tmp_path):
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def made(proto, config=None, words=range(WORDS), text=None, **settings):
+        folder = deploy(next(folders), proto, config, words)
+        side_files = {path.name: str(path) for path in folder.glob("*.json")}
+        samples = (str(write(folder / "text.txt", text)),) if text else ()
+        model = Model("m", str(folder / "model.onnx"), samples=samples, side_files=side_files)
+        return version_of(model, Settings(**settings), Hooks(), context)
+
+    with Context() as context:
+        yield made
+
+
+def own_test(version):
+    return with_cache_check(Result("passed", "compare"), version, version.compiled(), version.context)
+
+
+def studied(old, new):
+    study = DecoderStudy(recognise(old), recognise(new), old.context)
+    study.ask_old(old.compiled())
+    study.ask_new(new.compiled())
+    return study
+
+
+@pytest.mark.parametrize(
+    ("export", "checks"),
+    [
+        ({}, 2),
+        ({"positions": False, "ids": "int32"}, 1),
+        ({"cache": "float16", "inputs": ["bool[1] use_cache_branch"]}, 2),
+        ({"quantized": True}, 2),
+        ({"last_only": True} | OPEN_SIZES, 2),
+    ],
+)
+def test_a_sound_export_agrees_with_itself(version, export, checks):
+    result = own_test(version(decoder(**export), {"num_attention_heads": 1, "hidden_size": WIDTH}, words=None))
+    assert (result.status, result.decoding.cache_agrees, result.warnings) == ("passed", True, ())
+    assert [(check.passed, check.since) for check in result.checks] == [(True, 3)] * checks
+
+
+@pytest.mark.parametrize(
+    ("export", "step", "layer", "padded"),
+    [
+        ({"damage": "swapped"}, 1, 1, False),
+        ({"damage": "swapped", "quantized": True}, 1, 1, False),
+        ({"damage": "forgotten"}, 2, 1, False),
+        ({"damage": "positions-restart"}, 1, 0, False),
+        ({"damage": "bidirectional"}, 1, 1, False),
+        ({"damage": "padding-seen"}, 0, None, True),
+    ],
+)
+def test_a_damaged_cache_fails_with_its_first_step_and_layer(version, export, step, layer, padded):
+    result = own_test(version(decoder(**export), words=None))
+    found = result.decoding.mismatch
+    assert (result.status, result.reason, result.decoding.cache_agrees) == ("failed", "cache-mismatch", False)
+    assert (found.step, found.layer, found.padded) == (step, layer, padded)
+
+
+def test_the_cache_shows_damage_that_the_noise_of_quantization_hides_in_the_logits(version):
+    def faint(weight):
+        return weight / 20
+
+    result = own_test(version(decoder(damage="swapped", quantized=True, to_k1=faint, to_v1=faint)))
+    found = result.decoding.mismatch
+    assert (result.reason, found.layer, found.error) == ("cache-mismatch", 1, None)
+
+
+def test_with_no_cache_only_causality_or_the_config_tells_a_decoder(version):
+    causal, masked = decoder(cache=None), decoder(cache=None, damage="bidirectional")
+    assert recognise(version(causal))
+    assert recognise(version(decoder(cache=None, quantized=True)))
+    assert not recognise(version(masked))
+    assert not recognise(version(decoder(cache=None, head=lambda head: head[:, :9])))
+    assert not recognise(version(causal, {"architectures": ["GPT2ForTokenClassification"]}))
+    result = own_test(version(causal, {"architectures": ["GPT2LMHeadModel"]}))
+    assert (result.decoding.cache_agrees, result.checks) == (None, ())
+    assert own_test(version(masked)) == Result("passed", "compare")
+
+
+@pytest.mark.parametrize(
+    ("proto", "word"),
+    [
+        (decoder(inputs=["float[batch,heard,4] encoder_hidden_states"]), "encoder-decoder"),
+        (decoder(inputs=["float[1] temperature"]), "temperature"),
+        (decoder(**OPEN_SIZES), "config.json"),
+        (renamed(decoder(), {"present.1.key": "other"}), "past_key_values.1.key"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_look_alike_is_tested_as_before_with_a_note(version, proto, word):
+    result = own_test(version(proto))
+    assert (result.status, result.decoding, result.checks) == ("passed", None, ())
+    assert [word in warning for warning in result.warnings] == [True]
+
+
+@pytest.mark.parametrize("export", [{}, {"cache": None}, {"last_only": True}, {"damage": "one-at-a-time"}])
+def test_perplexity_is_that_of_the_exact_model_however_it_must_be_fed(version, export):
+    chances = [softmax(exact_logits(tokens))[range(len(tokens) - 1), tokens[1:]] for tokens in TOKENS]
+    result = own_test(version(decoder(**export), text=TEXT))
+    assert (result.status, result.quality.metric, result.quality.samples) == ("passed", "perplexity", len(TOKENS))
+    assert result.quality.new == pytest.approx(math.exp(-np.log(chances).mean()), rel=1e-4)
+
+
+def test_a_text_longer_than_the_positions_is_cut_into_windows_that_leave_no_token_out(version):
+    tokens = [token for row in TOKENS for token in row]
+    windows = [tokens[start : start + POSITIONS] for start in range(0, len(tokens) - 1, POSITIONS - 1)]
+    chances = np.concatenate([softmax(exact_logits(row))[range(len(row) - 1), row[1:]] for row in windows])
+    quality = own_test(version(decoder(), text=as_text([tokens]))).quality
+    assert len(chances) == len(tokens) - 1
+    assert quality.new == pytest.approx(math.exp(-np.log(chances).mean()), rel=1e-4)
+
+
+def test_text_without_a_tokenizer_is_bad_data_that_names_the_file(version):
+    result = own_test(version(decoder(), words=None, text=TEXT))
+    assert (result.reason, "tokenizer.json" in result.message) == ("bad-test-data", True)
+
+
+def test_another_export_of_the_same_model_is_the_same(version):
+    study = studied(version(decoder()), version(decoder(cache=None, ids="int32")))
+    assert [(output.output, output.same) for output in study.outputs] == [("logits", True)]
+    assert (study.decoding.same_token, study.quality, study.lost) == (1, None, None)
+    assert study.decoding.kl < 1e-8
+    assert [(each.old, each.new) for each in study.decoding.continuations] == [((), ())] * 4
+
+
+def test_a_broken_cache_shows_in_the_tokens_with_no_text_and_no_tokenizer(version):
+    study = studied(version(decoder(), words=None), version(decoder(damage="swapped"), words=None))
+    assert (study.outputs[0].same, study.decoding.kl > 0.1, study.decoding.same_token < 0.9) == (False, True, True)
+    differing = [each for each in study.decoding.continuations if each.old]
+    assert differing and all(each.old[0] != each.new[0] and each.shared for each in differing)
+
+
+def test_a_new_version_that_fails_through_its_cache_loses_sets(version):
+    lost = studied(version(decoder()), version(decoder(damage="forgotten"))).lost
+    assert (lost.first, lost.count >= 4) == ("prompt 1", True)
+
+
+@pytest.mark.parametrize("change", [{"window": 60}, {"places": lambda table: table[:70]}, {"damage": "padding-seen"}])
+def test_text_vouches_for_no_change_that_it_does_not_reach(version, change):
+    study = studied(version(decoder(), text=TEXT), version(decoder(**change), text=TEXT))
+    logits = study.outputs[0]
+    assert (logits.same, logits.only_aimed) == (False, True)
+    assert (study.quality.direction, study.quality.outputs) == ("no-worse", ())
+
+
+def test_a_change_to_the_logit_of_one_rare_token_or_to_another_output_is_seen(version):
+    def one_column(head):
+        return np.where(np.arange(WORDS) == 123, head * 1.05, head)
+
+    old = version(decoder(hidden=True))
+    found = studied(old, version(decoder(hidden=True, head=one_column))).outputs
+    assert [(output.output, output.same) for output in found] == [("logits", False), ("hidden", True)]
+
+
+def test_text_gives_the_direction_and_the_mean_divergence(version):
+    sound, worse = version(decoder(), text=TEXT), version(decoder(head=blurred), hide_samples=True, max_drop=5.0)
+    study = studied(sound, worse)
+    quality = study.quality
+    assert (quality.direction, quality.max_drop, quality.samples) == ("worse", 0.01, len(TOKENS))
+    assert (quality.outputs, quality.side_files, study.outputs[0].data_set) == (("logits",), (), "the text")
+    assert quality.broken and all(sample.text is None for sample in quality.broken)
+    assert not any(each.prompt in TEXT for each in study.decoding.continuations)
+    back = studied(version(decoder(head=blurred)), sound)
+    assert (back.quality.direction, back.quality.new) == ("better", pytest.approx(quality.old))
+    assert all(each.prompt in TEXT for each in back.decoding.continuations)
+
+
+def test_texts_that_come_with_a_change_do_not_outvote_the_others(version):
+    junk = np.random.default_rng(0).integers(WORDS, size=(30, 16))
+    flattened = version(decoder(head=lambda head: head / 4), text=as_text(junk))
+    assert studied(version(decoder(), text=as_text(junk)), flattened).quality.direction == "better"
+    assert studied(version(decoder(), text=TEXT), flattened).quality.direction == "worse"
+
+
+def test_two_tokenizers_are_compared_by_the_byte_each_on_its_own_tokens(version):
+    reversed_model = decoder(words=lambda table: table[::-1], head=lambda head: head[:, ::-1])
+    old, backwards = version(decoder(), text=TEXT), range(WORDS)[::-1]
+    study = studied(old, version(reversed_model, words=backwards))
+    assert (study.quality.new, study.quality.side_files) == (pytest.approx(study.quality.old), ("tokenizer.json",))
+    assert study.quality.old < own_test(old).quality.new ** 0.5
+    assert [each.new for each in study.decoding.continuations] == [()] * 4
+    assert studied(old, version(decoder(), words=backwards)).quality.direction == "worse"
+
+
+@pytest.mark.parametrize("noise", [0.003, 0.1, 1.0])
+def test_the_few_logits_that_are_kept_give_nearly_the_divergence_of_all(noise):
+    random = np.random.default_rng(0)
+    old = random.standard_normal((60, 20_000)).astype(np.float32) * 3
+    new = old + random.standard_normal(old.shape).astype(np.float32) * noise
+    before, after = softmax(old.astype(float)), softmax(new.astype(float))
+    kept = [step_of(row, index, None) for index, row in enumerate(old)]
+    estimate = [divergence(step, step_of(row, 0, None, step)) for step, row in zip(kept, new, strict=True)]
+    assert np.mean(estimate) == pytest.approx((before * np.log(before / after)).sum(axis=1).mean(), rel=0.05)
