@@ -102,20 +102,27 @@ def _is_worth_repeating(first: Measurement, plan: Plan, seconds_left: float) -> 
     """A slowdown always needs confirming. Mere doubt gets more rounds if there is time for them."""
     if not first.ratios:
         return False
-    ratio = median_ratio(first.ratios)
-    has_time = seconds_left > 2 * first.loading_seconds
-    return ratio.value > plan.max_slowdown or (spans(ratio, plan.max_slowdown) and has_time)
+    limit, has_time = plan.max_slowdown, seconds_left > 2 * first.loading_seconds
+    return any(ratio.value > limit or (spans(ratio, limit) and has_time) for ratio in map(median_ratio, first.series))
 
 
 def time_verdict(first: Measurement, second: Measurement | None, plan: Plan) -> Timing:
     if first.too_quick or (second and second.too_quick):
         return Timing("too-quick")
-    again, limit = second.ratios if second else [], plan.max_slowdown
-    ratio = median_ratio(first.ratios + again)
+    timing = _verdict_on(first.ratios, second.ratios if second else [], plan.max_slowdown)
+    if not first.first_token:
+        return timing
+    prompt = _verdict_on(first.first_token, second.first_token if second else [], plan.max_slowdown)
+    graver = max(timing, prompt, key=lambda found: (found.slower, found.state == "noisy", bool(found.note)))
+    return replace(graver, time=timing.time, first_token=prompt.time)
+
+
+def _verdict_on(ratios: list[float], again: list[float], limit: float) -> Timing:
+    ratio = median_ratio(ratios + again)
     shown = Ratio(round(ratio.value, 3), round(ratio.low, 3), round(ratio.high, 3))
     if ratio.low > limit:
         # Two processes can differ for as long as they live, so each pair must show it.
-        if again and min(statistics.median(first.ratios), statistics.median(again)) > limit:
+        if again and min(statistics.median(ratios), statistics.median(again)) > limit:
             return Timing("measured", shown, slower=True)
         return Timing("noisy", shown, note="It looked slower than is allowed, but fresh processes didn't confirm that.")
     if not spans(ratio, limit):

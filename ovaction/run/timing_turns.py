@@ -79,6 +79,15 @@ class Measurement:
     ratios: list[float] = field(default_factory=list)  # of the new side's time to the old side's, for each round
     too_quick: bool = False  # on these inputs, once warm
     loading_seconds: float = 0.0
+    first_token: list[float] = field(default_factory=list)  # a decoder's; its `ratios` are of each later token
+
+    @property
+    def series(self) -> list[list[float]]:
+        """The ratios of each thing that was timed."""
+        return [self.ratios, self.first_token] if self.first_token else [self.ratios]
+
+    def is_clear(self, limit: float) -> bool:
+        return all(is_clear(ratios, limit) for ratios in self.series)
 
 
 class Turns:
@@ -109,14 +118,14 @@ class Turns:
             # Where loading has used up the time, a few hurried rounds would waste all that it cost.
             deadline = max(deadline, time.monotonic() + measurement.loading_seconds / 2)
             ratios, inferences = measurement.ratios, 1
-            while len(ratios) < _MOST_ROUNDS and not is_clear(ratios, new.plan.max_slowdown):
+            while len(ratios) < _MOST_ROUNDS and not measurement.is_clear(new.plan.max_slowdown):
                 started = time.monotonic()
                 order = (new_worker, old_worker) if len(ratios) % 2 else (old_worker, new_worker)
                 turns = {worker: _ask(workers[worker], worker, TakeTurn(inferences)) for worker in order}
                 ended = time.monotonic()
                 if all(map(self._is_quick, turns.values())):
                     return Measurement(measurement.old, measurement.new, too_quick=True)
-                ratios.append(self.seconds(turns[new_worker]) / self.seconds(turns[old_worker]))
+                self._add_round(measurement, turns[old_worker], turns[new_worker])
                 if len(ratios) >= FEWEST_ROUNDS and ended + (ended - started) > deadline:
                     break
                 wanted = max(_USUAL_INFERENCES, math.ceil(_TURN_SECONDS / max(map(self.seconds, turns.values()))))
@@ -125,6 +134,11 @@ class Turns:
                 affordable = int(round_seconds * inferences / (ended - started))
                 inferences = max(1, min(wanted, affordable))
         return measurement
+
+    def _add_round(self, measurement: Measurement, old: Timed, new: Timed) -> None:
+        measurement.ratios.append(self.seconds(new) / self.seconds(old))
+        if old.first_token and new.first_token:
+            measurement.first_token.append(self.seconds(new.first_token) / self.seconds(old.first_token))
 
     def _is_quick(self, timed: Timed) -> bool:
         # A busy machine adds to the wall time, and many idle threads add to the CPU time.

@@ -1,14 +1,20 @@
 """A worker's part in timing: it keeps one model compiled, and runs it when it is told to."""
 
 import contextlib
+import functools
 import os
 import pickle
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn, Timed, TimingJob
 from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context, memory, reset_peak_memory
+from ovaction.worker.decoding.driver import Driver
+from ovaction.worker.decoding.recognise import recognise
 from ovaction.worker.faults import fault_from
 from ovaction.worker.runtimes.on_openvino import OpenVino, device_precision
 from ovaction.worker.runtimes.version import version_of
@@ -19,9 +25,9 @@ class Stopwatch:
         self._cpu = _cpu_time()
         self._wall = time.perf_counter()
 
-    def cpu_and_wall_seconds(self) -> tuple[float, float]:
+    def read(self) -> Timed:
         wall = time.perf_counter() - self._wall
-        return _cpu_time() - self._cpu, wall
+        return Timed(_cpu_time() - self._cpu, wall)
 
 
 def _cpu_time() -> float:
@@ -38,7 +44,10 @@ def _clock_of(thread: int) -> int:
     return (~thread << 3) | 6
 
 
-_loaded: list[OpenVino] = []
+_PROMPT_TOKENS = 32
+_LATER_TOKENS = 2
+# Each runs the model that is loaded, and gives the time of that.
+_loaded: list[Callable[[], Timed]] = []
 
 
 def answer(job: TimingJob, context: Context) -> Timed:
@@ -57,6 +66,11 @@ def answer(job: TimingJob, context: Context) -> Timed:
 def _choose_inputs(job: ChooseInputs, context: Context) -> Timed:
     """Real inputs come first: the work may depend on their size and their values."""
     old, new = (version_of(plan.model, plan.settings, Hooks(), context) for plan in (job.old, job.new))
+    if recognise(old) and recognise(new):
+        # Decoders make their own prompt.
+        for file in (job.old_file, job.new_file):
+            Path(file).write_bytes(pickle.dumps(None))
+        return Timed()
     shared = SharedSets(old, new, context)
     shared.add_samples()
     if not shared.sets:
@@ -80,17 +94,38 @@ def _load(job: LoadModel, context: Context) -> Timed:
     without_model = memory("VmRSS")
     stopwatch = Stopwatch()
     session = version.compiled()
-    cpu, wall = stopwatch.cpu_and_wall_seconds()
+    compiling = stopwatch.read()
     assert isinstance(session, OpenVino)
-    session.run(inputs)
-    _loaded.append(session)
-    return Timed(cpu, wall, memory("VmHWM") - without_model)
+    decoder = recognise(version, session) if inputs is None else None
+    if decoder:
+        _loaded.append(functools.partial(_decoded, Driver(decoder, session)))
+        _loaded[-1]()
+    else:
+        session.run(inputs)
+        _loaded.append(functools.partial(_time_of, session.infer_again))
+    return replace(compiling, memory=memory("VmHWM") - without_model)
+
+
+def _time_of(work: Callable[[], object]) -> Timed:
+    stopwatch = Stopwatch()
+    work()
+    return stopwatch.read()
+
+
+def _decoded(driver: Driver) -> Timed:
+    """The first token costs arithmetic, and each later one a pass over the weights, so either can get slower alone."""
+    longest = driver.decoder.longest or 2 * _PROMPT_TOKENS
+    run, prompt = driver.start(), driver.seeded(min(_PROMPT_TOKENS, longest // 2))
+    first = _time_of(lambda: run.feed([prompt]))
+    later = [_time_of(lambda: run.feed([prompt[:1]])) for _ in range(_LATER_TOKENS)]
+    return replace(_quickest(later), first_token=first)
 
 
 def _take_turn(job: TakeTurn) -> Timed:
-    times = []
-    for _ in range(job.inferences):
-        stopwatch = Stopwatch()
-        _loaded[-1].infer_again()
-        times.append(stopwatch.cpu_and_wall_seconds())
-    return Timed(min(cpu for cpu, _ in times), min(wall for _, wall in times))
+    times = [_loaded[-1]() for _ in range(job.inferences)]
+    firsts = [timed.first_token for timed in times if timed.first_token]
+    return replace(_quickest(times), first_token=_quickest(firsts) if firsts else None)
+
+
+def _quickest(times: Sequence[Timed]) -> Timed:
+    return Timed(min(timed.cpu_seconds for timed in times), min(timed.wall_seconds for timed in times))

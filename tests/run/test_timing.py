@@ -79,8 +79,8 @@ def test_a_quick_model_is_still_weighed_unless_that_is_off(timed):
 
 def test_sides_that_take_different_inputs_are_unfinished_and_not_slower(timed):
     timing = timed("narrow", "heavy")
-    assert (timing.state, timing.slower) == ("unfinished", False)
-    assert "No set of inputs fits both sides" in timing.note
+    assert (timing.state, timing.slower, timing.time, timing.memory_ratio) == ("unfinished", False, None, None)
+    assert "inputs" in timing.note
 
 
 def test_no_process_starts_for_a_model_that_is_quick_and_small_or_never_ran():
@@ -114,6 +114,13 @@ def test_a_model_is_slower_only_where_the_interval_lies_beyond_the_limit_and_fre
     timing = time_verdict(first, second, PLAN)
     assert (timing.state, timing.slower) == (state, slower)
     assert timing.note or state == "measured"
+
+
+@pytest.mark.parametrize(("first_token", "later", "slower"), [(1.0, 1.0, False), (2.0, 1.0, True), (0.5, 2.0, True)])
+def test_a_decoder_is_slower_where_either_its_first_token_or_a_later_one_is(first_token, later, slower):
+    measurement = Measurement(Timed(), Timed(), [later] * 8, first_token=[first_token] * 8)
+    timing = time_verdict(measurement, measurement, PLAN)
+    assert (timing.first_token.value, timing.time.value, timing.slower) == (first_token, later, slower)
 
 
 @pytest.mark.parametrize(("old", "new", "larger"), [(100, 149, False), (100, 151, True), (5, 50, False), (0, 99, True)])
