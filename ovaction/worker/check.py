@@ -128,7 +128,9 @@ class ModelTest:
             if job.model.original:
                 return Result("passed", "compile")  # the comparison with its source runs it
             context.enter("execute", so_far=self._known)
-            return only_run(version, session)
+            result = only_run(version, session)
+            self._learn(generated=result.generated)
+            return result
         comparison = OutputRules(version.output_names, version.settings, self._hooks.postprocess)
         finder = SetFinder(job.model, version.graph, version.path, comparison, session.precision, context)
         found = finder.find()

@@ -17,7 +17,8 @@ from ovaction.sources.layout import may_be_ir
 from ovaction.text import one_line, size_in_words
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.external_data import External
-from ovaction.worker.formats.ir_graph import CONSTANTS, model_of, shape_in
+from ovaction.worker.formats.ir_graph import model_of
+from ovaction.worker.formats.ir_layers import CONSTANTS, shape_of
 from ovaction.worker.formats.ir_operators import element_type
 from ovaction.worker.formats.onnx_file import ModelFile, read_model
 from ovaction.worker.formats.skeleton import read_skeleton
@@ -81,7 +82,7 @@ def _constant(location: str, weights: BinaryIO, data: dict[str, str]) -> TensorP
     """Plain bytes where ONNX lacks its type. A small one holds its values too."""
     offset, size = _count(data, "offset"), _count(data, "size")
     tensor = TensorProto(data_type=TensorProto.UINT8, dims=[size])
-    sizes = [each for each in shape_in(data.get("shape", ""))[:64] if isinstance(each, int)]
+    sizes = [each for each in (shape_of(data) or [])[:64] if isinstance(each, int)]
     typed = TensorProto(data_type=element_type(data.get("element_type", "")), dims=sizes)
     if typed.data_type not in (TensorProto.UNDEFINED, TensorProto.STRING) and External("", typed).size == size:
         tensor = typed

@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element, tostring
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from ovaction.worker.formats import ir_layers as xml
+from ovaction.worker.formats.ir_layers import CONSTANTS, Layers, Shape, Source
 from ovaction.worker.formats.ir_operators import element_type, node_for
 
-Shape = list[int | str | None] | None  # None for an unknown size, or an unknown rank
 ReadConstant = Callable[[dict[str, str]], TensorProto]  # from the attributes of its layer
 
-CONSTANTS = ("Const", "Constant")
 _BODIES = {
     "then_body": ("then_branch", "then_port_map"),
     "else_body": ("else_branch", "else_port_map"),
@@ -23,7 +23,7 @@ _BODIES = {
 }
 _AXES = {"N": "batch", "C": "channels", "H": "height", "W": "width", "D": "depth"}
 _AUTOMATIC = re.compile(r"(Parameter|Result)_\d+")  # what OpenVINO calls a port that was given no name
-_RANK_FROM_VALUES = ("Reshape", "Squeeze", "Broadcast")
+_RANK_FROM_VALUES = ("Reshape", "Squeeze", "Unsqueeze", "Broadcast")
 # These say how the file was made, and change with each conversion.
 _PROVENANCE = re.compile(
     r"(OpenVINO Runtime|Runtime_version|MO_version|legacy_frontend|conversion_parameters|optimum|nncf)(/|$)"
@@ -48,39 +48,31 @@ def facts_of(port: onnx.ValueInfoProto, key: str) -> list[str]:
 
 class _Graph:
     def __init__(self, graph: onnx.GraphProto, net: Element, read_constant: ReadConstant, taken: set[str]) -> None:
-        self._graph, self._read_constant, self._taken = graph, read_constant, taken
-        self._layers = net.findall("layers/layer")
-        self._sources = {
-            (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer"), edge.get("from-port"))
-            for edge in net.iterfind("edges/edge")
-        }
-        self._ports = {
-            (layer.get("id"), port.get("id")): (layer, port) for layer in self._layers for port in _outputs(layer)
-        }
-        self._names: dict[Element, str] = {}  # of the tensor at each output port
+        self._graph, self._read_constant, self._layers = graph, read_constant, Layers(net, taken)
         self._shapes: dict[str, Shape] = {}
+        self._constants: set[str] = set()
         self._integers: dict[str, int] = {}
 
     def build_top(self, options: dict[str, str]) -> None:
-        for layer in self._of_type("Parameter"):
-            for port in _outputs(layer):
+        for layer in self._layers.of_type("Parameter"):
+            for port in xml.outputs(layer):
                 self._add_input(layer, port)
-        results = {layer: self._names_of_result(layer) for layer in self._of_type("Result")}
+        results = {layer: self._names_of_result(layer) for layer in self._layers.of_type("Result")}
         # These shape the outputs too, the state from the next call on, so each output gets a node that reads them.
-        is_direct = not options and not self._of_type("Assign")
+        is_direct = not options and not self._layers.of_type("Assign")
         outputs = {}
         for layer, names in results.items():
             producer, port = self._source_of(layer)
-            name = _best(names, producer)
-            is_free = is_direct and port not in self._names and producer.get("type") not in CONSTANTS
-            outputs[layer] = name if self._names.get(port) == name else self._unique(name)
+            name = xml.best_name(names, producer)
+            is_free = is_direct and port not in self._layers.names and producer.get("type") not in CONSTANTS
+            outputs[layer] = name if self._layers.names.get(port) == name else self._layers.unique(name)
             if is_free:
-                self._names[port] = outputs[layer]
+                self._layers.names[port] = outputs[layer]
         self._add_layers()
-        state = [name for layer in self._of_type("Assign") for name in self._outputs_of(layer)]
+        state = [name for layer in self._layers.of_type("Assign") for name in self._layers.outputs_of(layer)]
         for layer, name in outputs.items():
             port = self._source_of(layer)[1]
-            tensor = self._names.get(port, "")
+            tensor = self._layers.names.get(port, "")
             if tensor != name:
                 self._add_node(node_for("Result", [tensor, *state], options), [name])
             declared = _declared(name, port, self._shapes.get(tensor))
@@ -88,53 +80,54 @@ class _Graph:
 
     def build_body(self, outer: dict[str | None, str]) -> None:
         """`outer` has the tensor that feeds each parameter. The owner's port map knows layers by their ids."""
-        for layer in self._of_type("Parameter"):
+        for layer in self._layers.of_type("Parameter"):
             fed = [outer[layer.get("id")]] if layer.get("id") in outer else []
-            self._add_node(node_for("Parameter", fed, {"id": layer.get("id", "")}), self._outputs_of(layer))
-            self._declare(layer, _parameter_shape(layer) is not None)
+            self._add_node(node_for("Parameter", fed, {"id": layer.get("id", "")}), self._layers.outputs_of(layer))
+            self._declare(layer, xml.shape_of(xml.data_of(layer)) is not None)
         self._add_layers()
-        for layer in self._of_type("Result"):
-            name = self._unique(layer.get("name", ""))
-            self._add_node(node_for("Result", self._inputs_of(layer), {"id": layer.get("id", "")}), [name])
+        for layer in self._layers.of_type("Result"):
+            name = self._layers.unique(layer.get("name", ""))
+            self._add_node(node_for("Result", self._layers.inputs_of(layer), {"id": layer.get("id", "")}), [name])
             self._graph.output.add(name=name)
 
     def _add_input(self, layer: Element, port: Element) -> None:
-        name, shape, layout = self._name(layer, port), _parameter_shape(layer), _layout(port)
+        name, shape, layout = self._layers.name(layer, port), xml.shape_of(xml.data_of(layer)), xml.layout_of(port)
         if shape is not None and len(layout) == len(shape):
             shape = [_AXES.get(axis) if size is None else size for size, axis in zip(shape, layout, strict=True)]
         if shape == [None] and name == "beam_idx":
             shape = ["batch"]
         self._shapes[name] = shape
-        self._graph.input.append(_with_facts(_declared(name, port, shape), _split(port.get("names")), port))
+        self._graph.input.append(_with_facts(_declared(name, port, shape), xml.names_in(port.get("names")), port))
 
     def _add_layers(self) -> None:
-        for layer in self._layers:
+        for layer in self._layers.all:
             if layer.get("type") in CONSTANTS:
                 self._add_constant(layer)
             elif layer.get("type") not in ("Parameter", "Result"):
                 self._add_operation(layer)
 
     def _add_constant(self, layer: Element) -> None:
-        data = _data(layer)
-        for name in self._outputs_of(layer)[:1]:
+        data = xml.data_of(layer)
+        for name in self._layers.outputs_of(layer)[:1]:
             tensor = self._read_constant(data)
             tensor.name, self._shapes[name] = name, list(tensor.dims)
             if tensor.data_type != element_type(data.get("element_type", "")):
                 # It is only bytes to ONNX.
-                tensor.name = self._unique(f"{name} (packed)")
+                tensor.name = self._layers.unique(f"{name} (packed)")
                 meaning = {key: data.get(key, "") for key in ("element_type", "shape")}
                 self._add_node(node_for("Const", [tensor.name], meaning), [name])
                 self._declare(layer, True)
             elif tensor.data_type in (TensorProto.INT32, TensorProto.INT64) and set(tensor.dims) <= {1}:
                 self._integers[name] = numpy_helper.to_array(tensor).item()
+            self._constants.add(name)
             self._graph.initializer.append(tensor)
 
     def _add_operation(self, layer: Element) -> None:
-        kind, inputs = layer.get("type", ""), self._inputs_of(layer)
+        kind, inputs = layer.get("type", ""), self._layers.inputs_of(layer)
         # Such as that it must keep its precision.
         marks = [mark.attrib for mark in layer.iterfind("rt_info/attribute") if mark.get("name") != "fused_names"]
         wiring = [tostring(part) for part in layer if part.tag.endswith(("port_map", "back_edges"))]
-        data = _data(layer) | {"version": layer.get("version", ""), "more": repr([marks, wiring])}
+        data = xml.data_of(layer) | {"version": layer.get("version", ""), "more": repr([marks, wiring])}
         node = node_for(kind, inputs, data, self._integers.get("".join(inputs[2:3])))
         node.name = layer.get("name", "")
         for body in (part for part in layer if part.tag in _BODIES):
@@ -143,17 +136,18 @@ class _Graph:
             links = layer.iterfind(f"{port_map}/input")
             fed = {link.get("internal_layer_id"): by_port.get(link.get("external_port_id")) for link in links}
             inner = node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g
-            _Graph(inner, body, self._read_constant, self._taken).build_body({k: v for k, v in fed.items() if v})
-        self._add_node(node, self._outputs_of(layer))
+            _Graph(inner, body, self._read_constant, self._layers.taken).build_body({k: v for k, v in fed.items() if v})
+        self._add_node(node, self._layers.outputs_of(layer))
         shapes = [self._shapes.get(name) for name in inputs]
         is_static = all(isinstance(size, int) for shape in shapes for size in shape or ())
-        self._declare(layer, not wiring and None not in shapes and (is_static or kind not in _RANK_FROM_VALUES))
+        is_fixed = is_static and self._constants.issuperset(inputs[1:])
+        self._declare(layer, not wiring and None not in shapes and (is_fixed or kind not in _RANK_FROM_VALUES))
 
     def _declare(self, layer: Element, rank_is_known: bool) -> None:
         """A port with no sizes is a scalar, or of unknown rank: the XML has one form for both."""
-        for port in _outputs(layer):
-            name = self._name(layer, port)
-            sizes: Shape = [_size(dim.text or "") for dim in port.iterfind("dim")]
+        for port in xml.outputs(layer):
+            name = self._layers.name(layer, port)
+            sizes: Shape = [xml.size_in(dim.text or "") for dim in port.iterfind("dim")]
             self._shapes[name] = sizes if sizes or rank_is_known else None
             self._graph.value_info.append(_declared(name, port, self._shapes[name]))
 
@@ -161,77 +155,11 @@ class _Graph:
         node.output.extend(outputs)
         self._graph.node.append(node)
 
-    def _of_type(self, kind: str) -> list[Element]:
-        return [layer for layer in self._layers if layer.get("type") == kind]
-
-    def _sources_of(self, layer: Element) -> list[tuple[Element, Element] | None]:
-        """For each of its inputs, the layer and the port that feed it."""
-        keys = (self._sources.get((layer.get("id"), port.get("id"))) for port in layer.iterfind("input/port"))
-        return [self._ports.get(key) if key else None for key in keys]
-
-    def _source_of(self, result: Element) -> tuple[Element, Element]:
-        return next(filter(None, self._sources_of(result)), (result, result))
+    def _source_of(self, result: Element) -> Source:
+        return next(filter(None, self._layers.sources_of(result)), (result, result))
 
     def _names_of_result(self, result: Element) -> list[str]:
-        return _split(result.get("output_names") or self._source_of(result)[1].get("names"))
-
-    def _inputs_of(self, layer: Element) -> list[str]:
-        return [self._name(*source) if source else "" for source in self._sources_of(layer)]
-
-    def _outputs_of(self, layer: Element) -> list[str]:
-        return [self._name(layer, port) for port in _outputs(layer)]
-
-    def _name(self, layer: Element, port: Element) -> str:
-        if port not in self._names:
-            self._names[port] = self._unique(_best(_split(port.get("names")), layer))
-        return self._names[port]
-
-    def _unique(self, name: str) -> str:
-        while name in self._taken:
-            name = f"{name} ({len(self._taken)})"
-        self._taken.add(name)
-        return name
-
-
-def _outputs(layer: Element) -> list[Element]:
-    return layer.findall("output/port")
-
-
-def _data(layer: Element) -> dict[str, str]:
-    data = layer.find("data")
-    return {} if data is None else data.attrib
-
-
-def _split(names: str | None) -> list[str]:
-    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", names or "") if name]
-
-
-def _best(names: list[str], layer: Element) -> str:
-    """The one that a person would use: conversion from PyTorch adds numbers."""
-    own = layer.get("name") or "unnamed"
-    return min(names, key=lambda name: (name.isdigit(), name != own, name), default=own)
-
-
-def _size(text: str) -> int | str | None:
-    """A range, such as 1..512, is kept as the name of a dynamic size."""
-    text = text.strip()
-    if re.fullmatch(r"[0-9]{1,18}", text):
-        return int(text)
-    return text if ".." in text else None
-
-
-def shape_in(text: str) -> list[int | str | None]:
-    return [_size(size) for size in text.strip("[]").split(",") if size.strip()]
-
-
-def _parameter_shape(layer: Element) -> Shape:
-    text = _data(layer).get("shape", "...")
-    return None if text.strip("[]") == "..." else shape_in(text)
-
-
-def _layout(port: Element) -> list[str]:
-    marks = port.iterfind("rt_info/attribute[@name='layout']")
-    return [axis for mark in marks for axis in mark.get("layout", "").strip("[]").split(",")]
+        return xml.names_in(result.get("output_names") or self._source_of(result)[1].get("names"))
 
 
 def _declared(name: str, port: Element, shape: Shape) -> onnx.ValueInfoProto:
@@ -242,8 +170,8 @@ def _with_facts(declared: onnx.ValueInfoProto, names: list[str], port: Element) 
     for name in names:
         if not _AUTOMATIC.fullmatch(name):
             declared.metadata_props.add(key="name", value=name)
-    if _layout(port):
-        declared.metadata_props.add(key="layout", value="".join(_layout(port)))
+    if xml.layout_of(port):
+        declared.metadata_props.add(key="layout", value="".join(xml.layout_of(port)))
     return declared
 
 

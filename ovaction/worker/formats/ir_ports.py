@@ -1,6 +1,6 @@
 """An IR's ports beside another model's, without what conversion does to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 from msgspec.structs import replace
@@ -10,41 +10,41 @@ from ovaction.records.results import Interface, Port
 from ovaction.text import printable
 from ovaction.worker.formats.graph import fed_inputs, interface_of, reads, text_of
 from ovaction.worker.formats.ir_graph import facts_of
-
-# Conversion may leave these out, and then their input and their output are one tensor with either name.
-_LEFT_OUT = {"Dropout", "Identity", "Cast"}
+from ovaction.worker.formats.ir_layers import NUMBERED
 
 
-def named_like(ir: onnx.GraphProto, other: onnx.GraphProto) -> Interface:
-    """The IR's ports, each under the other model's name for it where that is only another name of the same tensor."""
-    own, theirs, tensors = interface_of(ir), interface_of(other), _tensors_by_name(other)
-    inputs = _renamed(own.inputs, ir.input, theirs.inputs, tensors)
-    return Interface(inputs, _renamed(own.outputs, ir.output, theirs.outputs, tensors))
+def named_like(ir: onnx.GraphProto, other: onnx.GraphProto, other_is_ir: bool = False) -> Interface:
+    """The IR's ports, each under the other model's name for it where only conversion has renamed it."""
+    own, theirs = interface_of(ir), interface_of(other)
+    needed = theirs.inputs if len(own.inputs) == len(theirs.inputs) else _needed_inputs(other, own)
+    # A node that conversion leaves out, such as Dropout, gives its output's name to its input.
+    inner = {printable(text_of(name)) for node in other.node for name in node.output}
 
+    def is_by_place(names: set[str], wanted: str) -> bool:
+        if other_is_ir:
+            return not names and bool(NUMBERED.fullmatch(wanted))
+        return not names or not names.isdisjoint(inner)
 
-def _tensors_by_name(graph: onnx.GraphProto) -> dict[str, str]:
-    """For each further name of a tensor, its first one."""
-    first: dict[str, str] = {}
-    for node in graph.node:
-        if node.op_type in _LEFT_OUT and node.input and node.output:
-            source = printable(text_of(node.input[0]))
-            first[printable(text_of(node.output[0]))] = first.get(source, source)
-    return first
+    inputs = _renamed(own.inputs, ir.input, needed, is_by_place)
+    return Interface(inputs, _renamed(own.outputs, ir.output, theirs.outputs, is_by_place))
 
 
 def _renamed(
-    ports: Sequence[Port], declared: Sequence[onnx.ValueInfoProto], others: Sequence[Port], first: dict[str, str]
+    ports: Sequence[Port],
+    declared: Sequence[onnx.ValueInfoProto],
+    others: Sequence[Port],
+    is_by_place: Callable[[set[str], str], bool],
 ) -> tuple[Port, ...]:
-    renamed = list(ports)
-    free = {at: other.name for at, other in enumerate(others) if other.name not in {port.name for port in ports}}
-    for index, port in enumerate(ports):
-        if any(other.name == port.name for other in others):
-            continue
-        tensors = {first.get(name, name) for name in map(printable, facts_of(declared[index], "name"))}
-        # A port with no name is known by its place.
-        fitting = [at for at, name in free.items() if first.get(name, name) in tensors or (at == index and not tensors)]
-        if fitting:
-            renamed[index] = replace(port, name=free.pop(fitting[0]))
+    names = [set(map(printable, facts_of(value, "name"))) for value in declared]
+    wanted = {other.name for other in others}
+    # OpenVINO knows a port by all the names of its tensor.
+    renamed = [
+        port if port.name in wanted else replace(port, name=min(known & wanted, default=port.name))
+        for port, known in zip(ports, names, strict=True)
+    ]
+    for index, position in counterparts(renamed, others).items():
+        if is_by_place(names[index], others[position].name):
+            renamed[index] = replace(ports[index], name=others[position].name)
     return tuple(renamed)
 
 
@@ -53,16 +53,20 @@ def as_converted(model: onnx.GraphProto, ir: Interface) -> Interface:
 
     That may drop an input that nothing reads. It infers the outputs' shapes, where exporters only declare them.
     """
-    declared, kept = interface_of(model), {port.name for port in ir.inputs}
-    used = {name for node in model.node for name in reads(node)} | {port.name for port in model.output}
-    pairs = zip(declared.inputs, fed_inputs(model), strict=True)
-    inputs = tuple(port for port, value in pairs if value.name in used or port.name in kept)
+    declared = interface_of(model)
     outputs = list(declared.outputs)
     for index, position in counterparts(declared.outputs, ir.outputs).items():
         port, inferred = outputs[index], ir.outputs[position]
         dtype = inferred.dtype if port.dtype == "unknown" else port.dtype
         outputs[index] = Port(port.name, dtype, inferred.shape if _can_agree(port, inferred) else port.shape)
-    return Interface(inputs, tuple(outputs))
+    return Interface(_needed_inputs(model, ir), tuple(outputs))
+
+
+def _needed_inputs(model: onnx.GraphProto, ir: Interface) -> tuple[Port, ...]:
+    kept = {port.name for port in ir.inputs}
+    used = {name for node in model.node for name in reads(node)} | {port.name for port in model.output}
+    pairs = zip(interface_of(model).inputs, fed_inputs(model), strict=True)
+    return tuple(port for port, value in pairs if value.name in used or port.name in kept)
 
 
 def has_ports_of(ir: Interface, source: onnx.GraphProto) -> bool:

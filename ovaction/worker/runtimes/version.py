@@ -148,10 +148,14 @@ def _with_source(ir: Version) -> Version:
 
 def with_same_names(old: Version, new: Version) -> tuple[Version, Version]:
     """An IR takes the other's names for those of its ports that only conversion has renamed."""
+
+    def renamed(ir: Version, other: Version) -> Version:
+        return dataclasses.replace(ir, interface=named_like(ir.graph, other.graph, other.ir))
+
     if new.ir and not new.source:
-        return old, dataclasses.replace(new, interface=named_like(new.graph, (old.source or old).graph))
+        return old, renamed(new, old.source or old)
     if old.ir and not old.source:
-        return dataclasses.replace(old, interface=named_like(old.graph, (new.source or new).graph)), new
+        return renamed(old, new.source or new), new
     return old, new
 
 
