@@ -25,6 +25,7 @@ from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.samples.catalog import texts_of
 
+_AIMED = "the tokens whose rows differ"
 _LONGEST_PROBE = 1024
 _SHORT_PROBE = 16
 # One logit may be this many times further off than all are on average, and still be rounding.
@@ -78,6 +79,7 @@ class DecoderStudy:
         self._other_outputs: list[dict[str, Value]] = []  # of each version
         self._vocabularies: list[int] = []
         self._rounding = 0.0
+        self.aimed_tokens: Sequence[int] = ()  # such as those whose rows differ
         self.most_excused = 0.01  # however coarse a model's rounding is, a drift above this is a change
 
     def ask_old(self, session: Session) -> None:
@@ -179,9 +181,12 @@ class DecoderStudy:
         """What a few sentences don't reach."""
         old, new = self._old, self._new
         longest = old.longest or _LONGEST_PROBE
-        short = driver.seeded(min(_SHORT_PROBE, longest // 2), seed=2)
+        short = driver.seeded(min(_SHORT_PROBE, longest // 2 + 1), seed=2)
         length = min(longest, _LONGEST_PROBE)
         yield _probe(f"{length:,} random tokens", driver.seeded(length, seed=3))
+        aimed = [token for token in self.aimed_tokens if 0 <= token < driver.vocabulary]
+        for start in range(0, len(aimed), len(short)):
+            yield Passage(f"{_AIMED}, from {aimed[start]}", (short[0], *aimed[start : start + len(short)]), _AIMED)
         if longest > length and old.takes_positions and new.takes_positions:
             yield _probe(f"the positions up to {longest:,}", short, first_position=longest - len(short))
         if old.masks_left_padding and new.masks_left_padding and old.takes_positions == new.takes_positions:

@@ -53,8 +53,9 @@ def own_test(version):
     return with_cache_check(Result("passed", "compare"), version, version.compiled(), version.context)
 
 
-def studied(old, new):
+def studied(old, new, aimed_tokens=()):
     study = DecoderStudy(recognise(old), recognise(new), old.context)
+    study.aimed_tokens = aimed_tokens
     study.ask_old(old.compiled())
     study.ask_new(new.compiled())
     return study
@@ -229,3 +230,14 @@ def test_the_few_logits_that_are_kept_give_nearly_the_divergence_of_all(noise):
     kept = [step_of(row, index, None) for index, row in enumerate(old)]
     estimate = [divergence(step, step_of(row, 0, None, step)) for step, row in zip(kept, new, strict=True)]
     assert np.mean(estimate) == pytest.approx((before * np.log(before / after)).sum(axis=1).mean(), rel=0.05)
+
+
+def test_tokens_that_are_aimed_at_show_a_row_that_no_other_reaches(version):
+    def one_row(table):
+        return np.where(np.arange(len(table))[:, None] == 4321, -table, table)
+
+    words = np.random.default_rng(0).standard_normal((5000, WIDTH)).astype(np.float32)
+    old, new = (version(decoder(words=table, head=words.T / 2), words=None) for table in (words, one_row(words)))
+    assert studied(old, new).outputs[0].same
+    logits = studied(old, new, aimed_tokens=[4321]).outputs[0]
+    assert (logits.same, logits.only_aimed) == (False, True)
