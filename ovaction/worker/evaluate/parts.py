@@ -20,7 +20,7 @@ _APART = 8  # how many times smaller a part is
 _FAR_APART = 300
 _ENOUGH_ROWS = 8
 _NEGLIGIBLE = 1e-4  # float16 loses its digits below this
-_UNLIKELY = 0.01  # a probability
+_UNLIKELY = 0.05  # a probability
 _ROUNDING = 2**-8
 _GROSS = 0.25  # the least drift that counts in a part which is too faint or too rare to be measured well
 _MOST_FINDINGS = 4  # for one output
@@ -79,9 +79,11 @@ class Parts:
                 culprits = columns.culprits(part)
                 drift, name = columns.drift(culprits), _in_words(culprits, axis, columns.rank)
                 problem = (
-                    "is now always 0" if columns.is_zeroed(culprits) else f"drifts by {drift:.3g} on its own scale"
+                    "is now always 0"
+                    if columns.is_zeroed(culprits)
+                    else f"drifts by {100 * drift:.3g}% on its own scale"
                 )
-                yield Finding("drift of a part", output, drift, part=name, problem=problem)
+                yield Finding("drift of a part", output, drift, is_share=True, part=name, problem=problem)
         for column in columns.relabelled():
             share = float(columns.unequal[column] / columns.rows)
             if share > max_drift:
@@ -153,13 +155,13 @@ class _Columns:
         return [] if self.sums_to_one else [np.sort(part) for part in groups if has_own_scale(part)]
 
     def is_faint(self, part: Any) -> bool:
-        is_unlikely = self.lowest[part].min() >= 0 and self.highest[part].max() < _UNLIKELY
+        is_unlikely = self.lowest[part].min() >= 0 and self.total[part].mean() < _UNLIKELY * self.rows
         is_rare = self.nonzero[part].mean() < max(_ENOUGH_ROWS, self.nonzero.max() / 2)
         return bool(is_unlikely or is_rare or (self.size > _FEW and len(part) < self.size / 10))
 
     def may_be_chance(self, part: Any) -> bool:
         """A few rows can't show a scale. A column that happens to be near zero in them errs as the others do."""
-        shares_the_noise = self.error[part].mean() < _APART * np.median(np.delete(self.error, part))
+        shares_the_noise = self.error[part].mean() < 2 * np.delete(self.error, part).max()
         return bool(self.rows < _ENOUGH_ROWS and shares_the_noise and not self.is_zeroed(part))
 
     def culprits(self, part: Any) -> Any:

@@ -100,7 +100,7 @@ def _with_values(wiring: Wiring, constant: Constant, values: Value) -> Version:
     folder = version.context.scratch()
     path = _write_ir(version, constant, values, folder) if version.ir else _write_onnx(wiring, constant, values, folder)
     variant = version_of(replace(version.model, path=str(path)), version.settings, version.hooks, version.context)
-    return dataclasses.replace(variant, openvino=version.openvino, on_reference=version.on_reference)
+    return dataclasses.replace(version, model=variant.model, file=variant.file, path=variant.path)
 
 
 def _write_onnx(wiring: Wiring, constant: Constant, values: Value, folder: Path) -> Path:

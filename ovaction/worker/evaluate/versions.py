@@ -28,7 +28,14 @@ from ovaction.worker.evaluate.silence import SILENT, silence_in
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.outline import Outline, graph_difference, outline_of
 from ovaction.worker.runtimes.sessions import hooks_from
-from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, comparable_interfaces, version_of, with_same_names
+from ovaction.worker.runtimes.version import (
+    MEMORY_FACTOR,
+    Version,
+    comparable_interfaces,
+    version_of,
+    with_same_names,
+    with_state_in_play,
+)
 
 _LISTED_SETS = 12
 _MOST_NOTES = 12
@@ -143,7 +150,7 @@ class _Comparison:
         old = dataclasses.replace(old, openvino=self._job.old_openvino)
         new = self._version(self._job.new, "The new model can't be read")
         if old.ir or new.ir:
-            old, new = with_same_names(old, new)
+            old, new = with_state_in_play(*with_same_names(old, new))
             self.interfaces = comparable_interfaces(old, new)
         self.record(sizes=(old.size, new.size), on_reference=self._job.on_reference)
         self.if_it_fails = "The two models can't be compared"

@@ -112,7 +112,7 @@ def quantized_model():
 
 def test_a_quantized_models_bound_allows_rounding_but_not_a_wrong_output():
     expected, bound = measured(quantized_model())
-    assert "quantized" in bound.source
+    assert bound.measured and bound.relative_rms > measured(deep_model())[1].relative_rms
     assert not compare(expected * np.float32(0.9), expected, bound, "", "").passed
 
 
@@ -201,7 +201,8 @@ def test_a_reference_that_crashes_never_fails_the_model(tmp_path):
 def test_shipped_data_that_zeros_would_pass_draws_a_warning(tmp_path):
     tiny = X * np.float32(1e-9)
     add(tmp_path / "zoo/m", one_op(), [tiny], [-tiny])
-    assert "Vacuous" in ovaction(tmp_path, "run", "zoo").output
+    model = ovaction(tmp_path, "run", "zoo").models["m"]
+    assert model["checks"][0]["vacuous"] and model["warnings"]
 
 
 def test_tune_prints_rules_that_pass_and_an_xfail_for_a_fault(tmp_path):

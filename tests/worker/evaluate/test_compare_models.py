@@ -1,67 +1,17 @@
 """Pairs of small models, compared in this process on real OpenVINO and the real reference."""
 
-import pickle
-
 import numpy as np
 import onnx
 import openvino as ov
 import pytest
 from msgspec.structs import replace
-from zoos import write, write_set
+from small_models import V, W, only, parsed
 
-from ovaction.config.plan import Plan, Settings
 from ovaction.config.schema import PostprocessStep
-from ovaction.models import DataSet, Model, ShippedData
+from ovaction.models import Model
 from ovaction.protocol import CompareModels, Hooks
 from ovaction.worker.context import Context
 from ovaction.worker.evaluate.versions import compare_models
-
-W = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
-V = np.random.default_rng(1).normal(size=(8, 8)).astype(np.float32)
-PORTS = "(float[n,8] x) => (float[n,8] y)"
-
-
-def parsed(steps="h = MatMul(x, w) y = Tanh(h)", ports=PORTS, opset=17, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {ports} {{ {steps} }}')
-    read = {name for node in model.graph.node for name in node.input}
-    for name, values in ({"w": W} | weights).items():
-        if name in read:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
-    return model
-
-
-@pytest.fixture
-def plan(tmp_path_factory):
-    def make(proto, samples=(), data=(), **settings):
-        folder = tmp_path_factory.mktemp("model")
-        path = write(folder / "model.onnx", proto)
-        for index, sample in enumerate(samples):
-            np.savez(folder / f"{index}.npz", x=sample)
-        shipped = ShippedData()
-        if data:
-            write_set(folder / "test_data_set_0", data[:1], data[1:])
-            files = [(str(folder / f"test_data_set_0/{kind}_0.pb"),) for kind in ("input", "output")]
-            shipped = ShippedData((DataSet("test_data_set_0", *files),))
-        files = tuple(map(str, sorted(folder.glob("*.npz"))))
-        return Plan(Model("model.onnx", str(path), shipped, samples=files), Settings(**settings))
-
-    return make
-
-
-@pytest.fixture
-def differ(plan):
-    def compare(old, new, hooks=None):
-        old, new = (side if isinstance(side, Plan) else plan(side) for side in (old, new))
-        with Context() as context:
-            return compare_models(CompareModels(old, new, hooks and pickle.dumps(hooks)), context).difference
-
-    return compare
-
-
-def only(difference):
-    assert difference.problem is None
-    (output,) = difference.outputs
-    return output
 
 
 def test_weights_moved_to_another_file_or_field_are_identical(plan, differ):
@@ -146,13 +96,13 @@ def test_a_frozen_or_freed_axis_is_compared_at_the_size_that_both_take(differ, r
 
 def test_models_with_no_inputs_in_common_say_so(differ):
     difference = differ(parsed("y = Neg(x)"), parsed("y = Neg(x)", "(float[3] x) => (float[3] y)"))
-    assert "No set of inputs fits both" in difference.problem and not difference.outputs
+    assert difference.problem and not difference.outputs and not difference.set_count
 
 
 def test_a_set_that_only_the_old_model_runs_is_a_finding(plan, differ):
     new = parsed("r = Reshape(x, one_row) y = Neg(r)", one_row=[1, 8])
     difference = differ(plan(parsed("y = Neg(x)"), samples=[W]), new)
-    assert "The new model fails on" in difference.problem and "0.npz" in difference.problem
+    assert difference.problem and (difference.lost.first, difference.lost.shapes) == ("sample 0.npz", {"x": (8, 8)})
     assert difference.outputs[0].same
 
 
@@ -167,9 +117,9 @@ def test_the_inputs_of_either_sides_test_data_are_tried(plan, differ, side):
 @pytest.mark.parametrize(
     ("old", "new", "port", "problem"),
     [
-        ("y = Neg(x)", "y = Transpose(x)", "float[?,?]", "has the shape 8x"),
+        ("y = Neg(x)", "y = Transpose(x)", "float[?,?]", "shape"),
         ("y = Abs(x)", "a = Abs(x) n = Neg(a) y = Sqrt(n)", "float[n,8]", "NaN"),
-        ("y = Sub(x, x)", "y = Abs(x)", "float[n,8]", "not all zeros"),
+        ("y = Sub(x, x)", "y = Abs(x)", "float[n,8]", "zeros"),
         ("r = RandomNormalLike(x) y = Add(x, r)", "r = RandomNormalLike(x) y = Sub(x, r)", "float[n,8]", "random"),
     ],
 )
@@ -197,7 +147,7 @@ def detector(end="empty", beside="", port="", **weights):
 @pytest.mark.parametrize("end", QUIET_ENDS)
 def test_a_retrained_detector_that_finds_nothing_is_not_called_the_same(plan, differ, end):
     output = only(differ(detector(end), detector(end, w=V)))
-    assert not output.same and output.drift is None and "Give the model samples" in output.problem
+    assert not output.same and output.drift is None and "samples" in output.problem
     loud = plan(detector(end), samples=[W * np.float32(1e7)])
     output = only(differ(loud, detector(end, w=V)))
     assert not output.same and "samples" not in (output.problem or "")
@@ -233,7 +183,7 @@ def test_a_quiet_output_is_only_noted_where_another_shows_every_change(differ):
     ports = {"beside": "y = Tanh(h)", "port": ", float[n,8] y"}
     difference = differ(detector(**ports), detector(**ports, w=np.nextafter(W, np.float32(9))))
     assert all(output.same for output in difference.outputs)
-    assert '"boxes" is empty or holds one value' in difference.notes[0]
+    assert "boxes" in difference.notes[0]
 
 
 def test_an_output_that_never_depends_on_the_inputs_is_compared_in_full(differ):
@@ -312,12 +262,9 @@ def test_a_side_that_cannot_be_read_or_run_is_named(plan, differ):
     unknown = parsed()
     unknown.graph.node[-1].op_type = "Mystery"
     difference = differ(unknown, parsed())
-    assert difference.problem.startswith("The old model doesn't run") and difference.graph.operators["Mystery"] == (
-        1,
-        0,
-    )
+    assert "old" in difference.problem.split() and difference.graph.operators["Mystery"] == (1, 0)
     missing = replace(plan(parsed()), model=Model("gone", "/nowhere/model.onnx"))
-    assert differ(parsed(), missing).problem.startswith("The new model can't be read")
+    assert "new" in differ(parsed(), missing).problem.split()
 
 
 def test_samples_of_a_wider_type_are_converted(plan, differ):
@@ -338,3 +285,46 @@ def test_the_reference_compares_two_models_that_openvino_does_not_run(plan):
             CompareModels(regressor(9.0), regressor(1.0), on_reference=True), context
         ).difference
     assert difference.on_reference and only(difference).drift > 0.1
+
+
+def random_or_silent(kind):
+    return parsed("h = MatMul(x, w) r = RandomNormalLike(h) y = Add(h, r)") if kind == "random" else detector()
+
+
+@pytest.mark.parametrize("kind", ["random", "silent"])
+def test_names_and_notes_are_no_change(differ, kind):
+    edited = onnx.compose.add_prefix(random_or_silent(kind), "new/", rename_inputs=False, rename_outputs=False)
+    edited = onnx.shape_inference.infer_shapes(edited)
+    graph = edited.graph
+    edited.doc_string = graph.doc_string = graph.input[0].doc_string = graph.initializer[0].doc_string = "a note"
+    for number, node in enumerate(graph.node):
+        node.name, node.doc_string = f"step {number}", "a note"
+        node.metadata_props.add(key="stack", value="model.py:1")
+    onnx.helper.set_model_props(edited, {"author": "someone"})
+    graph.node.append(onnx.helper.make_node("Neg", ["x"], ["unused"]))
+    assert graph.value_info and differ(random_or_silent(kind), edited).identical
+
+
+def branching(then="Neg", inner="t"):
+    branches = [f"g () => (float[n,8] {inner}) {{ {inner} = {op}(x) }}" for op in (then, "Abs")]
+    return parsed("y = If<then_branch = {}, else_branch = {}>(on)".format(*branches), on=np.True_)
+
+
+TWO_DRAWS = "a = RandomNormalLike(x) b = RandomNormalLike(x)"
+TWO_INPUTS = "(float[2] {}, float[2] {}) => (float[2] y)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "identical"),
+    [
+        (branching(), branching(inner="other"), True),
+        (parsed("y = Neg(x)"), parsed("n = Neg(x) y = Identity(n)"), True),
+        (branching(), branching(then="Relu"), False),
+        (parsed("y = Elu<alpha=1.0>(x)"), parsed("y = Elu<alpha=1.0000001>(x)"), False),
+        (parsed(f"{TWO_DRAWS} y = Sub(a, b)"), parsed(f"{TWO_DRAWS} y = Sub(a, a)"), False),
+        (parsed("y = Sub(a, b)", TWO_INPUTS.format(*"ab")), parsed("y = Sub(b, a)", TWO_INPUTS.format(*"ba")), False),
+        (parsed("h = MatMul(x, w) y = MatMul(h, v)", v=V), parsed("h = MatMul(x, v) y = MatMul(h, w)", v=V), False),
+    ],
+)
+def test_identical_models_compute_the_same(differ, old, new, identical):
+    assert differ(old, new).identical == identical

@@ -35,5 +35,12 @@ def test_integers_beyond_a_floats_precision_differ():
 def test_strings_are_equal_or_have_no_drift():
     old = np.array(["a", "b"], object)
     assert distance(np.array([b"a", b"b"], object), old).equal
-    assert distance(np.array(["a", "c"], object), old).problem == "differs in 1 of 2 strings"
+    found = distance(np.array(["a", "c"], object), old)
+    assert (found.equal, found.drift, found.fault) == (False, None, "values")
     assert distance(np.zeros(2), old).fault == "type"
+
+
+def test_the_drift_of_labels_is_the_share_that_differ():
+    old = np.array([900, 0, 0, 7])
+    assert distance(np.array([905, 0, 0, 7]), old, as_labels=True).drift == 0.25
+    assert distance(np.array([1, 0]), np.array([0, 0]), as_labels=True).drift == 0.5

@@ -92,8 +92,9 @@ class Aim:
             rows = pair.worst_rows(max(self._base[position].size for position in indexers))
             # With room for few rows at a time, each of the worst gets a set.
             room = min(_WORST_ROWS, *(self._base[position].size for position in indexers)) or 1
-            groups = [rows[start : start + room] for start in range(0, min(len(rows), _WORST_ROWS), room)]
-            for group in [*groups, rows] if len(rows) > _WORST_ROWS else groups:
+            worst = rows[pair.by_row[rows] >= pair.by_row.max() / 2][:_WORST_ROWS]
+            groups = [worst[start : start + room] for start in range(0, len(worst), room)]
+            for group in [*groups, rows] if len(rows) > len(worst) else groups:
                 draws = {position: _cycling(convert(group)) for position, convert in indexers.items()}
                 yield self._filled(f'{_rows_in_words(group)} of "{table}"', draws)
 
@@ -173,7 +174,7 @@ class Aim:
             return
         before, after = length_constants(self._old), length_constants(self._new)
         constants = sorted({number for _, number in before ^ after}, reverse=True)
-        for batch in sorted({_BATCH, *(number + 1 for number in constants[-_MOST_LENGTHS:] if 4 <= number <= 256)}):
+        for batch in sorted({_BATCH, *(2 * number for number in constants[-_MOST_LENGTHS:] if 4 <= number <= 256)}):
             yield self._resized(recipe, "batch", batch, least=5)
         if has_cache(self._generator.ports):
             recipe = dataclasses.replace(recipe, sizes=dataclasses.replace(recipe.sizes, decoding="no past"))

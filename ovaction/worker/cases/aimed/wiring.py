@@ -1,6 +1,7 @@
 """A version's graph with its subgraphs as one: who makes and who reads each tensor, and the constants' values."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections import defaultdict
@@ -15,7 +16,7 @@ from onnx import NodeProto, TensorProto, helper, inliner, numpy_helper
 from ovaction.worker.cases.generate import operators as ops
 from ovaction.worker.formats.dataflow import SHAPE_ONLY, downstream, graphs_in, varying
 from ovaction.worker.formats.external_data import External, load_externals
-from ovaction.worker.formats.graph import fed_inputs, subgraphs
+from ovaction.worker.formats.graph import fed_inputs, subgraphs, text_of
 from ovaction.worker.runtimes.reference import read_with_weights_on_disk
 from ovaction.worker.runtimes.version import Version
 
@@ -45,9 +46,7 @@ class Constant:
         dtype = helper.tensor_dtype_to_np_dtype(self.tensor.data_type)
         if self.size and external.size == self.size * dtype.itemsize:
             offset = int(external.keys.get("offset", 0))
-            return np.asarray(np.memmap(external.path, dtype, "r", offset, tuple(self.tensor.dims) or 1)).reshape(
-                self.tensor.dims
-            )
+            return np.asarray(np.memmap(external.path, dtype, "r", offset, self.size)).reshape(self.tensor.dims)
         packed = TensorProto()
         packed.CopyFrom(self.tensor)
         load_externals(self.owner, packed)
@@ -57,6 +56,7 @@ class Constant:
 class Wiring:
     def __init__(self, version: Version) -> None:
         self.version, self.model = version, _without_functions(version)
+        _set_names_apart(self.model.graph, {}, set())
         self.inputs = [port.name for port in fed_inputs(self.model.graph)]
         self.nodes: list[NodeProto] = []
         self.constants: list[Constant] = []
@@ -132,13 +132,30 @@ def _is_setting(node: NodeProto, position: int) -> bool:
 
 def _without_functions(version: Version) -> onnx.ModelProto:
     if version.ir:
-        return version.file.proto
+        return copy.deepcopy(version.file.proto)
     model = read_with_weights_on_disk(version.path)
     if model.functions:
         # A function that can't be inlined stays one operator, of which nothing is known.
         with contextlib.suppress(Exception):
             return inliner.inline_local_functions(model)
     return model
+
+
+def _set_names_apart(graph: onnx.GraphProto, outer: dict[str, str], taken: set[str]) -> None:
+    """Two branches may each use one name for a tensor of their own."""
+    holders = [*graph.input, *graph.initializer]
+    own = {*(each.name for each in holders), *(name for node in graph.node for name in node.output)} - {""}
+    renamed = outer | {name: f"{text_of(name)} ({len(taken)})" for name in own & taken}
+    taken.update(renamed.get(name, name) for name in own)
+    for named in (*holders, *graph.output, *graph.value_info):
+        if named.name in renamed:
+            named.name = renamed[named.name]
+    for node in graph.node:
+        for names in (node.input, node.output):
+            if renamed and not renamed.keys().isdisjoint(names):
+                names[:] = [renamed.get(name, name) for name in names]
+        for inner in subgraphs(node):
+            _set_names_apart(inner, renamed, taken)
 
 
 def _tensors_of(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:

@@ -62,6 +62,7 @@ _DATA_POSITIONS = {
     "QLinearMatMul": (0, 3),
     "QLinearConv": (0, 3),
     "Loop": range(2, 2**31),
+    "If": range(2**31),  # an IR's lists what its branches read
     **dict.fromkeys(RECURRENT, (0, 1, 2, 3, 5, 6, 7)),
     **dict.fromkeys(names("Scatter ScatterElements ScatterND"), (0, 2)),
     **dict.fromkeys(names("Range ConstantOfShape OneHot Bernoulli Multinomial NonMaxSuppression"), ()),
