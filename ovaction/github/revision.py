@@ -8,7 +8,6 @@ from pathlib import Path
 from ovaction.github import lfs
 from ovaction.github.base import Base, UnreadableBaseError
 from ovaction.github.client import RAW, GitHubError
-from ovaction.github.workflow import workflow_change
 from ovaction.records.terms import Record
 from ovaction.sources.content import LfsPointer
 from ovaction.sources.git.revision import Destination, SideError, TreeEntry, by_folder, kind_of
@@ -31,7 +30,7 @@ class _Tree(Record, frozen=True):
 
 class GitHubRevision:
     def __init__(self, base: Base) -> None:
-        self._base, self._client = base, base.client
+        self._client = base.client
         self.commit, self.label = base.sha, f"the base commit {base.sha[:7]}"
         self.checkout = os.path.realpath(base.checkout)
         self._folders: dict[str, dict[str, TreeEntry]] = {}
@@ -55,12 +54,6 @@ class GitHubRevision:
 
     def save_lfs_objects(self, wanted: Mapping[LfsPointer, Destination], progress: DownloadProgress) -> None:
         lfs.save_objects(self._client, wanted, progress)
-
-    def knows_the_flags(self) -> bool:
-        try:
-            return workflow_change(self._base.changed_files) is None
-        except GitHubError:
-            return False
 
     def _list(self, folder: str, tree: str) -> dict[str, dict[str, TreeEntry]]:
         """All below the folder, or just its own entries where that is too much for one answer."""

@@ -14,15 +14,6 @@ _EDIT = re.compile(r"(?m)^[+-](?![ \t-]*(uses:|#|\r?$))")
 _LOCAL_USE = re.compile(r"""\buses:\s*["']?(\./[^\s"'#,}]*)""")
 
 
-def workflow_change(files: Iterable[ChangedFile]) -> ChangedFile | None:
-    """The running workflow, if the change adds or edits it."""
-    workflow = os.environ.get("GITHUB_WORKFLOW_REF", "").split("/", 2)[-1].partition("@")[0]
-    for file in files:
-        if file.filename == workflow and (not file.patch or _EDIT.search(file.patch)):
-            return file
-    return None
-
-
 def weakened_workflow(files: Iterable[ChangedFile], on_both_sides: bool) -> Iterator[Weakening]:
     """Any edit of the running workflow, and an edit of our inputs in a workflow or action that it calls."""
     running = os.environ.get("GITHUB_WORKFLOW_REF", "").split("/", 2)[-1].partition("@")[0]

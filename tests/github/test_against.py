@@ -9,7 +9,7 @@ import pytest
 from github.fake import BASE, FORBIDDEN, HEAD, OLD_BASE, REPOSITORY, TOKEN
 from github.job import WORKFLOW
 from github.stories import SIN, THREE, change_one_of_three
-from sources.pairs import ABS, GIT, NEG, change, commit, git, pair
+from sources.pairs import ABS, COS, GIT, NEG, change, commit, git, pair
 from zoos import W, ovaction, stored_in, times
 
 from ovaction.errors import NoVerdictError
@@ -142,6 +142,23 @@ def test_a_base_that_cant_be_had_gives_no_verdict(against_base, job, github, fau
     with pytest.raises(NoVerdictError, match=fix) as raised:
         against_base("models")
     assert not re.search(f"{TOKEN}|secret|max-unpacked", str(raised.value))
+
+
+def test_a_url_that_changes_in_a_called_workflow_is_compared_with_the_old_one(against_base, job, github):
+    old, new = (f"{github.origin}/{version}/c.onnx" for version in ("v1", "v2"))
+    github.fail("GET", "v1/", 200, COS, times=99)
+    github.fail("GET", "v2/", 200, SIN, times=99)
+    called, text = ".github/workflows/called.yml", "jobs:\n  a:\n    steps:\n      - with:\n          models: {}\n"
+    change({WORKFLOW: f"jobs:\n  a:\n    uses: ./{called}\n", called: text.format(old)}, job.workspace)
+    job.commit_base()
+    change({called: "name: Edited\n" + text.format(old)}, job.workspace)
+    assert against_base(old).unchanged == {"c.onnx"}
+    change({called: text.format(new)}, job.workspace)
+    paired = against_base(new)
+    assert (paired.old["c.onnx"]["c.onnx"], paired.new["c.onnx"]["c.onnx"]) == (COS, SIN)
+    change({called: text.format("${{ vars.MODEL }}")}, job.workspace)
+    with pytest.raises(NoVerdictError, match="in the config"):
+        against_base(new)
 
 
 def test_a_link_that_has_expired_is_asked_for_again(against_base, job, github):

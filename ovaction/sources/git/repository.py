@@ -78,9 +78,6 @@ class GitRevision:
         with _as_the_owners(self.checkout):
             in_parallel(smudge, list(wanted))
 
-    def knows_the_flags(self) -> bool:
-        return False
-
     @functools.cached_property
     def _folders(self) -> dict[str, dict[str, TreeEntry]]:
         with _as_the_owners(self.checkout):
