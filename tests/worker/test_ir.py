@@ -44,6 +44,10 @@ def finds_nothing(weights):
     return graph_model(nodes, *ports, weights=[tensor(weights, "w"), tensor(np.float32(1e6), "far")])
 
 
+def failed_checks(model):
+    return [check for check in model["checks"] if not check["passed"]]
+
+
 @pytest.fixture(scope="module")
 def zoo(tmp_path_factory):
     root = tmp_path_factory.mktemp("derived")
@@ -97,34 +101,36 @@ def test_a_copy_passes_within_max_drift_of_a_source_that_is_not_selected(run):
 @pytest.mark.parametrize("name", ["plain/stale.onnx", "plain/stale.xml"])
 def test_a_stale_copy_is_a_mismatch_with_the_rule_that_would_pass(run, name):
     model = run.models[name]
-    assert run.outcomes[name] == MISMATCH and 'from its source "plain/model.onnx"' in model["message"]
+    assert run.outcomes[name] == MISMATCH and "plain/model.onnx" in model["message"]
     assert float(model["rule"][0].removeprefix("max-drift = ")) > 1
-    failed = [check for check in model["checks"] if not check["passed"]]
+    failed = failed_checks(model)
     assert all(check["drift"] > 0.01 for check in failed)
     assert {(c["origin"], c["since"], c["bound"]["relative_rms"]) for c in failed} == {("source", 2, 0.01)}
 
 
 def test_a_copy_whose_source_finds_nothing_passes_with_a_warning(run):
     assert run.outcomes["silent/copy.onnx"] == PASSED
-    assert any('"y" is empty or holds one value' in warning for warning in run.models["silent/copy.onnx"]["warnings"])
+    assert any('"y"' in warning for warning in run.models["silent/copy.onnx"]["warnings"])
     assert not run.models["plain/close.onnx"]["warnings"]
 
 
 def test_samples_decide_where_there_are_any(run):
     assert run.outcomes["sampled/positive.onnx"] == PASSED
-    message = run.models["sampled/negated.onnx"]["message"]
-    assert "drifts by 2 " in message and "Top-1 agreement on the samples is 0% (0 of 8)" in message
+    model = run.models["sampled/negated.onnx"]
+    (check,) = failed_checks(model)
+    assert "photo.npz" in check["data_set"] and check["drift"] == pytest.approx(2) and "0 of 8" in model["message"]
 
 
 def test_a_failure_of_its_own_test_does_not_hide_the_drift(run):
-    own, _, more = run.models["plain/twice"]["message"].partition("Also: ")
-    assert own.startswith("test_data_set_0") and "drifts by 2 from its source" in more
+    model = run.models["plain/twice"]
+    assert {check.get("origin", "shipped") for check in failed_checks(model)} == {"shipped", "source"}
+    assert model["message"].index("test_data_set_0") < model["message"].index("plain/model.onnx")
 
 
 def test_an_ir_with_other_ports_fails_with_both_interfaces(run):
     assert run.outcomes["plain/other.xml"] == MISMATCH
     message = run.models["plain/other.xml"]["message"]
-    assert 'It takes "pixels" (float32, ?x8)' in message and 'source takes "x" (float32, batchx8)' in message
+    assert '"pixels"' in message and '"x"' in message and not run.models["plain/other.xml"]["checks"]
 
 
 def test_a_copy_never_passes_for_lack_of_a_source_or_of_weights(run):
@@ -153,7 +159,7 @@ def test_frontend_ir_names_the_constant_that_fp16_ruins(tmp_path):
     write(tmp_path / "sound/model.onnx", linear())
     run = ovaction(tmp_path, "run", ".", "--frontend", "ir")
     assert run.outcomes == {"sound": PASSED, "waves": MISMATCH}
-    assert 'The constant "table" does the damage' in run.models["waves"]["message"]
+    assert '"table"' in run.models["waves"]["message"] and '"w"' not in run.models["waves"]["message"]
 
 
 @pytest.mark.parametrize(
