@@ -1,7 +1,7 @@
 """Gathers both sides of `against`, and pairs the models that differ."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from ovaction.cache.store import Store
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan, plan_for
+from ovaction.config.plan import Plan, plan_for, ruled
+from ovaction.containment import is_inside
 from ovaction.errors import ConfigError, SourceError
 from ovaction.models import Model
 from ovaction.reports.progress import Progress
@@ -17,11 +18,13 @@ from ovaction.run.gathering import Zoo, gather, plan_zoo, with_sources
 from ovaction.run.resources import RunResources
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.revision import Revision, SideError
-from ovaction.sources.sides.moves import find_moves
+from ovaction.sources.sides.gaps import CommitGaps, Gaps
 from ovaction.sources.sides.opening import Sides, open_commit, open_source
 from ovaction.sources.sides.sameness import Sameness
 from ovaction.sources.sides.side import Side
+from ovaction.sources.sides.successors import find_moves, find_successors, named_predecessors
 from ovaction.sources.source import Source
+from ovaction.text import first_few, one_line
 
 
 @dataclass
@@ -33,6 +36,7 @@ class OtherSide:
     unchanged: dict[str, str] = field(default_factory=dict)  # our id, and theirs
     removed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    alerts: list[str] = field(default_factory=list)  # of models for which nothing could be compared
     own_config: bool = False  # that of a commit; any other side shares ours
 
 
@@ -105,15 +109,17 @@ class _Pairing:
         self._sides, self._contents = sides, contents
         self._theirs, self._ours = sides.theirs, sides.ours
         self._sameness = Sameness(sides.theirs, sides.ours, contents, resources.list_external_data)
-        self._other = OtherSide(sides.label, _with_wheel(sides.theirs), notes=sides.notes)
-        self._other.own_config = sides.theirs.mirror is not None
+        mirror = sides.theirs.mirror
+        self._gaps = CommitGaps(sides, self._sameness, mirror) if mirror else Gaps(sides, self._sameness)
+        self._other = OtherSide(sides.label, _with_wheel(sides.theirs), notes=sides.notes, alerts=sides.alerts)
+        self._other.own_config = mirror is not None
 
     def gather(self) -> tuple[Zoo, OtherSide]:
         ours, theirs, other = self._ours, self._theirs, self._other
         our_local = ours.fetch_local(list(ours.local))
         with _on_the_other_side(other.label):
             their_local = theirs.fetch_local(self._sides.their_local)
-        shared = ours.fetch(self._sides.shared_remote, lambda id: ours.options.wants(id) and not self._same_rules(id))
+        shared = ours.fetch(self._sides.shared_remote, self._needs_shared)
         own = ours.fetch((spec for spec in ours.remote if spec not in self._sides.shared_remote), ours.options.wants)
         sources = [*our_local, *shared, *own]
         zoo = plan_zoo(sources, ours.find_models(sources), ours.placed)
@@ -121,35 +127,57 @@ class _Pairing:
 
         with _on_the_other_side(other.label):
             found = self._find_theirs(zoo, [*their_local, *shared])
+        self._gaps.check_sources()
         self._pair(zoo, found)
         running = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
+        self._gaps.check_unpaired([plan.model for plan in running if plan.model.id not in other.plans])
         self._sameness.fill([*running, *other.plans.values()])
+        for plan in running:
+            if plan.model.id in other.plans and not plan.model.refusal:
+                self._gaps.check_pair(other.plans[plan.model.id].model, plan.model)
         self._add_undownloaded(zoo)
         other.notes += [note for side in (theirs, ours) if side.mirror for note in side.mirror.notes]
         return zoo, other
 
+    def _needs_shared(self, model_id: str) -> bool:
+        options = self._ours.options
+        is_replaced = any(rule.replaces == model_id for rule in options.config.model)
+        return is_replaced or (options.wants(model_id) and not self._same_rules(model_id))
+
     def _find_theirs(self, zoo: Zoo, sources: list[Source]) -> dict[str, Model]:
-        """Downloads what has a partner here, and what is gone only if it may have moved."""
-        planned, our_ids = {plan.model.id for plan in zoo.plans}, set(zoo.ids)
-        found = self._discover_theirs(zoo, sources, planned.__contains__)
-        gone = set(self._other.ids) - our_ids
-        if gone - found.keys() and planned - set(self._other.ids):
-            found = self._discover_theirs(zoo, sources, (planned | gone).__contains__)
+        """Downloads what has a partner here, and what is gone only if it may have a successor."""
+        needed = {plan.model.id for plan in zoo.plans}
+        found = self._discover_theirs(zoo, sources, needed)
+        if needed - set(self._other.ids):
+            gone = filter(self._theirs.options.selects, set(self._other.ids) - set(zoo.ids))
+            needed |= {*gone, *self._named_predecessors(zoo).values()}
+        opened = self._newly_opened(zoo, found)
+        if opened or needed.intersection(self._other.ids) - found.keys():
+            found = self._discover_theirs(zoo, sources, needed, opened)
         if not self._other.ids and not self._theirs.mirror:
-            raise SideError(
-                f"No ONNX model or IR was found in {self._other.label}. Name the folder of the earlier models."
-            )
+            label = self._other.label
+            raise SideError(f"No ONNX model or IR was found in {label}. Name the folder of the earlier models.")
         return found
 
-    def _discover_theirs(self, zoo: Zoo, sources: list[Source], needs: Callable[[str], bool]) -> dict[str, Model]:
+    def _discover_theirs(
+        self, zoo: Zoo, sources: list[Source], needed: set[str], more_roots: Sequence[str] = ()
+    ) -> dict[str, Model]:
         theirs = self._theirs
-        remote = theirs.fetch(self._sides.their_remote, lambda id: needs(id) and theirs.options.selects(id))
-        models = theirs.find_models([*sources, *remote]).models
+        remote = theirs.fetch(self._sides.their_remote, needed.__contains__)
+        models = theirs.find_models([*sources, *remote], more_roots).models
         models += [model for model in zoo.found if self._is_in_same_folder(os.path.dirname(model.path))]
         unfetched = [model_id for source in (*sources, *remote) for model_id in source.unfetched]
         self._other.ids = sorted({*(model.id for model in models), *unfetched})
         self._other.notes += [note for source in remote for note in source.notes]
         return {model.id: model for model in models}
+
+    def _newly_opened(self, zoo: Zoo, found: dict[str, Model]) -> list[str]:
+        """Where those of a commit's links lead that left its sources, and that this change mends."""
+        mirror = self._theirs.mirror
+        refused = {model.id for model in zoo.found if model.refusal}
+        mended = [model for model in found.values() if model.refusal and model.id not in refused]
+        targets = [os.path.realpath(path) for model in mended for path in (model.path, *model.weights)]
+        return [target for target in targets if mirror and is_inside(target, mirror.top)]
 
     def _is_in_same_folder(self, folder: str) -> bool:
         while folder and folder not in self._sides.same_folders:
@@ -157,38 +185,44 @@ class _Pairing:
         return bool(folder)
 
     def _pair(self, zoo: Zoo, found: dict[str, Model]) -> None:
+        """Sorts out those of our models that are unchanged, and gives the other side's plan to those that differ."""
         theirs, other = self._theirs, self._other
         gone, added = self._unpaired(zoo, found)
         partners = {model.id: found[model.id] for model in zoo.found if model.id in found}
-        partners |= self._moves(zoo, gone, added)
-        kept = {*zoo.ids, *(model.id for model in partners.values())}
+        partners |= self._predecessors(zoo, found, gone, added)
+        kept = {*zoo.ids, *(model.id for model in partners.values()), *self._named_predecessors(zoo).values()}
         other.removed = [id for id in other.ids if id not in kept and theirs.options.wants(id)]
         pairs = []
         for new in zoo.plans:
             model_id, old = new.model.id, partners.get(new.model.id)
+            if old and old.refusal and old.refusal.reason == "external-data-escapes" and not new.skip:
+                self._gaps.check_links(old, new.model)
             if old and old.path == new.model.path and not new.model.original and self._same_rules(model_id):
                 other.unchanged[model_id] = old.id
-            elif old and theirs.options.selects(old.id):
-                pairs.append((self._their_plan(old, found), new))
+            elif old and (new.model.refusal or not old.refusal):
+                pairs.append((self._their_plan(old, found, new), new))
         planned = [plan.model for pair in pairs for plan in pair]
         self._sameness.know([*found.values(), *zoo.found, *planned], unpaired=[*gone, *added])
         for before, new in pairs:
-            # The other side says nothing about a model that it didn't open.
-            if (before.skip and not new.skip) or (before.model.refusal and not new.model.refusal):
-                continue
-            if self._sides.rules.same_runtime and self._sameness.holds(before, new):
+            if not (self._sides.rules.same_runtime and self._sameness.holds(before, new)):
+                if not new.skip:
+                    other.plans[new.model.id] = before
+            elif new.skip or self._was_tested(before.model.id):
                 other.unchanged[new.model.id] = before.model.id
-            elif not new.skip:
-                other.plans[new.model.id] = before
 
-    def _their_plan(self, model: Model, found: dict[str, Model]) -> Plan:
-        plan = plan_for(model, self._theirs.placed)
+    def _was_tested(self, their_id: str) -> bool:
+        """If not, the other side vouches for nothing, and the same model runs as a new one."""
+        options = self._theirs.options
+        return options.selects(their_id) and not ruled("skip", their_id, options)
+
+    def _their_plan(self, model: Model, found: dict[str, Model], ours: Plan) -> Plan:
+        plan = replace(plan_for(model, self._theirs.placed), skip=ours.skip)
         try:
             return with_sources([plan], list(found.values()), self._theirs.placed)[0] if plan.derived_from else plan
         except ConfigError as error:
             # Not exit code 2, or the change that mends the rule could never land.
             self._other.notes.append(f"In {self._other.label}: {error}")
-            return replace(plan, derived_from=None, skip=str(error) if model.is_ir else plan.skip)
+            return replace(plan, derived_from=None)
 
     def _unpaired(self, zoo: Zoo, found: dict[str, Model]) -> tuple[list[Model], list[Model]]:
         """Theirs and ours. Over all shards, so that each comes to the same answer."""
@@ -197,12 +231,29 @@ class _Pairing:
         added = [model for model in zoo.found if model.id not in their_ids and self._ours.options.selects(model.id)]
         return gone, added
 
-    def _moves(self, zoo: Zoo, gone: list[Model], added: list[Model]) -> dict[str, Model]:
-        # As in `ovaction run new.onnx --against old.onnx`.
-        names_one_file = not self._theirs.mirror and all(source.only for source in zoo.sources)
-        if names_one_file and len(zoo.ids) == len(self._other.ids) == len(gone) == len(added) == 1:
+    def _named_predecessors(self, zoo: Zoo) -> dict[str, str]:
+        return named_predecessors(zoo.ids, self._other.ids, self._ours.options)
+
+    def _predecessors(
+        self, zoo: Zoo, found: dict[str, Model], gone: list[Model], added: list[Model]
+    ) -> dict[str, Model]:
+        """For the models whose ids are new, by the surest evidence first."""
+        if len(zoo.ids) == len(self._other.ids) == len(gone) == len(added) == 1:
             return {added[0].id: gone[0]}
-        return find_moves(gone, added, self._contents)
+        paired = {new: found[old] for new, old in self._named_predecessors(zoo).items() if old in found}
+
+        def the_rest() -> tuple[list[Model], list[Model]]:
+            taken = {model.id for model in paired.values()}
+            before = [model for model in gone if model.id not in taken and not model.refusal]
+            return before, [model for model in added if model.id not in paired and not model.refusal]
+
+        paired |= find_moves(*the_rest(), self._contents)
+        successors = find_successors(*the_rest(), self._contents)
+        for new, candidates in successors.doubtful.items():
+            if self._ours.options.wants(new):
+                doubt = f'Nothing was compared for "{new}", which is new and may succeed {first_few(candidates, 3)}.'
+                self._other.alerts.append(f"{one_line(doubt)} If it does, name the one in a rule's `replaces`.")
+        return paired | successors.certain
 
     def _add_undownloaded(self, zoo: Zoo) -> None:
         for model_id in filter(self._ours.options.wants, zoo.unfetched):

@@ -4,10 +4,10 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ovaction.containment import is_hidden as is_hidden
-from ovaction.models import IR_SUFFIX
+from ovaction.models import IR_SUFFIX, weights_of_ir
 
 # ONNX's own suffixes. `.pbtxt`, `.prototxt` and `.txtpb` are mostly other frameworks' files, as are `.pb` and `.json`.
 MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
@@ -51,6 +51,12 @@ def may_be_ir(name: str) -> bool:
 def is_tokenizer_ir(name: str) -> bool:
     """It is a side file of the IRs beside it, and needs an extension of OpenVINO to run."""
     return bool(_TOKENIZER_IR.fullmatch(name))
+
+
+def models_among(names: Collection[str]) -> list[str]:
+    """Of one folder's files, those that are likely models by their names alone."""
+    irs = [name for name in names if may_be_ir(name) and weights_of_ir(name) in names and not is_tokenizer_ir(name)]
+    return [*filter(is_surely_onnx, names), *irs]
 
 
 def is_surely_onnx(name: str) -> bool:

@@ -20,6 +20,7 @@ class Mirror:
         self.revision, self.top, self._contents = revision, top, contents
         self.notes: list[str] = []
         self._unopened: dict[str, tuple[Revision, str, TreeEntry]] = {top: (revision, "", TreeEntry("folder", None))}
+        self.absent_submodules: dict[str, str | None] = {}  # the commit of each, by its path in the working folder
         self.left_out: set[str] = set()  # folders that are made only if something reaches into them
         os.mkdir(top)
 
@@ -90,12 +91,12 @@ class Mirror:
     def _submodule(self, working: str, commit: str | None) -> Revision | None:
         name = os.path.relpath(working)
         if not os.path.exists(f"{working}/.git"):
-            self.notes.append(f"The submodule {name} isn't checked out, so any models in it were not compared.")
+            self.absent_submodules[working] = commit
             return None
         try:
             revision = repository.submodule(working, commit or "HEAD", name)
         except SideError:
-            if any(layout.may_be_model(file) for _, _, files in os.walk(working) for file in files):
+            if any(layout.models_among(files) for _, _, files in os.walk(working)):
                 raise
             self.notes.append(f"The submodule {name} has no models, and its earlier commit wasn't searched for any.")
             return None

@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -160,6 +161,36 @@ def has_pointers(side: Side, checkout: str, contents: Contents) -> bool:
         for path in map(os.path.realpath, places)
         if is_inside(path, checkout)
     )
+
+
+def earlier_place(source: str, theirs: Side) -> str | None:
+    """Of a source that was renamed. The commit's models that are gone from the working folder tell, if clearly."""
+    assert theirs.mirror
+    revision = theirs.mirror.revision
+    known = [os.path.realpath(other.path) for other in theirs.local.values()]
+    files = (os.path.join(revision.checkout, path) for path in _models_in(revision, "", layout.is_archive(source)))
+    gone = [file for file in files if not os.path.lexists(file) and not any(is_inside(file, one) for one in known)]
+    if not os.path.isdir(source):
+        places = [file for file in gone if os.path.basename(file) == os.path.basename(source)] or gone
+        return places[0] if len(places) == 1 else None
+    folders = [(file, folder) for file in map(Path, gone) for folder in file.parents]
+    votes = Counter(str(folder) for file, folder in folders if Path(source, file.relative_to(folder)).exists())
+    places = [
+        folder for folder in votes if votes[folder] == max(votes.values()) and is_inside(folder, revision.checkout)
+    ]
+    if len(places) == 1:
+        return places[0]
+    common = os.path.commonpath(map(os.path.dirname, gone)) if gone else None
+    return common if common and not os.path.lexists(common) else None
+
+
+def _models_in(revision: Revision, folder: str, archives: bool) -> Iterator[str]:
+    entries = {name: entry for name, entry in revision.entries(folder).items() if not layout.is_hidden(name)}
+    files = {name for name, entry in entries.items() if entry.kind != "folder"}
+    for name in filter(layout.is_archive, files) if archives else layout.models_among(files):
+        yield posixpath.join(folder, name)
+    for name in entries.keys() - files:
+        yield from _models_in(revision, posixpath.join(folder, name), archives)
 
 
 def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[str]:

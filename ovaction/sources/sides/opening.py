@@ -14,7 +14,7 @@ from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import merge_base
 from ovaction.sources.git.revision import Revision, SideError, WorkingFolder
-from ovaction.sources.sides.commit import checkout_for, has_pointers, leave_out_same_folders, options_at
+from ovaction.sources.sides.commit import checkout_for, earlier_place, has_pointers, leave_out_same_folders, options_at
 from ovaction.sources.sides.side import Side
 
 _RESULT_KEYS = (*ResultSettings.__struct_fields__, "presets")
@@ -81,6 +81,7 @@ class Sides:
     shared_remote: list[str] = field(default_factory=list)
     same_folders: set[str] = field(default_factory=set)  # ours, whose models are theirs too
     notes: list[str] = field(default_factory=list)
+    alerts: list[str] = field(default_factory=list)  # of models for which nothing could be compared
 
 
 def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Sides:
@@ -134,11 +135,16 @@ def _sort_local_sources(sides: Sides, mirror: Mirror) -> None:
         mirrored = mirror.path_for(source.path)
         real = mirror.reach(mirrored) if mirrored else source.path
         if not is_inside(real, mirror.top):
-            sides.notes.append(
-                f"{spec} lies outside the repository, so git can't tell what it held. Its models count as new."
+            sides.alerts.append(
+                f"Nothing was compared for {spec}, which lies outside the repository, so git can't tell what it held. "
+                "Put its earlier models into a folder, and name that as `against`."
             )
         elif os.path.exists(real):
             sides.their_local.append(spec)
+        elif earlier := earlier_place(source.path, sides.theirs):
+            sides.theirs.local[spec] = source._replace(path=earlier)
+            sides.their_local.append(spec)
+            sides.notes.append(f"{spec} was compared with {os.path.relpath(earlier)}, where {sides.label} has it.")
         else:
             sides.notes.append(f"{spec} is not in {sides.label}, so its models count as new.")
 

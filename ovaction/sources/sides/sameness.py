@@ -1,5 +1,6 @@
 """Tells whether a model is the same on both sides. In doubt, it isn't."""
 
+import functools
 import mmap
 import os
 from collections.abc import Collection, Sequence
@@ -24,7 +25,7 @@ from ovaction.sources.source import ListExternalData
 class Sameness:
     def __init__(self, theirs: Side, ours: Side, contents: Contents, list_external_data: ListExternalData) -> None:
         self._theirs, self._ours, self._contents = theirs, ours, contents
-        self._list_external_data = list_external_data
+        self._list_external_data = functools.cache(list_external_data)
         self._ignored = {*theirs.ignored, *ours.ignored}
         self._no_weights: set[str] = set()
         self._differences: dict[tuple[str | None, str | None, bool], bool] = {}
@@ -55,6 +56,17 @@ class Sameness:
             with suppress(SourceError):  # the run of this model meets the same fault, and reports it
                 external += [self._located(owner, location) for location in self._named_by(owner)]
         self._contents.fill(filter(None, external))
+
+    def weights_of(self, model: Model) -> list[str]:
+        """They needn't exist. The model's own file must have its content."""
+        with suppress(SourceError):
+            locations = () if model.is_ir else self._named_by(model.path)
+            return [*model.weights, *filter(None, (self._located(model.path, location) for location in locations))]
+        return []
+
+    def same_at(self, old: str, new: str) -> bool:
+        """For two files or two folders."""
+        return not self._differ(old, new, weights_only=False) if os.path.isdir(old) else self._contents.same(old, new)
 
     def _same_external_data(self, old: str, new: str) -> bool:
         # Only the model can say which files it names. Before it is downloaded, see whether any could be its weights.

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sources.pairs import ABS, COS, EXTERNAL, NEG, ZOO, change, commit, git, pair, rule
 from sources.servers import IR, tarred
-from zoos import W, X, stored_in, tensor, times
+from zoos import W, X, one_op, stored_in, tensor, times
 
 from ovaction.errors import NoVerdictError
 
@@ -162,7 +162,7 @@ def test_the_other_side_is_where_the_branch_started_and_has_its_own_openvino():
 
 
 def test_moved_models_keep_their_history_and_every_shard_agrees():
-    commit(ZOO | {"models/twin/model.onnx": NEG, "models/gone/model.onnx": COS})
+    commit(ZOO | {"models/twin/model.onnx": NEG, "models/gone/model.onnx": one_op(like=X[0])})
     for old, new in (("a", "one"), ("twin", "two"), ("deep", "three")):
         os.rename(f"models/{old}", f"models/{new}")
     change({"models/gone": None, "models/three/c/weights/w.bin": "other", "models/copy/model.onnx": ABS})
@@ -177,10 +177,13 @@ def test_moved_models_keep_their_history_and_every_shard_agrees():
 
 
 @pytest.mark.parametrize("base", ['exclude = ["^b/"]', rule("b", "skip = true")])
-def test_a_model_that_the_base_did_not_test_runs_as_a_new_one(base):
+def test_a_model_that_the_base_did_not_test_runs_as_a_new_one_and_is_compared_if_it_differs(base):
     commit(ZOO | {CONFIG: base})
     change({CONFIG: ""})
     assert pair("models").added == {"b"}
+    change({"models/b/model.onnx": COS})
+    paired = pair("models")
+    assert (paired.old, paired.other.plans["b/model.onnx"].skip) == ({"b": {"model.onnx": ABS}}, None)
 
 
 def test_a_derived_model_differs_when_its_source_does_and_a_broken_rule_can_be_mended():
@@ -251,7 +254,7 @@ def test_models_that_git_does_not_hold_always_run(source):
     change({"ignored/model.onnx": NEG})
     paired = pair(source)
     assert paired.added == {"model.onnx"}
-    assert "count as new" in paired.notes
+    assert len(paired.other.alerts) == 1
 
 
 def test_links_lead_to_the_commits_own_files(repository):
