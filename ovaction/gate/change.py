@@ -43,9 +43,11 @@ class Measured(Record, frozen=True):
 
 
 def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) -> Change | None:
-    interface = interface_differences(before.interface, after.interface)
-    side_files = _side_files(before, after, measured)
     compared, timing = measured.compared, measured.timing
+    # Only a comparison can allow for what the conversion to an IR does to ports.
+    interfaces = compared.interfaces if compared and compared.interfaces else (before.interface, after.interface)
+    interface = interface_differences(*interfaces)
+    side_files = _side_files(before, after, measured)
     difference = compared.difference if compared else None
     is_same_model = before.digest == after.digest and not measured.other_content
     if is_same_model and difference and difference.identical and all(one.same for one in difference.outputs):

@@ -1,5 +1,7 @@
 """What differs between two interfaces, and whether it can break a caller."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -11,6 +13,7 @@ from ovaction.text import one_line, shape_in_words
 PortKind = Literal["input", "output"]
 
 _UNNAMED_AXES = ("?", "-1", "None")
+_BOUNDED = re.compile(r"([0-9]{0,19})\.\.([0-9]{0,19})")  # an axis of an IR, such as 1..512
 
 
 def interface_differences(old: Interface | None, new: Interface | None) -> list[PortChange]:
@@ -72,9 +75,11 @@ def _of_port(side: PortKind, old: Port, new: Port) -> Iterator[PortChange]:
         yield PortChange(side, _name(new), "shape", both_known or narrowed, _shape(old), _shape(new))
         return
     for axis, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
-        if _size(was) != _size(now):
+        (old_least, old_most), (least, most) = _range(was), _range(now)
+        if (old_least, old_most) != (least, most) or isinstance(was, int) != isinstance(now, int):
             # An output that says more about its size takes nothing from a caller.
-            breaks = isinstance(now, int) and (side == "input" or isinstance(was, int))
+            is_narrower = least > old_least or most < old_most
+            breaks = is_narrower if side == "input" else isinstance(was, int) and isinstance(now, int)
             yield PortChange(side, _name(new), "axis", breaks, _size(was), _size(now), _axis_name(axis, was, now))
 
 
@@ -84,11 +89,19 @@ def _name(port: Port) -> str:
 
 def _axis_name(axis: int, *sizes: int | str) -> str:
     names = [size for size in sizes if isinstance(size, str) and size not in _UNNAMED_AXES]
+    names = [name for name in names if not _BOUNDED.fullmatch(name)]
     return one_line(names[0], 100) if names else f"axis {axis}"
 
 
 def _size(size: int | str) -> str:
-    return str(size) if isinstance(size, int) else "dynamic"
+    return str(size) if isinstance(size, int) or _BOUNDED.fullmatch(size) else "dynamic"
+
+
+def _range(size: int | str) -> tuple[int, float]:
+    if isinstance(size, int):
+        return size, size
+    bounds = _BOUNDED.fullmatch(size)
+    return (max(int(bounds[1] or 1), 1), float(bounds[2] or "inf")) if bounds else (1, math.inf)
 
 
 def _shape(port: Port) -> str:

@@ -30,6 +30,11 @@ class Judged(Result, frozen=True, kw_only=True):
     unchanged: bool = False  # skipped, because it is the same on the other side
     moved_from: str | None = None  # its id in the baseline or on the other side, where that was another
 
+    @property
+    def earlier_id(self) -> str | None:
+        """Where it was compared with a model of another id."""
+        return self.moved_from or (self.change.replaces if self.change else None)
+
 
 class Environment(Record, frozen=True):
     ovaction: str

@@ -71,7 +71,7 @@ class Comparer:
             facts.append(ascii(new.plan.settings.preprocess))
         if old.content and new.content and not (old.entry.digest or new.entry.digest):
             # Neither has all its weights, so only the graphs can tell them apart.
-            graphs = [self._resources.digester.of_file(side.plan.model.path).hex() for side in (old, new)]
+            graphs = [self._resources.digester.as_last_read(side.plan.model.path).hex() for side in (old, new)]
             facts += graphs if graphs[0] != graphs[1] else []
         return " ".join(facts)
 
@@ -128,11 +128,13 @@ def files_of_both(old: Plan, new: Plan, digester: Digester) -> tuple[Files, File
         return {}, {}
     before, after = _samples(old), _samples(new)
     same = {name for name, path in before.items() if after.get(name) == path or _has_all_rows(path, after.get(name))}
-    was, now = ({name: digester.of_file(side[name]) for name in side.keys() - same} for side in (before, after))
+    was, now = ({name: digester.as_last_read(side[name]) for name in side.keys() - same} for side in (before, after))
     # A sample's folder may be its label, but its own name means nothing.
     kept = {(_folder_of(name), digest) for name, digest in now.items()}
     was = {name: digest for name, digest in sorted(was.items()) if (_folder_of(name), digest) not in kept}
-    scorers = [{"its file": digester.of_file(plan.model.scorer)} if plan.model.scorer else {} for plan in (old, new)]
+    scorers = [
+        {"its file": digester.as_last_read(plan.model.scorer)} if plan.model.scorer else {} for plan in (old, new)
+    ]
     return {"samples": was, "scorer": scorers[0]}, {"samples": now, "scorer": scorers[1]}
 
 

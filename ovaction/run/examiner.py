@@ -33,7 +33,7 @@ class Examiner:
         self._resources, self._history, self._progress = resources, history, progress
         self._options = resources.options
         self._working_folder = (working_folder or os.getcwd()).rstrip("/") + "/"
-        self._tester = Tester(resources, self._take, self._closes_gate, progress.running)
+        self._tester = Tester(resources, self._take, self._closes_gate, progress.running, on_advance=progress.advanced)
         self._explainer = Explainer(resources, progress)
         self._unexplained: dict[str, Tested] = {}
         self.judged: dict[str, Judged] = {}

@@ -44,7 +44,7 @@ def merge_folders(folders: Sequence[Path]) -> Run:
         raise ConfigError("No shard ran any model. Check the sources and the filters.")
     first, parts = runs[0], _parts(runs)
     is_one_run = len(parts) == 1
-    moved = {model.moved_from for model in models}
+    moved = {model.earlier_id for model in models}
     # The shard of a moved model's old id couldn't see where it went.
     removed = [one for one in _union(runs, lambda run: run.removed) if one.id not in moved]
     weakened = _union(runs, lambda run: run.weakened)

@@ -172,7 +172,7 @@ class _Flow:
             entries = self._gate.baseline.models if self._gate.baseline else ()
             gone = [Removed(*entry.key) for entry in entries if entry.id not in present]
             gone = [one for one in gone if one.device == config.device and self._options.wants(one.id)]
-        moved = {model.moved_from for model in models}
+        moved = {model.earlier_id for model in models}
         return tuple(sorted(one for one in gone if one.id not in moved))
 
     def _weakened(self, removed: Sequence[Removed]) -> tuple[Weakening, ...]:
@@ -210,16 +210,12 @@ class _Flow:
 
     def _unknown_to(self, known_ids: set[str], models: Sequence[Judged], subject: str) -> list[str]:
         ids = self.zoo.ids
-        if not known_ids or not known_ids.isdisjoint(ids) or any(map(_had_another_id, models)):
+        if not known_ids or not known_ids.isdisjoint(ids) or any(model.earlier_id for model in models):
             return []
         return [
             f"{subject} matches none of the {counted(len(ids), 'model')}, so nothing was compared with it. "
             f'It has ids such as "{min(known_ids)}", and this run such as "{ids[0]}". Name the sources alike for both.'
         ]
-
-
-def _had_another_id(model: Judged) -> bool:
-    return bool(model.moved_from or (model.change and model.change.replaces))
 
 
 def _selection(zoo: Zoo, options: Options) -> Selection:

@@ -195,6 +195,8 @@ X, Y, Z = ("x", ("batch", 3)), ("y", (2,)), ("z", None)
         ("input", [X], [("x", (1, 3))], 'input "x": batch was dynamic, is now 1', True),
         ("input", [("x", (1, 3))], [X], 'input "x": batch was 1, is now dynamic', False),
         ("output", [X], [("x", (1, 3))], 'output "x": batch was dynamic, is now 1', False),
+        ("input", [X], [("x", ("1..8", 3))], 'input "x": batch was dynamic, is now 1..8', True),
+        ("input", [("x", ("..8",))], [("x", ("1..9",))], 'input "x": axis 0 was ..8, is now 1..9', False),
         ("output", [Y], [("y", (5,))], 'output "y": axis 0 was 2, is now 5', True),
         ("output", [Y], [("y", (2, 1))], 'output "y": the shape was 2, is now 2x1', True),
         ("input", [Z], [("z", (2,))], 'input "z": the shape was unknown, is now 2', True),

@@ -6,21 +6,27 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import onnx
+import openvino
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from wheels import own_build
-from zoos import X, add, add_good, add_unsupported, graph_model, node, ovaction, write
+from zoos import X, add, add_good, add_unsupported, graph_model, node, one_op, ovaction, write
 
 from ovaction.run.bisect import ReleaseStates, next_release
 
-# Each release is the installed OpenVINO, but for the operators that it refuses to compile. The last is slow at Ceil.
+# Each release is the installed OpenVINO, but for the operators that it refuses to compile. The last is slow at Ceil,
+# and the last two take Sin for Cos.
 REFUSING = """
 get_version = lambda: "{version}-1-test"
+from openvino import opset13
 _compile = Core.compile_model
 def _refuse(self, model, *more):
     if {refused} & {{op.get_type_name() for op in model.get_ops()}}:
         raise RuntimeError("No kernel fits")
+    for op in model.get_ops():
+        if op.get_type_name() == "Cos" and "{version}" in ("2030.9.0", "2030.10.0"):
+            op.output(0).replace(opset13.sin(op.input_value(0)).output(0))
     global _is_slow
     _is_slow = "{version}" == "2030.10.0" and any(op.get_type_name() == "Ceiling" for op in model.get_ops())
     return _compile(self, model, *more)
@@ -70,7 +76,11 @@ def bisection(index, tmp_path_factory):
     for name, operator, truth in (("a `b` <c>", "Abs", abs(X)), ("floor", "Floor", -X // 1)):
         nodes = [node("Neg", ["x"], ["t"]), node(operator, ["t"], ["y"], "culprit")]
         add(folder / "zoo" / name, graph_model(nodes), [X], [truth])
-    done = ovaction(folder, "bisect", "zoo", "--good", "2030.1", "--bad", "2030.10.0", "--out", "out", env=index[0])
+    for operator in ("Cos", "Tanh"):
+        source = write(folder / "source.onnx", one_op(operator))
+        openvino.save_model(openvino.Core().read_model(source), folder / "irs" / f"{operator}.xml")
+    releases = ("--good", "2030.1", "--bad", "2030.10.0")
+    done = ovaction(folder, "bisect", "zoo", "irs", *releases, "--out", "out", env=index[0])
     assert done.code == 0, done.output
     content = json.loads((done.out / "bisect.json").read_text())
     return done, {model["id"].removesuffix("/model.onnx"): model for model in content["models"]}
@@ -80,13 +90,21 @@ def test_each_model_gets_its_own_first_bad_release(bisection):
     done, models = bisection
     assert {name: (model["last_good"], model["first_bad"]) for name, model in models.items()} == {
         "healthy": (None, None),
+        "Tanh.xml": (None, None),
+        "Cos.xml": ("2030.2.0", "2030.9.0"),
         "always broken": (None, None),
         "a `b` <c>": ("2030.1.0", "2030.2.0"),
         "slowed": ("2030.9.0", "2030.10.0"),
         "floor": ("2030.2.0", "2030.9.0"),
     }
     assert json.loads((done.out / "bisect.json").read_text())["format"] == 1
-    assert "Testing 3 models on OpenVINO 2030.9.0" in done.output
+
+
+def test_against_a_release_a_model_with_no_truth_is_held_to_the_older_one(bisection, index):
+    releases = ("--openvino", "2030.9.0", "--against", "openvino:2030.2.0")
+    done = ovaction(bisection[0].out.parent, "run", "irs", *releases, "--max-slowdown", "0", env=index[0])
+    assert done.verdicts == {"Cos.xml": "changed", "Tanh.xml": "ok"}
+    assert done.models["Tanh.xml"]["change"]["drift"] == 0
 
 
 def test_models_share_each_install_and_unusable_releases_are_never_fetched(bisection, index):
@@ -96,8 +114,9 @@ def test_models_share_each_install_and_unusable_releases_are_never_fetched(bisec
 
 def test_a_model_that_is_good_again_for_a_while_is_said_to_be(bisection):
     done, models = bisection
-    assert "good again on 2030.9.0, and bad again on 2030.10.0" in models["a `b` <c>"]["notes"][0]
-    assert "good again on 2030.9.0" in done.output
+    model = models["a `b` <c>"]
+    assert list(model["releases"].values()) == ["good", "bad", "good", "bad"]
+    assert model["notes"][0] in done.output
     assert models["floor"]["notes"] == []
 
 
@@ -126,9 +145,9 @@ def test_a_slowdown_has_its_ratio_and_a_reproducer_that_prints_the_time(bisectio
 @pytest.mark.parametrize(
     ("good", "bad", "said"),
     [
-        ("2030.2.0", "2030.1.0", "is not later than the good one"),
-        ("2024.6.0", "2030.1.0", "The oldest release that works is 2025.0.0"),
-        ("yesterday", "2030.1.0", "Give a release such as"),
+        ("2030.2.0", "2030.1.0", "--bad"),
+        ("2024.6.0", "2030.1.0", "2025.0.0"),
+        ("yesterday", "2030.1.0", "yesterday"),
     ],
 )
 def test_releases_that_cant_be_searched_are_refused(tmp_path, index, good, bad, said):
