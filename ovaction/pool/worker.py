@@ -1,6 +1,7 @@
 """The parent's end of one worker process."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import pickle
@@ -39,7 +40,7 @@ class Worker:
         self._channel, theirs = connection.Pipe()
         self._log, log_end = os.pipe()
         lifeline_end, self._lifeline = os.pipe()
-        self._stage_file = os.memfd_create("stage")
+        self._stage_file = _file_in_memory()
         os.set_blocking(self._log, False)
         self._last_words = b""
         self._has_worked = False
@@ -185,6 +186,14 @@ class Worker:
 
     def _machine_error(self, shortage: int) -> MachineError:
         return MachineError(shortage, f"a worker was in the {self._entered.stage} stage")
+
+
+def _file_in_memory() -> int:
+    """conda's Python lacks os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"stage", 1)  # MFD_CLOEXEC
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def wait_for(workers: Sequence[Worker], longest: float = 1.0) -> Sequence[int]:

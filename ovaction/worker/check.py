@@ -12,8 +12,9 @@ from ovaction.records.terms import Reason, Stage
 from ovaction.side_files.meaning import summaries_of
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
-from ovaction.worker.cases.own_sets import ModelSets, SetFinder
+from ovaction.worker.cases.own_sets import ModelSets, SetFinder, has_samples_to_prepare
 from ovaction.worker.context import Context, memory
+from ovaction.worker.decoding.own_test import with_cache_check
 from ovaction.worker.evaluate.advice import (
     chance_warning,
     left_to_chance,
@@ -22,9 +23,9 @@ from ovaction.worker.evaluate.advice import (
     with_random_marked,
     with_unset_memory_marked,
 )
-from ovaction.worker.evaluate.comparison import OutputRules
 from ovaction.worker.evaluate.copies import externals_of_source, with_source_checks
 from ovaction.worker.evaluate.execution import Execution
+from ovaction.worker.evaluate.likeness import failed
 from ovaction.worker.evaluate.unchecked import only_run
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.external_data import External, check_externals
@@ -89,7 +90,9 @@ class ModelTest:
         context.enter("compile")
         session.compile()
         self._learn(computed_in=session.computed_in)
-        return with_source_checks(self._completed(self._executed(version, session)), version, session)
+        result = self._completed(self._executed(version, session))
+        result = _with_quality(with_cache_check(result, version, session, context), version, session)
+        return with_source_checks(result, version, session)
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -131,14 +134,13 @@ class ModelTest:
             result = only_run(version, session)
             self._learn(generated=result.generated)
             return result
-        comparison = OutputRules(version.output_names, version.settings, self._hooks.postprocess)
-        finder = SetFinder(job.model, version.graph, version.path, comparison, session.precision, context)
+        finder = SetFinder(version, session.precision)
         found = finder.find()
         self._learn(generated=found.made.generated)
         if found.made.reason == "bad-test-data" and not job.model.data.present:
             context.enter("execute")
             raise bad_data(found.made.message)
-        by_chance = left_to_chance(model.proto, comparison) if job.model.data.sets else []
+        by_chance = left_to_chance(model.proto, finder.comparison) if job.model.data.sets else []
         # A reused request goes on with its random numbers and its state, so it would differ for no fault.
         reuse = session.has_requests and not by_chance and not version.is_stateful
         result = Execution(session, self._announce, reuse).run(found.sets)
@@ -181,3 +183,21 @@ class ModelTest:
         sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in model.data.sets]
         asks_reference = not model.data.present or model.samples or settings.corners or settings.tolerance == "measured"
         return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
+
+
+def _with_quality(result: Result, version: Version, session: LocalSession) -> Result:
+    """Adds the figure on labelled samples, unless a comparison with another model will."""
+    model, settings = version.model, version.settings
+    is_compared = settings.compared_later or model.original or (settings.frontend == "ir" and not model.is_ir)
+    is_labelled = (settings.labels or model.scorer) and has_samples_to_prepare(version)
+    if is_compared or not is_labelled or (result.failed and result.stage != "compare"):
+        return result
+    from ovaction.worker.samples.study import SampleStudy
+
+    version.context.enter("execute", so_far=result)
+    try:
+        study = SampleStudy(None, version, [], version.context)
+        study.ask_new(session)
+    except Fault as fault:
+        return failed(result, fault)
+    return replace(result, quality=study.quality, warnings=(*result.warnings, *study.notes))

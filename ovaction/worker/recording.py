@@ -21,19 +21,18 @@ from msgspec.structs import replace
 
 from ovaction.config.tolerance_files import RECORDED_FORMAT, Recorded, read_tolerances, rules_digest
 from ovaction.models import DataSet
-from ovaction.protocol import Bounds, Checked, MadeData, MadeSet, MakeData, RecordData
+from ovaction.protocol import Bounds, Checked, Hooks, MadeData, MadeSet, MakeData, RecordData
 from ovaction.records.checks import RecordedSet
 from ovaction.records.results import Result
 from ovaction.sources.layout import SET_NPZ
 from ovaction.worker.cases.client import ask_reference, given_set
 from ovaction.worker.cases.datasets import LoadedSet, bad_data, read_set
 from ovaction.worker.cases.fingerprint import fingerprint, unpacked
-from ovaction.worker.cases.own_sets import as_chosen, named_samples, read_real_inputs
+from ovaction.worker.cases.own_sets import as_chosen, sample_sets
 from ovaction.worker.check import MEMORY_FACTOR_WITH_REFERENCE
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.onnx_file import validated
-from ovaction.worker.formats.staging import loadable_path
+from ovaction.worker.runtimes.version import version_of
 
 Files = dict[str, bytes]  # by path
 
@@ -186,14 +185,12 @@ class _Recorder:
 
     def _ask_reference(self, precision: str) -> MadeData:
         job, context = self._job, self._context
-        file = validated(job.model)
-        context.wait_for_memory(file.size * MEMORY_FACTOR_WITH_REFERENCE)
-        path, graph = loadable_path(file, context), file.proto.graph
+        version = version_of(job.model, job.settings, Hooks(), context)
+        context.wait_for_memory(version.size * MEMORY_FACTOR_WITH_REFERENCE)
         context.enter("execute")
-        given = [given_set(_read_inputs(data_set, graph), "shipped") for data_set in self._kept.values()]
-        for name, sample in named_samples(job.model).items():
-            given.append(given_set(read_real_inputs(name, sample, graph), "sample"))
-        return ask_reference(MakeData(path, job.settings, precision, tuple(given)), context)
+        given = [given_set(_read_inputs(data_set, version.graph), "shipped") for data_set in self._kept.values()]
+        given += [given_set(read(), "sample") for read in sample_sets(version).values()]
+        return ask_reference(MakeData(version.path, job.settings, precision, tuple(given)), context)
 
     def _add(self, made: MadeSet) -> None:
         since = made.since if made.origin == "generated" else 1

@@ -13,7 +13,7 @@ import onnx
 from msgspec.structs import replace
 
 from ovaction.config.plan import beyond_tolerances
-from ovaction.models import DataSet, Model
+from ovaction.models import DataSet
 from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.text import one_line
@@ -21,11 +21,13 @@ from ovaction.worker.cases.client import ask_reference, given_set, loaded_set_of
 from ovaction.worker.cases.datasets import LoadedSet, Value, bad_data, check_inputs, read_inputs, read_set
 from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.cases.ports import converted
-from ovaction.worker.context import Context
 from ovaction.worker.evaluate.comparison import OutputRules
+from ovaction.worker.evaluate.engine import detached
 from ovaction.worker.evaluate.format_1 import former_settings
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.graph import fed_inputs
+from ovaction.worker.runtimes.version import Version
+from ovaction.worker.samples.catalog import has_raw_samples
 
 T = TypeVar("T")
 SETS_AT_A_TIME = 32
@@ -60,14 +62,12 @@ class ModelSets:
             self.warnings.append(f"{given.name} was not compared: {why}.")
 
 
-@dataclass
 class SetFinder:
-    model: Model
-    graph: onnx.GraphProto
-    path: str  # of the model, as a runtime may load it
-    comparison: OutputRules  # with the model's own settings
-    precision: str  # what the device computes in
-    context: Context
+    def __init__(self, version: Version, precision: str) -> None:
+        """`precision` is what the device computes in."""
+        self.version, self.model, self.context, self.precision = version, version.model, version.context, precision
+        self.comparison = OutputRules(version.output_names, version.settings, version.hooks.postprocess)
+        self._samples_since = 3 if has_samples_to_prepare(version) else 2
 
     def find(self) -> ModelSets:
         """Asks the reference only if a set needs it."""
@@ -114,7 +114,7 @@ class SetFinder:
         return _with_measured_bounds(shipped, self._ask(list(_given(shipped)), generate=False))
 
     def _ask(self, given: list[GivenSet], generate: bool) -> MadeData:
-        job = MakeData(self.path, self.comparison.settings, self.precision, tuple(given), generate)
+        job = MakeData(self.version.path, self.comparison.settings, self.precision, tuple(given), generate)
         return ask_reference(job, self.context)
 
     def _shipped(self, data_set: DataSet) -> InputSet:
@@ -127,9 +127,9 @@ class SetFinder:
         comparison = self.comparison.under(replace(settings, recorded=as_chosen(bounds)))
         former = former_settings(settings)
         if settings.problem:
-            refuse = partial(_refuse, settings.problem)
+            refuse = partial(_raise, bad_data(settings.problem))
             return InputSet(data_set.name, refuse, comparison, "shipped", max(since, settings.since))
-        read = partial(read_set, data_set, self.graph)
+        read = partial(read_set, data_set, self.version.graph)
         return InputSet(
             data_set.name, read, comparison, "shipped", since, self.comparison.under(former) if former else None
         )
@@ -138,12 +138,11 @@ class SetFinder:
         """Those to compare with the reference. Any that can't be read goes into `unreadable`."""
         known = self.comparison.settings.recorded_sets
         recorded = {known[data_set.name].inputs for data_set in self.model.data.sets if data_set.name in known}
-        for name, path in named_samples(self.model).items():
-            read = partial(read_real_inputs, name, path, self.graph)
+        for name, read in sample_sets(self.version).items():
             try:
                 sample = read()
             except Fault:
-                unreadable.append(InputSet(name, read, self.comparison, "sample", since=2))
+                unreadable.append(InputSet(name, read, self.comparison, "sample", self._samples_since))
                 continue
             if fingerprint(sample.inputs) not in recorded:
                 yield given_set(sample, "sample")
@@ -155,6 +154,8 @@ class SetFinder:
             settings = replace(settings, rtol=None, atol=None)
         comparison = self.comparison.under(settings_for(settings, made.bounds))
         since = 2 if self.model.data.sets else made.since
+        if made.origin == "sample":
+            since = self._samples_since
         former = self.comparison.under(settings_for(settings, made.format_1_bounds)) if since == 1 else None
         return InputSet(made.name, self.context.put_aside(loaded_set_of(made)), comparison, made.origin, since, former)
 
@@ -176,13 +177,32 @@ def _not_served(given: list[GivenSet], made: MadeData) -> Iterator[str]:
             yield f"{wanted.name} {loss}: {why.rstrip('.')}."
 
 
-def named_samples(model: Model) -> dict[str, str]:
-    """Each sample's path, by the name of its set. A glob may match shipped data too, which is left out."""
-    shipped = set(model.data.files)
-    return {f"sample {one_line(model.name_of_sample(path))}": path for path in model.samples if path not in shipped}
+def has_samples_to_prepare(version: Version) -> bool:
+    """Any but an .npz that is one set of inputs. A decoder reads its text itself."""
+    if not has_raw_samples(version.model, version.settings, version.interface.inputs):
+        return False
+    from ovaction.worker.decoding.recognise import recognise
+
+    return not recognise(version)
 
 
-def read_real_inputs(name: str, path: str, graph: onnx.GraphProto) -> LoadedSet:
+def sample_sets(version: Version) -> dict[str, Callable[[], LoadedSet]]:
+    """How to read each sample that a model is tested on, by the name of its set. Reading raises a Fault."""
+    model = version.model
+    if not has_samples_to_prepare(version):
+        # A glob may match shipped data too.
+        paths = [path for path in model.samples if path.lower().endswith(".npz") and path not in model.data.files]
+        names = {f"sample {one_line(model.name_of_sample(path))}": path for path in paths}
+        return {name: partial(_read_real_inputs, name, path, version.graph) for name, path in names.items()}
+    from ovaction.worker.samples.few import few_samples
+
+    try:
+        return {sample.name: version.context.put_aside(sample) for sample in few_samples(version)}
+    except Fault as fault:
+        return {"the samples": partial(_raise, detached(fault))}
+
+
+def _read_real_inputs(name: str, path: str, graph: onnx.GraphProto) -> LoadedSet:
     """People save what NumPy gives them, so a type is converted where that loses no more than rounding does."""
     ports = fed_inputs(graph)
     inputs = [_as_taken(value, port) for value, port in zip(read_inputs(path, graph), ports, strict=True)]
@@ -201,8 +221,8 @@ def as_chosen(bounds: Bounds) -> Bounds:
     return {name: bound and replace(bound, measured=False) for name, bound in bounds.items()}
 
 
-def _refuse(problem: str) -> LoadedSet:
-    raise bad_data(problem)
+def _raise(fault: Fault) -> LoadedSet:
+    raise fault
 
 
 def _given(shipped: list[InputSet]) -> Iterator[GivenSet]:

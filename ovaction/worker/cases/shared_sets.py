@@ -14,7 +14,7 @@ from ovaction.records.checks import Origin
 from ovaction.worker.cases.client import ask_reference, given_set, inputs_alone, loaded_set_of
 from ovaction.worker.cases.datasets import LoadedSet, Value, read_set
 from ovaction.worker.cases.fingerprint import fingerprint, packed, unpacked
-from ovaction.worker.cases.own_sets import SETS_AT_A_TIME, batches, named_samples, read_real_inputs
+from ovaction.worker.cases.own_sets import SETS_AT_A_TIME, batches, sample_sets
 from ovaction.worker.cases.ports import translated
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
@@ -68,9 +68,9 @@ class SharedSets:
 
     def add_samples(self) -> None:
         for owner in (*self._new.data_owners, *self._old.data_owners):
-            for name, path in named_samples(owner.model).items():
+            for read in sample_sets(owner).values():
                 try:
-                    sample = read_real_inputs(name, path, owner.graph)
+                    sample = read()
                 except Fault as fault:
                     self.unreadable.append(fault)
                     continue

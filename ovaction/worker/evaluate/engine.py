@@ -43,7 +43,7 @@ def evaluate(
             for metric in metrics:
                 metric.add(case, got, expected)
         except Fault as fault:
-            faults[case.name] = _detached(fault)
+            faults[case.name] = detached(fault)
     return faults
 
 
@@ -60,7 +60,7 @@ class KeptAnswers:
             try:
                 self.keep(case, model(case))
             except Fault as fault:
-                self.faults[case.name] = _detached(fault)
+                self.faults[case.name] = detached(fault)
 
     def keep(self, case: Named, answer: Answer) -> None:
         self._answers[case.name] = self._context.put_aside(answer)
@@ -75,7 +75,7 @@ class KeptAnswers:
         return len(self._answers)
 
 
-def _detached(fault: Fault) -> Fault:
+def detached(fault: Fault) -> Fault:
     """A copy, since the traceback would keep the compiled model alive. A lack of memory ends the whole job."""
     if fault.reason == "out-of-memory":
         raise fault

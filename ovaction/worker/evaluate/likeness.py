@@ -196,5 +196,11 @@ def failed(result: Result, fault: Fault) -> Result:
         return replace(result, message=f"{result.message} Also: {fault.message}")
     stage: Stage = "compare" if fault.reason == "mismatch" else "execute"
     return replace(
-        result, status="failed", stage=stage, reason=fault.reason, message=fault.message, cause=fault.cause, rule=()
+        result,
+        status="failed",
+        stage=stage,
+        reason=fault.reason,
+        message=fault.message,
+        cause=fault.cause,
+        rule=fault.rule,
     )

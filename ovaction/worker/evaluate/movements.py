@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import random_tensors
 from ovaction.worker.runtimes.version import Version
 
+_KEPT_OF_MANY = 3
 _MOST_TIES = 0.6  # of an output's labels; even a toss of a coin leaves half of them as they were
 
 
@@ -101,27 +103,52 @@ class Movements:
     def __init__(self, old: Version, sets: SharedSets, context: Context) -> None:
         self._old, self._sets, self._context = old, sets, context
         self.all: list[Movement] = []
+        self._of_many: dict[int, list[Movement]] = {}  # by position, like the next two
+        self._dropped_labels, self._dropped_flips = Counter[int](), Counter[int]()
         self.unmeasured = False  # some bound had to do without the reference
 
-    def add(self, case: SharedSet, output: OutputPair) -> None:
+    def add(self, case: SharedSet, output: OutputPair, is_one_of_many: bool = False) -> None:
         found, is_sample = output.distance, case.origin == "sample"
         top1 = top1_matches(self._old.graph, output.position, output.new, output.old) if is_sample else (0, 0)
-        values = self._context.put_aside(output)
         labels = output.old.size if output.is_label and found.drift is not None else 0
-        self.all.append(Movement(case, output.position, output.name, values, found, top1, found.equal, labels=labels))
+        movement = Movement(case, output.position, output.name, lambda: output, found, top1, found.equal, labels=labels)
+        if not is_one_of_many or self._make_room_for(movement):
+            movement.read_values = self._context.put_aside(output)
+            self.all.append(movement)
+
+    def _make_room_for(self, movement: Movement) -> bool:
+        """Of many samples, the first few and those that move most are kept. The others are only counted."""
+        kept = self._of_many.setdefault(movement.position, [])
+        kept.append(movement)
+        if len(kept) <= 2 * _KEPT_OF_MANY:
+            return True
+        least = min(reversed(kept[_KEPT_OF_MANY:]), key=lambda each: (each.severity, each.distance.magnitude))
+        for listed in (kept, self.all):
+            listed[:] = [each for each in listed if each is not least]
+        kept[0].top1 = (kept[0].top1[0] + least.top1[0], kept[0].top1[1] + least.top1[1])
+        self._dropped_labels[least.position] += least.labels
+        self._dropped_flips[least.position] += round((least.distance.drift or 0.0) * least.labels)
+        return least is not movement
+
+    def _share_of_labels(self, movements: Sequence[Movement]) -> float:
+        """Of one output."""
+        position = movements[0].position
+        flips = sum((movement.distance.drift or 0.0) * movement.labels for movement in movements if movement.moved)
+        labels = sum(movement.labels for movement in movements)
+        return (flips + self._dropped_flips[position]) / (labels + self._dropped_labels[position])
 
     def pool_labels(self, max_drift: float | None) -> None:
         """A set may hold a single label, so an output's drift is the share of all its labels that differ."""
         for movements in by_position([movement for movement in self.all if movement.labels]).values():
-            if max_drift and _share_of_labels(movements) > max_drift:
+            if max_drift and self._share_of_labels(movements) > max_drift:
                 self.excuse_near_ties(movements)
-            share = _share_of_labels(movements)
+            share = self._share_of_labels(movements)
             for movement in movements:
                 movement.distance = dataclasses.replace(movement.distance, drift=0.0 if movement.same else share)
 
     def excuse_near_ties(self, movements: Sequence[Movement]) -> None:
         """Of one output's labels. Where drift is allowed, so are as many flips as float16 causes in the reference."""
-        if _share_of_labels(movements) > _MOST_TIES:
+        if self._share_of_labels(movements) > _MOST_TIES:
             return
         flipped = {movement.shared.name: movement for movement in movements if movement.moved}
         for made in self._sets.measured([movement.shared for movement in flipped.values()], "f16"):
@@ -156,11 +183,6 @@ class Movements:
             return None
         grade = grade_of(self._sets.precision, self._old.computed_types)
         return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
-
-
-def _share_of_labels(movements: Sequence[Movement]) -> float:
-    differing = sum((movement.distance.drift or 0.0) * movement.labels for movement in movements if movement.moved)
-    return differing / sum(movement.labels for movement in movements)
 
 
 def _after_steps(value: Value, steps: Sequence[PostprocessStep]) -> Value:

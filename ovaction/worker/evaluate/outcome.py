@@ -79,7 +79,7 @@ def result_of(outcomes: dict[str, SetOutcome]) -> Result:
     failed = [check for check in checks if not check.passed]
     fault = None if leading.compared else outcomes[leading.data_set].fault
     if fault:
-        result = replace(result, stage="execute", reason=fault.reason, cause=fault.cause)
+        result = replace(result, stage="execute", reason=fault.reason, cause=fault.cause, rule=fault.rule)
         message, others = fault.message, sum(check.data_set != leading.data_set for check in failed)
     else:
         result = replace(result, reason="mismatch", cause=cause_of(leading))

@@ -1,19 +1,23 @@
 """Two models on the same cases: an old and a new version, or a source and its copy. The old one is the oracle."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from ovaction.records.quality import Quality
 from ovaction.records.results import Finding
 from ovaction.worker.cases.datasets import Value
+from ovaction.worker.cases.own_sets import has_samples_to_prepare
 from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
 from ovaction.worker.context import Context, Stopwatch
-from ovaction.worker.evaluate.engine import KeptAnswers, evaluate
+from ovaction.worker.evaluate.engine import KeptAnswers, detached, evaluate
 from ovaction.worker.evaluate.labels import LabelAgreement
 from ovaction.worker.evaluate.movements import Movement, Movements, OutputPair, OutputPairs
 from ovaction.worker.evaluate.parts import Parts
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
+from ovaction.worker.samples.study import SampleStudy
 
 
 class OutputMetric(Protocol):
@@ -43,6 +47,29 @@ class Pair:
         self._metrics = [make(old, new) for make in METRICS]
         self.faults: dict[str, Fault] = {}  # of the new model, by the name of a set that the old one runs
         self.quickest: float | None = None  # the seconds of one of the new model's runs
+        self.case_count = 0  # that both models answered
+        self.samples: SampleStudy | None = None  # those that each model prepares for itself; they are not in `sets`
+        self.samples_fault: Fault | None = None  # why they can't be used
+
+    def add_samples(self) -> None:
+        owners = (*self.new.data_owners, *self.old.data_owners)
+        if not any(map(has_samples_to_prepare, owners)):
+            self.sets.add_samples()
+            return
+        with self._on_samples():
+            self.samples = SampleStudy(self.old, self.new, [self], self.old.context)
+
+    @contextlib.contextmanager
+    def _on_samples(self) -> Iterator[None]:
+        """The other sets are compared all the same."""
+        try:
+            yield
+        except Fault as fault:
+            self.samples, self.samples_fault = None, detached(fault)
+
+    @property
+    def quality(self) -> Quality | None:
+        return self.samples.quality if self.samples else None
 
     @property
     def unanswered(self) -> list[SharedSet]:
@@ -61,6 +88,8 @@ class Pair:
 
     def ask_old(self, session: Session) -> None:
         self.truth.ask(self.unanswered, lambda shared: session.run(shared.old))
+        if self.samples:
+            self.samples.ask_old(session)
 
     def ask_reference(self) -> None:
         """In the old model's place, for the sets that have no answer yet."""
@@ -77,10 +106,15 @@ class Pair:
             return outputs
 
         self.faults = evaluate(self.sets.sets, answer, self.truth, [self])
+        if self.samples:
+            with self._on_samples():
+                self.samples.ask_new(session)
         self.movements.pool_labels(self.new.settings.max_drift)
 
     def add(self, case: SharedSet, got: list[Value], expected: list[Value]) -> None:
+        self.case_count += 1
+        is_one_of_many = self.samples is not None and case.origin == "sample"
         for output in self.outputs.of(got, expected):
-            self.movements.add(case, output)
+            self.movements.add(case, output, is_one_of_many)
             for metric in self._metrics:
                 metric.add(case, output)

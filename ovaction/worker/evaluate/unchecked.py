@@ -8,7 +8,7 @@ from ovaction.text import one_line
 from ovaction.worker.cases.client import inputs_alone
 from ovaction.worker.cases.datasets import LoadedSet
 from ovaction.worker.cases.generate.remarks import rule_to_fill_in
-from ovaction.worker.cases.own_sets import named_samples, read_real_inputs
+from ovaction.worker.cases.own_sets import sample_sets
 from ovaction.worker.context import Stopwatch
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
@@ -23,7 +23,7 @@ _RAN = Result("passed", "execute", "no-reference", _NO_VALUE_CHECKED)
 
 def only_run(version: Version, session: Session) -> Result:
     """A sample must run. Generated inputs that don't may be invalid, which nothing else can tell."""
-    seconds = [_seconds_for(sample, session) for sample in _samples(version)]
+    seconds = [_seconds_for(read(), session) for read in sample_sets(version).values()]
     try:
         sets = inputs_alone(version.path, version.settings, session.run)
     except Fault as fault:
@@ -33,10 +33,6 @@ def only_run(version: Version, session: Session) -> Result:
     shapes = {port.name: value.shape for port, value in zip(version.interface.inputs, sets[0].inputs, strict=True)}
     generated = GeneratedInputs(version.settings.seed, shapes, "none", tuple(each.name for each in sets))
     return replace(_RAN, generated=generated, inference_seconds=min(seconds or [_seconds_for(sets[0], session)]))
-
-
-def _samples(version: Version) -> list[LoadedSet]:
-    return [read_real_inputs(name, path, version.graph) for name, path in named_samples(version.model).items()]
 
 
 def _seconds_for(sample: LoadedSet, session: Session) -> float:

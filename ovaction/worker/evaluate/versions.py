@@ -11,11 +11,17 @@ from msgspec.structs import replace
 from ovaction.config.plan import Plan
 from ovaction.protocol import ComparedModels, CompareModels
 from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
+from ovaction.records.decoding import Decoding
+from ovaction.records.quality import Quality
 from ovaction.records.results import Finding, Interface
 from ovaction.text import counted, one_line
+from ovaction.worker.cases.own_sets import has_samples_to_prepare
 from ovaction.worker.context import Context
+from ovaction.worker.decoding.recognise import recognise
+from ovaction.worker.decoding.study import DecoderStudy
 from ovaction.worker.evaluate.aiming import AimedStudy
 from ovaction.worker.evaluate.comparison import label_of
+from ovaction.worker.evaluate.engine import detached
 from ovaction.worker.evaluate.movements import (
     Movement,
     by_position,
@@ -46,7 +52,7 @@ def output_drift(movements: Sequence[Movement]) -> OutputDrift:
     name, telling = movements[0].output, [movement for movement in movements if not movement.unstable]
     if not telling:
         return OutputDrift(name, problem=f"{movements[0].unstable}, so it can't be compared by value")
-    worst = max(telling, key=lambda movement: movement.severity)
+    worst = max(_leading(telling), key=lambda movement: movement.severity)
     drifts = {m.shared.name: m.distance.drift for m in telling if m.distance.drift is not None}
     listed = sorted(drifts, key=drifts.__getitem__, reverse=True)[:_LISTED_SETS]
     by_set = {key: drift for key, drift in drifts.items() if key in listed}
@@ -54,6 +60,14 @@ def output_drift(movements: Sequence[Movement]) -> OutputDrift:
     if worst.same:
         return replace(found, drift=worst.distance.drift or 0.0, same=True)
     return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
+
+
+def _leading(movements: list[Movement]) -> list[Movement]:
+    """Real inputs give the figure, unless they miss the change. What has no drift counts on any inputs."""
+    real = [movement for movement in movements if movement.shared.origin == "sample"]
+    if not real or (any(each.moved for each in movements) and not any(each.moved for each in real)):
+        return movements
+    return real + [movement for movement in movements if movement.moved and movement.distance.drift is None]
 
 
 def with_aimed(usual: OutputDrift, movements: Sequence[Movement]) -> OutputDrift:
@@ -80,6 +94,9 @@ def why_no_inputs(pair: Pair) -> str:
 
 def lost_sets(pair: Pair) -> LostSets | None:
     failed = [shared for shared in pair.sets.sets if shared.name in pair.faults]
+    if pair.samples and pair.samples.faults:
+        name, fault = next(iter(pair.samples.faults.items()))
+        return LostSets(len(pair.samples.faults) + len(failed), name, {}, fault.message)
     if not failed:
         return None
     inputs = zip(pair.new.interface.inputs, failed[0].new, strict=True)
@@ -88,7 +105,8 @@ def lost_sets(pair: Pair) -> LostSets | None:
 
 
 def notes_on(pair: Pair) -> tuple[str, ...]:
-    notes = []
+    notes = list(pair.samples.notes) if pair.samples else []
+    notes += [f"Left out: {fault.message}" for fault in pair.sets.unreadable[:1]]
     if pair.sets.untaken:
         notes.append(f"Left out, since only one of the models takes them: {_some(pair.sets.untaken)}.")
     if pair.truth.faults:
@@ -127,8 +145,11 @@ def compare_models(job: CompareModels, context: Context) -> ComparedModels:
     difference = comparison.difference
     if difference.problem:
         difference = replace(difference, problem=_without_folders(difference.problem, job))
+    quality = comparison.quality
+    if quality and quality.direction:
+        quality = replace(quality, compared_with="other-side")
     return ComparedModels(
-        difference, context.repeatable, findings=comparison.findings, interfaces=comparison.interfaces
+        difference, context.repeatable, quality, comparison.decoding, comparison.findings, comparison.interfaces
     )
 
 
@@ -138,7 +159,10 @@ class _Comparison:
         self._hooks = hooks_from(job.hooks)
         self._outlines: tuple[Outline, Outline] | None = None
         self.difference = ModelDifference()
+        self._notes: list[str] = []
         self.findings: tuple[Finding, ...] = ()
+        self.quality: Quality | None = None
+        self.decoding: Decoding | None = None
         self.interfaces: tuple[Interface, Interface] | None = None
         self.if_it_fails = ""  # opens the sentence about a fault in the present step
 
@@ -154,14 +178,59 @@ class _Comparison:
             self.interfaces = comparable_interfaces(old, new)
         self.record(sizes=(old.size, new.size), on_reference=self._job.on_reference)
         self.if_it_fails = "The two models can't be compared"
-        pairs = compared_outputs(old, new)
-        if self._compare_graphs(old, new):
+        pairs, is_identical = compared_outputs(old, new), self._compare_graphs(old, new)
+        if is_identical:
             names = (label_of(new.output_names[position]) for position in pairs.values())
             self.record(identical=True, outputs=tuple(OutputDrift(name, 0.0, same=True) for name in names))
+        if is_identical and not (old.model.samples or new.model.samples):
+            return
+        self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
+        if self._compare_as_decoders(old, new):
+            return
+        if is_identical:
+            self._compare_samples(old, new)
         elif not pairs:
             self.record(problem="The two models have no output in common that isn't ignored.")
         else:
             self._compare_outputs(old, new)
+
+    def _compare_as_decoders(self, old: Version, new: Version) -> bool:
+        """False where either is none, or the old one can't be decoded."""
+        before = recognise(old)
+        after = before and recognise(new)
+        if not (before and after):
+            return False
+        study = DecoderStudy(before, after, self._context)
+        if self._has_same_weights():
+            study.most_excused = _MOST_EXCUSED
+        try:
+            study.ask_old(old.compiled())
+        except Fault as fault:
+            self._notes.append(one_line(f"The old model can't be decoded. {detached(fault).message}", 500))
+            return False
+        self.if_it_fails = "The new model can't be decoded"
+        study.ask_new(new.compiled())
+        self.quality, self.decoding = study.quality, study.decoding
+        self.record(outputs=study.outputs, set_count=study.set_count, notes=tuple(study.notes))
+        self.record(identical=self.difference.identical and all(output.same for output in study.outputs))
+        self._record_lost(study.lost)
+        return True
+
+    def _compare_samples(self, old: Version, new: Version) -> None:
+        """The model is the same, but each side may prepare its samples, or read its answers, in its own way."""
+        if not (has_samples_to_prepare(old) or has_samples_to_prepare(new)):
+            return
+        pair, session = Pair(old, new, self._context), new.compiled()
+        pair.sets.precision = session.precision
+        pair.add_samples()
+        pair.ask_old(session)
+        pair.ask_new(session)
+        self._judge(pair)
+        same = self.difference.outputs
+        self._record_outputs(pair)
+        if not any(movement.moved for movement in pair.movements.all):
+            self.record(outputs=same)
+        self.record(identical=self.difference.outputs == same)
 
     def _version(self, plan: Plan, if_it_fails: str) -> Version:
         self.if_it_fails = if_it_fails
@@ -183,29 +252,38 @@ class _Comparison:
         return before == after
 
     def _compare_outputs(self, old: Version, new: Version) -> None:
-        self._context.wait_for_memory(max(old.file.size, new.file.size) * MEMORY_FACTOR)
         pair = Pair(old, new, self._context)
         aimed = AimedStudy(pair) if self._has_other_graph() else None
         self._ask_old(pair, aimed)
-        if not pair.truth:
+        if not (pair.truth or pair.samples):
             self.record(problem=why_no_inputs(pair))
             return
         self.if_it_fails = "The new model doesn't run"
         self._ask_new(pair, aimed)
         self.if_it_fails = "The outputs can't be compared"
         self._judge(pair)
-        self.findings = pair.findings
-        self.record(
-            outputs=tuple(map(output_drift, by_position(pair.movements.all).values())),
-            set_count=len(pair.truth) - len(pair.faults),
-            notes=notes_on(pair),
-        )
-        self._record_lost(lost_sets(pair))
+        self._record_outputs(pair)
+        if not pair.movements.all and not self.difference.problem:
+            self.record(problem=why_no_inputs(pair))
         moved = [movement for movement in pair.movements.all if movement.moved]
         self._admit_blind_spots(pair)
         if aimed:
             moved += self._add_aimed(aimed)
         self._trace(pair, moved)
+
+    def _record_outputs(self, pair: Pair) -> None:
+        self.findings, self.quality = pair.findings, pair.quality
+        outputs = tuple(map(output_drift, by_position(pair.movements.all).values()))
+        real = {movement.shared.name for movement in pair.movements.all if movement.shared.origin == "sample"}
+        self.record(
+            outputs=outputs,
+            set_count=pair.case_count,
+            notes=(*self._notes, *notes_on(pair)),
+            on_samples=bool(real) and all(output.same or output.data_set in real for output in outputs),
+        )
+        if pair.samples_fault:
+            self.record(problem=f"The samples can't be used: {pair.samples_fault.message}")
+        self._record_lost(lost_sets(pair))
 
     def _record_lost(self, lost: LostSets | None) -> None:
         if lost and not self.difference.lost:
@@ -221,7 +299,7 @@ class _Comparison:
         self.if_it_fails = "The old model doesn't run"
         session = pair.old.compiled()
         pair.sets.precision = session.precision
-        pair.sets.add_samples()
+        pair.add_samples()
         pair.sets.add_test_data()
         pair.sets.add_generated(session)
         pair.ask_old(session)
@@ -238,13 +316,14 @@ class _Comparison:
         """Gives the movements that only aimed sets show. An output that is changed anyway keeps its usual figure."""
         max_drift = aimed.usual.new.settings.max_drift or 0.0
         passing = {output.output for output in self.difference.outputs if _passes(output, max_drift)}
+        vouched_for = self.quality.outputs if self.quality and self.quality.passes else ()
         movements = aimed.movements(passing)
         by_name = {of_one[0].output: of_one for of_one in by_position(movements).values()}
         outputs = [with_aimed(output, by_name.get(output.output, ())) for output in self.difference.outputs]
         self.record(outputs=tuple(outputs), set_count=self.difference.set_count + aimed.set_count)
         self._record_lost(lost_sets(aimed.pair))
         # The trials take time, which is wasted on a model that is changed anyway.
-        if all(_passes(output, max_drift) for output in outputs):
+        if all(_passes(output, max_drift) or output.output in vouched_for for output in outputs):
             self.record(unreached_weights=aimed.unreached())
         return movements
 

@@ -6,21 +6,20 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from ovaction.protocol import Explain
+from ovaction.protocol import Explain, Hooks
 from ovaction.records.checks import Bound, OutputCheck, leading_failure
 from ovaction.records.results import Result
 from ovaction.worker.bounds.measuring import Measurer
 from ovaction.worker.cases.datasets import LoadedSet, Value
 from ovaction.worker.cases.own_sets import InputSet, SetFinder
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.comparison import OutputRules, label_of
+from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.faults import Fault, native_text
 from ovaction.worker.formats.dataflow import known_types, random_tensors
 from ovaction.worker.formats.graph import fed_inputs, text_of
-from ovaction.worker.formats.onnx_file import validated
-from ovaction.worker.formats.staging import loadable_path
 from ovaction.worker.runtimes.on_openvino import device_precision
 from ovaction.worker.runtimes.reference import REFERENCES
+from ovaction.worker.runtimes.version import version_of
 
 # The evaluator is Python. Above this size it is asked only if the user chose it.
 _SMALL_MODEL = 8 * 2**20
@@ -111,14 +110,14 @@ def failure_to_explain(result: Result) -> OutputCheck | None:
 class Subject:
     def __init__(self, job: Explain, context: Context) -> None:
         self._job = job
-        file = validated(job.model)
+        version = version_of(job.model, job.settings, Hooks(), context)
+        file = version.file
         context.wait_for_memory(file.size * _MEMORY_FACTOR)
-        self.path, self.types = loadable_path(file, context), known_types(file.proto)
+        self.path, self.types = version.path, known_types(file.proto)
         self.model = onnx.load(self.path, format="protobuf", load_external_data=False)
         self.precision = job.result.computed_in or device_precision(job.settings)
         self.tracer = Tracer(self.path, file.size, job.settings.reference, self.precision)
-        comparison = OutputRules([text_of(port.name) for port in file.proto.graph.output], job.settings)
-        self.sets = SetFinder(job.model, file.proto.graph, self.path, comparison, self.precision, context).find().sets
+        self.sets = SetFinder(version, self.precision).find().sets
         self._check = failure_to_explain(job.result)
         named = [given for given in self.sets if self._check and given.name == self._check.data_set]
         # A failure that needs no inputs is reproduced with the first set.

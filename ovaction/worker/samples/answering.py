@@ -22,7 +22,7 @@ from ovaction.models import Model
 from ovaction.pool.machine import usable_cores
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.fingerprint import packed, unpacked
-from ovaction.worker.evaluate.engine import _detached as detached
+from ovaction.worker.evaluate.engine import detached
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version

@@ -11,8 +11,7 @@ from ovaction.text import counted
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.engine import KeptAnswers, Metric
-from ovaction.worker.evaluate.engine import _detached as detached
+from ovaction.worker.evaluate.engine import KeptAnswers, Metric, detached
 from ovaction.worker.evaluate.quality import Sheet, quality_of
 from ovaction.worker.evaluate.quality_marks import ByClass
 from ovaction.worker.faults import Fault
