@@ -127,7 +127,7 @@ def _labelled(name: str, fields: dict[str, Any], path: str | None, labels: str |
         raise bad_data(f'{name} has nothing under "{labels}". Label it, or remove it.', "a sample has no label")
     if isinstance(label, np.ndarray) and label.size == 1:
         label = label.item()
-    return Sample(name, fields, path, label.decode(errors="replace") if isinstance(label, bytes) else label)
+    return Sample(name, fields, path, label.decode(errors="replace") if isinstance(label, bytes) else label, labels)
 
 
 def _label_key(name: str, keys: Collection[str], labels: str, kind: str) -> str:

@@ -12,8 +12,8 @@ _PREPROCESSOR = "preprocessor_config.json"
 _FOLLOWED_STEPS = re.compile(r"do_(resize|center_crop|rescale|normalize|flip_channel.*|convert_.*|reduce_labels)")
 _OTHER_STEPS = re.compile(r"do_.*|keep_aspect_ratio|size_divisor|rescale_offset|include_top|image_grid_pinpoints")
 # Older files have one number as the size, and only the processor's class tells what it means.
-_SQUASHERS = re.compile(r"(ViT|DeiT|Beit|Segformer|Siglip|Blip|DPT)(ImageProcessor|FeatureExtractor)")
-_COVERERS = re.compile(r"(Chinese)?CLIP|ConvNext|Bit|Mobile|PoolFormer|Levit")
+_SQUASHERS = {"vit", "swin", "deit", "beit", "segformer", "siglip", "blip", "dpt"}
+_COVERERS = {"clip", "convnext", "bit", "mobilenetv1", "mobilenetv2", "mobilevit", "poolformer", "levit"}
 _CONVNEXT_SQUASHES_FROM = 384
 _LEVIT_CROP = 224 / 256
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
@@ -36,7 +36,7 @@ def convention_of(side_files: SideFiles) -> Convention:
     name = _PREPROCESSOR
     try:
         if name in side_files.paths:
-            return _of_transformers(side_files.table(name))
+            return _of_transformers(side_files.table(name), side_files.table("config.json").get("model_type"))
         name = "config.json"
         if "pretrained_cfg" in side_files.table(name):
             return _of_timm(side_files.table(name)["pretrained_cfg"])
@@ -49,13 +49,14 @@ def convention_of(side_files: SideFiles) -> Convention:
     return Convention()
 
 
-def _of_transformers(config: dict[str, Any]) -> Convention:
+def _of_transformers(config: dict[str, Any], model_type: object) -> Convention:
     config = {key: value for key, value in config.items() if value is not None}
-    kind = str(config.get("image_processor_type") or config.get("feature_extractor_type"))
+    processor = str(config.get("image_processor_type") or config.get("feature_extractor_type") or model_type)
+    kind = re.sub(r"ImageProcessor.*|FeatureExtractor|_", "", processor).lower()
     for key, value in config.items():
         if value and _OTHER_STEPS.fullmatch(key) and not _FOLLOWED_STEPS.fullmatch(key):
             return Convention(_PREPROCESSOR, unfollowed=key)
-    normalises = config.get("do_normalize", not kind.startswith("MobileViT"))
+    normalises = config.get("do_normalize", kind != "mobilevit")
     flips = config.get("do_flip_channel_order", config.get("do_flip_channels"))
     return Convention(
         _PREPROCESSOR,
@@ -74,20 +75,20 @@ def _framing_of_transformers(config: dict[str, Any], kind: str) -> Framing | Non
     crop = _size(config["crop_size"]) if "crop_size" in config and config.get("do_center_crop", True) else None
     if not config.get("do_resize", True):
         return Framing(crop=crop)
-    if isinstance(size, int) and _COVERERS.match(kind):
+    if isinstance(size, int) and kind in _COVERERS:
         size = {"shortest_edge": size}
-    if _SQUASHERS.match(kind) and isinstance(size, int):
+    if isinstance(size, int) and kind in _SQUASHERS:
         size = [size, size]
     if isinstance(size, list) or (isinstance(size, dict) and "height" in size):
         return Framing(_size(size), "squash", crop, resample)
     if not isinstance(size, dict) or [key for key, value in size.items() if value] != ["shortest_edge"]:
         return None
     edge = size["shortest_edge"]
-    if kind.startswith("ConvNext"):
+    if kind == "convnext":
         if edge >= _CONVNEXT_SQUASHES_FROM:
             return Framing(_size(edge), "squash", None, resample)
         return Framing(_size(edge / config.get("crop_pct", 224 / 256)), "cover", _size(edge), resample)
-    share = _LEVIT_CROP if kind.startswith("Levit") else config.get("crop_pct", 1)
+    share = _LEVIT_CROP if kind == "levit" else config.get("crop_pct", 1)
     return Framing(_size(edge / share), "cover", crop, resample)
 
 

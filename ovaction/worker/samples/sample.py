@@ -19,6 +19,7 @@ class Sample:
     fields: dict[str, Any] = field(default_factory=dict)  # a row's columns or an .npz's arrays, but for the label
     path: str | None = None  # of its image or sound
     label: Any = None
+    label_column: str = "label"
 
 
 @contextlib.contextmanager

@@ -98,5 +98,5 @@ class Scorer:
 
 def _as_mapping(sample: Sample, side_files: SideFiles) -> Watched:
     own = {"name": sample.name, "path": sample.path, "side_files": Watched(side_files.paths, side_files.used)}
-    label = {} if sample.label is None else {"label": sample.label}
+    label = {} if sample.label is None else {"label": sample.label, sample.label_column: sample.label}
     return Watched(own | sample.fields | ({"path": sample.path} if sample.path else {}) | label, set())
