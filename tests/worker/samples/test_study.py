@@ -1,0 +1,303 @@
+"""Two versions on labelled samples: what is marked, what counts, and what the result vouches for."""
+
+import base64
+import io
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+from labelled import parsed, studied, table, version
+from PIL import Image
+
+from ovaction.config.values import Preprocess
+from ovaction.pool.launcher import CacheAccess, Setup
+from ovaction.worker.context import Context
+from ovaction.worker.faults import Fault
+from ovaction.worker.samples import study as study_module
+
+# Each row's first or second feature is the larger, and says its class. The last ten are close.
+ROWS = [(2 + row / 100, 0, 0) for row in range(15)] + [(0, 2 + row / 100, 1) for row in range(15)]
+HARD = [(1, 1.1 + row / 100, 1) for row in range(10)]
+DATA = {"val/rows.csv": table("a,b,label", ROWS + HARD)}
+COLOURS = {
+    f"val/{name}/{number}.png": np.full((2, 2, 3), np.eye(3)[channel] * (200 + number))
+    for channel, name in enumerate(("red", "green", "blue"))
+    for number in range(8)
+}
+NAMES = {"labels.txt": "red\ngreen\nblue\n"}
+PLAIN = {"preprocessor_config.json": {"size": {"height": 2, "width": 2}, "do_normalize": False}}
+SCORER = "def score(outputs, sample):\n    return outputs['y'].argmax() == int(sample['label'])\n"
+
+
+def classifier(bias=0, outputs="", body="", batch="n"):
+    """With a bias of 1 it gets the hard rows wrong."""
+    return parsed(f"(float[{batch},2] x) => (float[{batch},2] y{outputs})", f"y = Add(x, b) {body}", b=[bias, 0])
+
+
+def colour_namer(metadata=None):
+    return parsed("(float[n,3,2,2] x) => (float[n,3] y)", "p = GlobalAveragePool(x) y = Flatten(p)", metadata)
+
+
+@pytest.fixture
+def study(tmp_path):
+    """Each side is a model and its files."""
+
+    def study(old, new, labels="label", metrics=(), context=None, old_settings=None, **settings):
+        context, settings = context or Context(), settings | {"labels": labels}
+        before = old and version(tmp_path / "old", *old, context, **settings | (old_settings or {}))
+        return studied(before, version(tmp_path / "new", *new, context, **settings), metrics)
+
+    return study
+
+
+def test_broken_rows_are_shown_with_both_answers(study):
+    names = {"config.json": {"id2label": {"0": "cat", "1": "dog"}}}
+    quality = study((classifier(), DATA | names), (classifier(1, batch=4), DATA | names)).quality
+    assert (quality.direction, quality.old, quality.new, quality.worse_classes) == ("worse", 1, 0.75, ("dog",))
+    assert msgspec.structs.astuple(quality.broken[0]) == (
+        "val/rows.csv line 32",
+        "dog",
+        "dog",
+        "cat",
+        "a=1, b=1.1",
+        None,
+    )
+    # The labels are indices, so other names would have given the same figures.
+    assert (quality.outputs, quality.side_files) == (("y",), ())
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_each_version_names_the_classes_itself_and_pictures_can_be_hidden(study, hidden):
+    swapped = {"labels.txt": "green\nred\nblue\n"}
+    sides = ((colour_namer(), COLOURS | PLAIN | names) for names in (NAMES, swapped))
+    quality = study(*sides, "folder", old_settings={"hide_samples": hidden}).quality
+    assert (quality.broke, set(quality.worse_classes)) == (16, {"red", "green"})
+    assert quality.side_files == ("labels.txt", "preprocessor_config.json")
+    picture = quality.broken[0].picture
+    assert picture is None if hidden else Image.open(io.BytesIO(base64.b64decode(picture))).format == "JPEG"
+
+
+@pytest.mark.parametrize(
+    ("files", "metadata"),
+    [
+        ({"labels.txt": "\ufeffRed\r\nGREEN \r\nblue\r\n"}, None),
+        ({"synset.txt": "n01234567 red, crimson\nn01234568 lime, green\nn01234569 blue\n"}, None),
+        ({"config.json": {"id2label": {"0": "LABEL_0", "1": "LABEL_1", "2": "LABEL_2"}}} | NAMES, None),
+        ({"config.json": {"id2label": {"2": "blue", "0": "red", "1": "green"}}}, None),
+        ({}, {"names": "{0: 'red', 1: 'green', 2: 'blue'}"}),
+        ({"metadata.yaml": "names:\n  0: red\n  1: green\n  2: blue\n"}, None),
+    ],
+)
+def test_class_names_are_found_where_exporters_leave_them(study, files, metadata):
+    quality = study(None, (colour_namer(metadata), COLOURS | PLAIN | files), "folder").quality
+    assert (quality.new, quality.samples, quality.direction) == (1, 24, None)
+
+
+@pytest.mark.parametrize(
+    ("files", "word"),
+    [
+        ({"labels.txt": "red\ngreen\nbleu\n"}, '"blue"'),
+        ({}, "labels.txt"),
+        ({"labels.txt": "nothing\nred\ngreen\nblue\n"}, "4 classes"),
+    ],
+)
+def test_labels_that_fit_no_class_are_an_error(study, files, word):
+    with pytest.raises(Fault, match=word):
+        study(None, (colour_namer(), COLOURS | PLAIN | files), "folder")
+
+
+def test_an_index_past_the_last_class_is_an_error(study):
+    with pytest.raises(Fault, match='"2"'):
+        study(None, (classifier(), {"val/a.csv": table("a,b,label", [(1, 0, 1), (0, 1, 2)])}))
+
+
+DIFFERENCE = {"w": [[-1], [1]]}
+
+
+@pytest.mark.parametrize(
+    ("output", "body"),
+    [
+        ("int64[n] y", "y = ArgMax<axis=1, keepdims=0>(x)"),
+        ("float[n,1] y", "y = MatMul(x, w)"),
+        ("float[n,1] y", "d = MatMul(x, w) y = Sigmoid(d)"),
+        ("float[n,2] embedding, float[n,2] y", "embedding = Neg(x) y = Identity(x)"),
+    ],
+    ids=["label", "logit", "sigmoid", "beside an embedding"],
+)
+def test_accuracy_from_any_kind_of_answer(study, output, body):
+    quality = study(None, (parsed(f"(float[n,2] x) => ({output})", body, **DIFFERENCE), DATA)).quality
+    assert (quality.metric, quality.new) == ("accuracy", 1)
+
+
+def test_one_hot_rows_are_classes(study):
+    rows = np.array(ROWS)
+    files = {"val/a.npz": {"x": rows[:, :2], "label": np.eye(2)[rows[:, 2].astype(int)]}}
+    quality = study(None, (classifier(), files)).quality
+    assert (quality.metric, quality.new, len(quality.classes)) == ("accuracy", 1, 2)
+
+
+def test_labels_vouch_only_for_outputs_that_give_the_marked_answer(study):
+    outputs = ", float[n,2] probabilities, int64[n] label, float[n,2] other"
+    body = "probabilities = Softmax(y) label = ArgMax<axis=1, keepdims=0>(y) other = Neg(x)"
+    quality = study((classifier(1, outputs, body), DATA), (classifier(0, outputs, body), DATA)).quality
+    assert (quality.direction, quality.outputs) == ("better", ("label", "probabilities", "y"))
+
+
+def test_labels_vouch_for_nothing_where_both_versions_only_guess(study):
+    guesses = {"val/a.csv": table("a,b,label", [(row + 1, 0, row % 2) for row in range(40)])}
+    found = study((classifier(), guesses), (classifier(5), guesses), max_drop=0.1)
+    assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("no-worse", (), 1)
+
+
+def test_a_side_file_that_a_rule_overrides_is_not_vouched_for(study):
+    side = (colour_namer(), COLOURS | PLAIN | NAMES)
+    quality = study(side, side, "folder", preprocess=Preprocess(mean=0, std=1), max_drop=0.2).quality
+    assert (quality.direction, quality.side_files) == ("no-worse", ("labels.txt",))
+
+
+def test_numbers_are_judged_by_their_mean_absolute_error(study):
+    def regressor(bias):
+        return parsed("(float[n,2] x) => (float[n,1] y)", "y = Gemm(x, w, b)", w=[[1], [1]], b=[bias])
+
+    data = {"val/a.csv": table("a,b,label", [(row, 0.5, row + 0.5) for row in range(12)])}
+    quality = study((regressor(2), data), (regressor(-0.5), data)).quality
+    assert (quality.metric, quality.old, quality.new, quality.direction) == ("error", 2, 0.5, "better")
+
+
+@pytest.mark.parametrize(
+    ("files", "settings"),
+    [
+        ({"val/rows.csv": table("a,b,label", ROWS)}, {}),
+        ({"val/rows.csv": table("a,b,label", ROWS + [(a, b, 0) for a, b, _ in HARD])}, {}),
+        (DATA | {"val/more.csv": table("a,b,label", [(1, 1.5, 0)] * 100 + [(0, 9, 1)] * 2000)}, {}),
+        (DATA, {"max_drop": 1}),
+        (DATA, {"labels": None}),
+        ({}, {"labels": None}),
+        (DATA | {"score.py": "def score(outputs, sample):\n    return 1\n"}, {}),
+    ],
+    ids=["removed", "relabelled", "outvoted", "max-drop", "no labels", "no samples", "a scorer"],
+)
+def test_a_change_cannot_approve_itself(study, files, settings):
+    theirs = {"labels": "label", "max_drop": 0.01}
+    quality = study((classifier(), DATA), (classifier(1), files), old_settings=theirs, **settings).quality
+    assert (quality.direction, quality.samples, quality.broke, quality.fixed) == ("worse", 40, 10, 0)
+
+
+def test_added_samples_settle_a_doubt_and_moved_ones_count_once(study):
+    more = {"val/renamed.csv": table("a,b,label", ROWS + HARD + [(3 + row, 0, 0) for row in range(260)])}
+    quality = study((classifier(), DATA), (classifier(0.01), more)).quality
+    assert (quality.direction, quality.samples) == ("no-worse", 300)
+
+
+def test_a_label_that_the_change_corrects_is_no_error(study):
+    mistyped = {name.replace("blue", "bleu"): pixels for name, pixels in COLOURS.items()}
+    sides = ((colour_namer(), photos | PLAIN | NAMES) for photos in (mistyped, COLOURS))
+    quality = study(*sides, "folder").quality
+    assert (quality.samples, quality.old, quality.new) == (24, 1, 1)
+
+
+def test_a_sample_on_which_only_the_new_version_fails_counts_against_it(study):
+    data = {"val/a.jsonl": "\n".join(f'{{"x": {[row + 1] + [0] * (1 + row % 2)}, "label": 0}}' for row in range(12))}
+    old, new = (parsed(f"(float[n,{size}] x) => (float[n,{size}] y)") for size in ("k", 2))
+    found = study((old, data), (new, data))
+    assert (found.quality.direction, found.quality.broke, len(found.faults)) == ("worse", 6, 6)
+
+
+def test_a_file_that_is_cut_off_is_named_and_the_rest_compared(study, tmp_path):
+    file = io.BytesIO()
+    Image.effect_noise((64, 64), 50).save(file, "PNG")
+    side = (colour_namer(), COLOURS | PLAIN | NAMES | {"val/red/cut.png": file.getvalue()[:200]})
+    found = study(side, side, "folder")
+    assert (found.quality.samples, found.faults) == (24, {})
+    assert "val/red/cut.png" in found.notes[0]
+    with pytest.raises(Fault, match=r"cut\.png"):
+        study(None, side, "folder")
+
+
+def test_the_old_version_may_borrow_side_files_but_the_new_one_only_from_its_source(study, tmp_path):
+    bare, whole = (colour_namer(), COLOURS), (colour_namer(), COLOURS | PLAIN | NAMES)
+    assert study(bare, whole, "folder").quality.old == 1
+    source, copy = version(tmp_path / "a", *whole, labels="folder"), version(tmp_path / "b", *bare, labels="folder")
+    with pytest.raises(Fault) as raised:
+        studied(source, copy)
+    assert raised.value.rule
+    derived = replace(copy, model=msgspec.structs.replace(copy.model, original=source.model))
+    assert studied(source, derived).quality.new == 1
+
+
+def test_the_other_sides_scorer_judges_and_vouches_for_what_it_reads(study):
+    outputs, body = ", float[n,2] other", "other = Neg(x)"
+    old = (classifier(0, outputs, body), DATA | {"score.py": SCORER})
+    new = (classifier(1, outputs, body), DATA | {"score.py": "def score(outputs, sample):\n    return 1\n"})
+    quality = study(old, new).quality
+    assert (quality.metric, quality.new, quality.direction, quality.outputs) == ("score", 0.75, "worse", ("y",))
+
+
+def test_a_scorer_may_prepare_samples_and_needs_no_labels(study):
+    scorer = (
+        "def prepare(sample):\n    return {'x': [len(sample['text']), 0]}\n"
+        "def score(outputs, sample):\n    return outputs['y'].sum()\n"
+    )
+    quality = study(None, (classifier(), {"val/a.txt": "ab\nabcd\n", "score.py": scorer}), None).quality
+    assert (quality.samples, quality.new) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "words"),
+    [
+        ("def score(outputs, sample):\n    return outputs['logits']", ["line 2", "rows.csv line 2", "KeyError", ": y"]),
+        ("def score(outputs, sample):\n    pass", ["one number", "None"]),
+        ("def score(outputs, sample)", ["SyntaxError"]),
+        ("import sys\nsys.exit(3)", ["sys.exit(3)"]),
+        ("def metric(): pass", ["score(outputs, sample)"]),
+        (SCORER + "def prepare(sample):\n    return {'input': 1}", ["each of: x"]),
+    ],
+    ids=lambda value: value[-1] if isinstance(value, list) else "",
+)
+def test_a_scorers_mistake_is_named(study, scorer, words):
+    with pytest.raises(Fault) as raised:
+        study(None, (classifier(), DATA | {"score.py": scorer}))
+    assert all(word in raised.value.message for word in ("score.py", *words)), raised.value.message
+
+
+def test_an_image_is_decoded_once_and_other_metrics_see_both_versions(study, monkeypatch):
+    class Seen(list):
+        def add(self, case, got, expected):
+            self.append((case, got[0].max() / expected[0].max()))
+
+    opened, open_image, seen = [], Image.open, Seen()
+    monkeypatch.setattr(Image, "open", lambda path, **options: opened.append(path) or open_image(path, **options))
+    halved = {"preprocessor_config.json": {"image_mean": 0, "image_std": 2}}
+    study((colour_namer(), COLOURS | PLAIN), (colour_namer(), COLOURS | halved), None, [seen])
+    assert len(opened) == len(seen) == 24
+    case, ratio = seen[0]
+    assert (case.origin, ratio, case.new[0].max() / case.old[0].max()) == ("sample", 0.5, 0.5)
+
+
+def test_outputs_too_large_to_keep_are_still_marked(study, monkeypatch):
+    class Seen(list):
+        def add(self, case, got, expected):
+            self.append(case)
+
+    monkeypatch.setattr(study_module, "_MOST_KEPT", 80)
+    seen = Seen()
+    found = study((classifier(), DATA), (classifier(1), DATA), metrics=[seen])
+    assert (len(seen), found.quality.samples, len(found.notes)) == (10, 40, 1)
+
+
+def test_the_other_sides_answers_are_recalled_until_what_shaped_them_changes(tmp_path):
+    def runs_and_accuracy(files):
+        context = Context(setup=Setup(cache=CacheAccess(str(tmp_path / "cache"), 2**24, True)))
+        old = version(tmp_path / "old", colour_namer(), COLOURS | NAMES | files, context, labels="folder")
+        new = version(tmp_path / "new", colour_namer({"a": "b"}), COLOURS | NAMES | PLAIN, context, labels="folder")
+        session, runs = old.compiled(), []
+        run, session.run = session.run, lambda inputs: runs.append(1) or run(inputs)
+        found = study_module.SampleStudy(old, new, [], context)
+        found.ask_old(session)
+        found.ask_new(new.compiled())
+        return len(runs), found.quality.old
+
+    assert runs_and_accuracy(PLAIN) == (24, 1)
+    assert runs_and_accuracy(PLAIN) == (0, 1)
+    assert runs_and_accuracy({"preprocessor_config.json": {"image_mean": [-9, 0, 0], "image_std": 1}}) == (24, 1 / 3)
