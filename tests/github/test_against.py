@@ -81,8 +81,8 @@ def test_weights_under_any_name_are_a_change_of_their_model(against_base, job, g
 
 
 def test_text_and_other_models_beside_a_model_are_no_reason_to_download_it(against_base, job, github):
-    change_one_of_three(job, {"models/README.md": "Old", "models/old.py": "pass", "models/config.json": "{}"})
-    change({"models/README.md": "Né", "models/old.py": None, "models/config.json": "[]"}, job.workspace)
+    change_one_of_three(job, {"models/README.md": "Old", "models/old.py": "pass", "models/notes.json": "{}"})
+    change({"models/README.md": "Né", "models/old.py": None, "models/notes.json": "[]"}, job.workspace)
     change({"models/c.onnx": None}, job.workspace)
     paired = against_base("models")
     assert (paired.unchanged, sorted(github.downloads)) == ({"a.onnx"}, sorted([ABS, SIN]))
