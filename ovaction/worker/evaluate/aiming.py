@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-import itertools
+import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -20,14 +21,16 @@ from ovaction.worker.evaluate.movements import Movement, by_position
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.evaluate.reach import unreached_weights
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.dataflow import has_few_bits
+from ovaction.worker.formats.dataflow import has_few_bits, is_quantized
 from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
 
 _MOST_USUAL = 12  # sets that the aimed ones are made from
 _ROUNDING = 1e-5  # of an output's largest value
 # How far extreme inputs are nudged, to learn what the old version makes of rounding and of a slight change.
 _FINE, _ROUGH = 2**-17, 2**-7
 _NUDGE_MARGIN = 3
+_WIDEST_IN_16_BITS = 1000
 _FLIPPED = 0.05  # the share of values that a slight change may flip, where huge inputs make a step of each curve
 
 
@@ -67,7 +70,7 @@ class AimedStudy:
         output_bytes = sum(getattr(value, "nbytes", 0) for value in self.usual.truth(usual[0]) or ())
         # The model's own test reports a rule for its inputs that can't be used.
         with contextlib.suppress(Fault):
-            for aimed in Aim(self.old, self.new, inputs, output_bytes).sets(self.weights, not self._has_fewer_bits):
+            for aimed in Aim(self.old, self.new, inputs, output_bytes).sets(self.weights, self._widest):
                 self._ask_old(aimed, session)
 
     def _ask_old(self, aimed: AimedSet, session: Session) -> None:
@@ -105,6 +108,13 @@ class AimedStudy:
             pair.differs for pair in self.weights if pair.new.constant.size > 1
         )
 
+    @property
+    def _widest(self) -> float:
+        """Quantization is calibrated for real inputs, and takes the place of clips. Float16 overflows."""
+        if not self._has_fewer_bits:
+            return math.inf
+        return 0 if is_quantized(self.new.model) else _WIDEST_IN_16_BITS
+
     @functools.cached_property
     def _has_other_weights(self) -> bool:
         return any(pair.old and pair.new.constant.size > 1 and pair.old.key != pair.new.key for pair in self.weights)
@@ -135,16 +145,22 @@ class AimedStudy:
     def _all_movements(self) -> list[Movement]:
         return [*self.usual.movements.all, *self.pair.movements.all]
 
-    def _answers_otherwise(self, session: Session) -> bool:
+    def _answers_otherwise(self, variant: Version) -> bool:
         """Than the new version did, by as little as one bit."""
-        for _, of_one_set in itertools.groupby(self._all_movements, lambda movement: movement.shared.name):
-            movements = list(of_one_set)
-            shared = movements[0].shared
-            if shared.name not in self.pair.sets.undefined:
-                truth = self.usual.truth(shared) or self.pair.truth(shared) or []
-                outputs = self.pair.outputs.of(session.run(shared.new), truth)
-                if any(not distance(ours.new, each.new).equal for ours, each in zip(outputs, movements, strict=True)):
-                    return True
+        session, outputs = variant.compiled(), self.pair.outputs
+        by_set: dict[str, list[Movement]] = defaultdict(list)
+        for movement in self._all_movements:
+            if movement.shared.name not in self.pair.sets.undefined and not movement.unstable:
+                by_set[movement.shared.name].append(movement)
+        for movements in by_set.values():
+            answer = session.run(movements[0].shared.new)
+            # Outputs are post-processed in pairs, so these stand in for the old version's too.
+            as_old = [
+                answer[outputs.positions.get(position, 0)] for position in range(len(self.old.version.output_names))
+            ]
+            got = {output.position: output.new for output in outputs.of(answer, as_old)}
+            if any(not distance(got[each.position], each.new).equal for each in movements):
+                return True
         return False
 
     def _is_explained(self, movement: Movement, usual: _Usual) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,39 +19,50 @@ from ovaction.worker.faults import Fault
 from ovaction.worker.formats.external_data import External, externals_in
 from ovaction.worker.formats.graph import subgraphs, text_of
 from ovaction.worker.formats.staging import place
-from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version, version_of
 
 # These may pass on nothing of an operand. So may any operator with a subgraph.
 _GATES = ops.COMPARISONS | frozenset(ops.INDEXERS) | ops.names("Where Slice Split Compress Min Max ArgMax ArgMin TopK")
-# Each trial compiles the model once more, so a large model gets fewer.
-_FEWEST_TRIALS, _MOST_TRIALS, _BYTES_FOR_TRIALS = 2, 16, 2**27
+_SURE_TRIALS, _MOST_TRIALS, _BYTES_FOR_TRIALS = 3, 16, 2**26
+_STANDS_OUT = 10  # times the typical change
 _LISTED = 8
 
 
 def unreached_weights(
-    weights: Sequence[WeightPair], answers_otherwise: Callable[[Session], bool], any_moved: bool
+    weights: Sequence[WeightPair], answers_otherwise: Callable[[Version], bool], any_moved: bool
 ) -> tuple[str, ...]:
-    """`answers_otherwise` holds a session to what the new version answered, and `any_moved` that to the old one."""
+    """`answers_otherwise` holds a variant to what the new version answered, and `any_moved` that to the old one."""
     differing = sorted((pair for pair in weights if pair.differs), key=lambda pair: -pair.by_row.max())
     if not differing:
         return ()
     new = differing[0].new.wiring
     gated = _one_for_each_gate(differing, new)
-    affordable = min(_MOST_TRIALS, _BYTES_FOR_TRIALS // max(new.version.size, 1))
-    count = max(affordable, min(len(gated), _FEWEST_TRIALS))
-    tried = [*gated, *(pair for pair in differing if pair not in gated)][:count]
+    tried = _worth_a_trial(differing, gated, any_moved, new.version.size)
 
     def is_reached(pair: WeightPair) -> bool:
         if pair in tried:
             try:
-                return answers_otherwise(_with_values(new, pair.new.constant, pair.undone()).compiled())
+                return answers_otherwise(_with_values(new, pair.new.constant, pair.undone()))
             except (Fault, OSError):
                 return any_moved
         return any_moved or pair not in gated
 
     names = [one_line(text_of(pair.new.name), 200) for pair in differing if not is_reached(pair)]
     return tuple(names[:_LISTED])
+
+
+def _worth_a_trial(
+    differing: list[WeightPair], gated: list[WeightPair], any_moved: bool, size: int
+) -> list[WeightPair]:
+    """Each trial compiles the model once more. Where training has moved all weights alike, a large one gets none."""
+    typical = statistics.median(pair.by_row.max() for pair in differing)
+    is_trained = any_moved and len(differing) > _MOST_TRIALS
+    suspects = [
+        pair for pair in gated if not is_trained or _branches_of(pair.new) or pair.by_row.max() > _STANDS_OUT * typical
+    ]
+    affordable = min(_MOST_TRIALS, _BYTES_FOR_TRIALS // max(size, 1))
+    likeliest_first = list(dict.fromkeys([*suspects, *gated, *differing]))
+    return likeliest_first[: max(affordable, min(len(suspects), _SURE_TRIALS))]
 
 
 def _one_for_each_gate(differing: Sequence[WeightPair], new: Wiring) -> list[WeightPair]:

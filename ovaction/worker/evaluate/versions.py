@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -20,13 +18,14 @@ from ovaction.worker.context import Context
 from ovaction.worker.decoding.recognise import recognise
 from ovaction.worker.decoding.study import DecoderStudy
 from ovaction.worker.evaluate.aiming import AimedStudy
+from ovaction.worker.evaluate.aiming_decoders import DecoderAim
 from ovaction.worker.evaluate.comparison import label_of
+from ovaction.worker.evaluate.drifts import lost_sets, notes_on, output_drift, passes, why_no_inputs, with_aimed
 from ovaction.worker.evaluate.engine import detached
 from ovaction.worker.evaluate.movements import (
     Movement,
     by_position,
     compared_outputs,
-    top1_agreement,
 )
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.evaluate.rounding import excuse_rounding
@@ -42,91 +41,6 @@ from ovaction.worker.runtimes.version import (
     with_same_names,
     with_state_in_play,
 )
-
-_LISTED_SETS = 12
-_MOST_NOTES = 12
-
-
-def output_drift(movements: Sequence[Movement]) -> OutputDrift:
-    """Of one output. A set on which it is unstable counts only if all are."""
-    name, telling = movements[0].output, [movement for movement in movements if not movement.unstable]
-    if not telling:
-        return OutputDrift(name, problem=f"{movements[0].unstable}, so it can't be compared by value")
-    worst = max(_leading(telling), key=lambda movement: movement.severity)
-    drifts = {m.shared.name: m.distance.drift for m in telling if m.distance.drift is not None}
-    listed = sorted(drifts, key=drifts.__getitem__, reverse=True)[:_LISTED_SETS]
-    by_set = {key: drift for key, drift in drifts.items() if key in listed}
-    found = OutputDrift(name, data_set=worst.shared.name, top1_agreement=top1_agreement(telling), by_set=by_set)
-    if worst.same:
-        return replace(found, drift=worst.distance.drift or 0.0, same=True)
-    return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
-
-
-def _leading(movements: list[Movement]) -> list[Movement]:
-    """Real inputs give the figure, unless they miss the change. What has no drift counts on any inputs."""
-    real = [movement for movement in movements if movement.shared.origin == "sample"]
-    if not real or (any(each.moved for each in movements) and not any(each.moved for each in real)):
-        return movements
-    return real + [movement for movement in movements if movement.moved and movement.distance.drift is None]
-
-
-def with_aimed(usual: OutputDrift, movements: Sequence[Movement]) -> OutputDrift:
-    """`movements` are those of aimed sets that tell of a change."""
-    if not movements:
-        return usual
-    aimed = output_drift(movements)
-    by_set = dict(itertools.islice((aimed.by_set | usual.by_set).items(), _LISTED_SETS))
-    return replace(aimed, top1_agreement=usual.top1_agreement, by_set=by_set, only_aimed=usual.same)
-
-
-def _passes(output: OutputDrift, max_drift: float) -> bool:
-    return output.same or (output.drift is not None and output.drift <= max_drift)
-
-
-def why_no_inputs(pair: Pair) -> str:
-    if pair.truth.faults:
-        name, fault = next(iter(pair.truth.faults.items()))
-        return f"The old model runs on none of the inputs. {name}: {fault.message}"
-    if pair.sets.untaken:
-        return "No set of inputs fits both models, since they take different inputs."
-    return f"The two models can't be compared: {pair.sets.why_none}. Give the model samples, or a rule for its inputs."
-
-
-def lost_sets(pair: Pair) -> LostSets | None:
-    failed = [shared for shared in pair.sets.sets if shared.name in pair.faults]
-    if pair.samples and pair.samples.faults:
-        name, fault = next(iter(pair.samples.faults.items()))
-        return LostSets(len(pair.samples.faults) + len(failed), name, {}, fault.message)
-    if not failed:
-        return None
-    inputs = zip(pair.new.interface.inputs, failed[0].new, strict=True)
-    shapes = {port.name: value.shape for port, value in inputs if hasattr(value, "shape")}
-    return LostSets(len(failed), failed[0].name, shapes, pair.faults[failed[0].name].message)
-
-
-def notes_on(pair: Pair) -> tuple[str, ...]:
-    notes = list(pair.samples.notes) if pair.samples else []
-    notes += [f"Left out: {fault.message}" for fault in pair.sets.unreadable[:1]]
-    if pair.sets.untaken:
-        notes.append(f"Left out, since only one of the models takes them: {_some(pair.sets.untaken)}.")
-    if pair.truth.faults:
-        notes.append(f"Left out, since the old model fails on them: {_some(list(pair.truth.faults))}.")
-    for movements in by_position(pair.movements.all).values():
-        unstable = [movement for movement in movements if movement.unstable]
-        if 0 < len(unstable) < len(movements):
-            where = _some([movement.shared.name for movement in unstable])
-            notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
-    if pair.old.ir != pair.new.ir:
-        notes.append("One is an IR and the other is not, so their operators and weights are not listed.")
-    if pair.movements.unmeasured:
-        notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
-    return tuple(one_line(note, 500) for note in notes[:_MOST_NOTES])
-
-
-def _some(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more" if distinct[3:] else "")
-
 
 # A quantized model's bound can be wider than damage moves it, so it excuses only this much drift.
 _MOST_EXCUSED = 0.05
@@ -201,6 +115,8 @@ class _Comparison:
         if not (before and after):
             return False
         study = DecoderStudy(before, after, self._context)
+        aim = DecoderAim(before, after) if self._has_other_graph() else None
+        study.aimed_tokens = aim.tokens if aim else ()
         if self._has_same_weights():
             study.most_excused = _MOST_EXCUSED
         try:
@@ -214,6 +130,8 @@ class _Comparison:
         self.record(outputs=study.outputs, set_count=study.set_count, notes=tuple(study.notes))
         self.record(identical=self.difference.identical and all(output.same for output in study.outputs))
         self._record_lost(study.lost)
+        if aim and self._would_pass():
+            self.record(unreached_weights=aim.unreached(any_moved=any(output.drift for output in study.outputs)))
         return True
 
     def _compare_samples(self, old: Version, new: Version) -> None:
@@ -313,19 +231,34 @@ class _Comparison:
             aimed.ask_new(session)
 
     def _add_aimed(self, aimed: AimedStudy) -> list[Movement]:
-        """Gives the movements that only aimed sets show. An output that is changed anyway keeps its usual figure."""
-        max_drift = aimed.usual.new.settings.max_drift or 0.0
-        passing = {output.output for output in self.difference.outputs if _passes(output, max_drift)}
-        vouched_for = self.quality.outputs if self.quality and self.quality.passes else ()
-        movements = aimed.movements(passing)
+        """Gives the movements that only aimed sets show."""
+        max_drift, usual = self._max_drift, self.difference.outputs
+        # An output that is changed anyway keeps its figure, and so does one whose change the samples have scored.
+        still_open = {
+            each.output for each in usual if each.same or (passes(each, max_drift) and not self._is_scored(each))
+        }
+        movements = aimed.movements(still_open)
         by_name = {of_one[0].output: of_one for of_one in by_position(movements).values()}
-        outputs = [with_aimed(output, by_name.get(output.output, ())) for output in self.difference.outputs]
-        self.record(outputs=tuple(outputs), set_count=self.difference.set_count + aimed.set_count)
+        outputs = tuple(with_aimed(each, by_name.get(each.output, ()), max_drift) for each in usual)
+        self.record(outputs=outputs, set_count=self.difference.set_count + aimed.set_count)
+        self.record(on_samples=self.difference.on_samples and outputs == usual)
         self._record_lost(lost_sets(aimed.pair))
-        # The trials take time, which is wasted on a model that is changed anyway.
-        if all(_passes(output, max_drift) or output.output in vouched_for for output in outputs):
+        if self._would_pass():
             self.record(unreached_weights=aimed.unreached())
         return movements
+
+    @property
+    def _max_drift(self) -> float:
+        return self._job.new.settings.max_drift or 0.0
+
+    def _is_scored(self, output: OutputDrift) -> bool:
+        return bool(self.quality and output.output in self.quality.outputs and not output.only_aimed)
+
+    def _would_pass(self) -> bool:
+        """Trying weights for reach takes time, which is wasted on a model that is changed anyway."""
+        is_vouched_for = bool(self.quality and self.quality.passes)
+        outputs = self.difference.outputs
+        return all(passes(each, self._max_drift) or (is_vouched_for and self._is_scored(each)) for each in outputs)
 
     def _judge(self, pair: Pair) -> None:
         """Measures no further bound for an output that has already moved beyond one."""
@@ -364,7 +297,7 @@ class _Comparison:
             return
         worst = max(moved, key=lambda movement: movement.severity)
         drift = worst.distance.drift
-        if drift is not None and drift <= (new.settings.max_drift or 0.0):
+        if drift is not None and drift <= self._max_drift:
             return
         from ovaction.worker.evaluate.trace import with_trace
 

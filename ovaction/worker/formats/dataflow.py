@@ -96,14 +96,16 @@ def random_tensors(model: onnx.ModelProto) -> set[str]:
     return downstream(model, is_random, via_shapes=True)
 
 
+def is_quantized(model: onnx.ModelProto) -> bool:
+    return any(_QUANTIZED.search(text_of(node.op_type)) for node in with_nested(model.graph.node))
+
+
 def has_few_bits(model: onnx.ModelProto) -> bool:
     """Whether it is quantized, or has floats of under 32 bits."""
-    nodes = list(with_nested(model.graph.node))
     kinds = {tensor.data_type for tensor in tensors_in(model)}
     kinds.update(port.type.tensor_type.elem_type for port in model.graph.input)
-    kinds.update(attributes_of(node).get("to", 0) for node in nodes if node.op_type == "Cast")
-    is_quantized = any(_QUANTIZED.search(text_of(node.op_type)) for node in nodes)
-    return is_quantized or not kinds.isdisjoint((TensorProto.FLOAT16, TensorProto.BFLOAT16))
+    kinds.update(attributes_of(node).get("to", 0) for node in with_nested(model.graph.node) if node.op_type == "Cast")
+    return is_quantized(model) or not kinds.isdisjoint((TensorProto.FLOAT16, TensorProto.BFLOAT16))
 
 
 def known_types(skeleton: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:

@@ -1,5 +1,6 @@
 """What differs between two ONNX graphs. Weights are known by their digests, and are never loaded."""
 
+import functools
 import hashlib
 import math
 from collections import Counter
@@ -33,7 +34,7 @@ class Outline:
     weights: dict[str, bytes]
     is_ir: bool
 
-    @property
+    @functools.cached_property
     def digest(self) -> bytes:
         """Of all that can shape an output."""
         return computation_digest(self.proto)

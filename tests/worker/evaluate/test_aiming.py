@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+from decoders import WIDTH, decoder
 from small_models import V, W, noise, only, parsed
+from zoos import add, ovaction
 
 from ovaction.config.schema import InputRule
 
@@ -101,7 +103,7 @@ def test_inputs_are_aimed_at_an_ir_too(differ, as_ir, kind):
 
 def test_a_rare_row_shows_beside_a_slight_change_of_all_rows(differ):
     output = only(differ(tokens(), tokens(table=zeroed(TABLE * F(1.005), 2876)), max_drift=0.01))
-    assert output.drift == 1 and "2876" in output.data_set and not output.only_aimed
+    assert output.drift == 1 and "2876" in output.data_set and output.only_aimed
 
 
 def test_a_length_that_only_the_old_version_runs_is_lost(differ):
@@ -148,6 +150,16 @@ def test_huge_inputs_do_not_magnify_a_slight_change(differ, end, seed):
 def test_a_copy_in_16_bits_need_not_follow_to_extremes(differ):
     halved = parsed("c = Cast<to=10>(x) h = MatMul(c, w) y = Cast<to=1>(h)", w=W.astype(np.float16))
     assert only(differ(parsed("y = MatMul(x, w)"), halved, max_drift=0.01)).drift < 0.01
+
+
+def test_a_quantizer_may_take_the_place_of_a_clip(differ):
+    def network(start, activation):
+        steps = f"{start} h = MatMul(i, w) {activation}"
+        return parsed(steps, low=F(0), high=F(6), step=F(6 / 255), zero=np.uint8(0), middle=np.uint8(128))
+
+    rounding = "q = QuantizeLinear(x, step, middle) i = DequantizeLinear(q, step, middle)"
+    quantized = network(rounding, "r = QuantizeLinear(h, step, zero) y = DequantizeLinear(r, step, zero)")
+    assert only(differ(network("i = Identity(x)", "y = Clip(h, low, high)"), quantized, max_drift=0.05)).drift < 0.05
 
 
 def test_aimed_inputs_keep_to_the_rules(differ):
@@ -203,3 +215,27 @@ def test_a_large_weight_is_tried_where_it_lies(plan, differ):
     external = plan(new, max_drift=0.01)
     onnx.save(new, external.model.path, save_as_external_data=True)
     assert differ(old, external).unreached_weights == ("v",)
+
+
+def test_a_decoder_is_fed_the_tokens_whose_rows_differ(differ):
+    words = noise(5000, WIDTH)
+    old, new = (decoder(words=table, head=words.T / 2) for table in (words, zeroed(words, 4321)))
+    output = only(differ(old, new))
+    assert output.only_aimed and not output.same
+
+
+@pytest.mark.parametrize(("row", "unreached"), [(5, ()), (2500, ("places",))])
+def test_a_decoders_weight_that_nothing_reaches_is_named(differ, row, unreached):
+    places = noise(4096, WIDTH)
+    edited = places.copy()
+    edited[row] *= F(1.02)
+    assert differ(decoder(places=places), decoder(places=edited), max_drift=0.05).unreached_weights == unreached
+
+
+def test_the_gate_stops_what_aimed_inputs_show_and_what_none_reaches(tmp_path):
+    pairs = {"clip": HIDDEN["clip"], "unreached": UNREACHED["beside a slight change"], "fused": UNREACHED["fused"]}
+    for name, (old, new, _) in pairs.items():
+        add(tmp_path / "old" / name, old)
+        add(tmp_path / "new" / name, new)
+    done = ovaction(tmp_path, "run", "new", "--against", "old", "--max-drift", "0.01", "--max-slowdown", "0")
+    assert done.verdicts == {"clip": "changed", "unreached": "changed", "fused": "ok"}

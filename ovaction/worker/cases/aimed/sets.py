@@ -65,10 +65,10 @@ class Aim:
         ranges = [range_of(each, settings.inputs.get(each.name), each.name in sizing) for each in given]
         self._ranges = {position: found for position, found in enumerate(ranges) if found}
 
-    def sets(self, weights: Sequence[WeightPair], extremes: bool) -> Iterator[AimedSet]:
-        """The most pointed come first."""
-        makers = [self._rows(weights), self._thresholds(extremes), self._sizes(weights), self._whole_ranges()]
-        for maker in [*makers, self._magnitudes()] if extremes else makers:
+    def sets(self, weights: Sequence[WeightPair], widest: float) -> Iterator[AimedSet]:
+        """The most pointed come first. With few bits, floats lie only around thresholds, and those below `widest`."""
+        makers = [self._rows(weights), self._thresholds(widest), self._sizes(), self._whole_ranges(widest)]
+        for maker in [*makers, self._magnitudes()] if widest == math.inf else makers:
             yield from filter(None, maker)
 
     def _filled(self, tries: str, draws: Mapping[int, Draw], extreme: bool = False) -> AimedSet | None:
@@ -92,7 +92,7 @@ class Aim:
             rows = pair.worst_rows(max(self._base[position].size for position in indexers))
             # With room for few rows at a time, each of the worst gets a set.
             room = min(_WORST_ROWS, *(self._base[position].size for position in indexers)) or 1
-            worst = rows[pair.by_row[rows] >= pair.by_row.max() / 2][:_WORST_ROWS]
+            worst = pair.worst_rows(_WORST_ROWS, only_the_worst=True)
             groups = [worst[start : start + room] for start in range(0, len(worst), room)]
             for group in [*groups, rows] if len(rows) > len(worst) else groups:
                 draws = {position: _cycling(convert(group)) for position, convert in indexers.items()}
@@ -111,16 +111,20 @@ class Aim:
             found |= dict.fromkeys(named, np.asarray)
         return {position: convert for position, convert in found.items() if position in self._ranges}
 
-    def _thresholds(self, shared_too: bool) -> Iterator[AimedSet | None]:
+    def _thresholds(self, widest: float) -> Iterator[AimedSet | None]:
         before, after = thresholds_of(self._old), list(map(self._as_old, thresholds_of(self._new)))
         shared = set(before) & set(after)
         differing = [each for each in (*after, *before) if each not in shared]
         # What lies behind a test that both have may differ too.
-        common = [each for each in before if shared_too and each in shared and not each.is_clip]
+        common = [each for each in before if widest == math.inf and each in shared and not each.is_clip]
         worthwhile = [each for each in (*differing, *common) if self._inputs_for(each)]
+        worthwhile = [each for each in worthwhile if abs(each.value) < widest or self._is_of_tokens(each)]
         places = dict.fromkeys((each.value, each.input, each.is_equality) for each in worthwhile)
         for value, position, is_equality in list(places)[:_MOST_THRESHOLDS]:
             yield from self._around(Threshold(value, "Equal" if is_equality else "Less", position))
+
+    def _is_of_tokens(self, threshold: Threshold) -> bool:
+        return threshold.input is not None and self._ranges[threshold.input].chooses_rows
 
     def _as_old(self, threshold: Threshold) -> Threshold:
         name = None if threshold.input is None else self._new.inputs[threshold.input]
@@ -150,8 +154,9 @@ class Aim:
             draws = {at: functools.partial(self._ranges[at].beside, value, sign) for at in positions}
             yield self._filled(f"{subject} {side} {value:.7g}", draws, extreme=True)
 
-    def _whole_ranges(self) -> Iterator[AimedSet | None]:
+    def _whole_ranges(self, widest: float) -> Iterator[AimedSet | None]:
         integers = {position: valid for position, valid in self._ranges.items() if valid.is_data and not valid.is_real}
+        integers = {position: valid for position, valid in integers.items() if valid.high <= max(widest, 255)}
         yield self._filled("integers of the whole range", {at: valid.spread for at, valid in integers.items()})
         # In case the whole range overflows.
         wide = {
@@ -168,7 +173,7 @@ class Aim:
         plain = [position for position, valid in self._ranges.items() if valid.is_data or valid.chooses_rows]
         yield self._filled("all zeros", dict.fromkeys(plain, np.zeros_like))
 
-    def _sizes(self, weights: Sequence[WeightPair]) -> Iterator[AimedSet | None]:
+    def _sizes(self) -> Iterator[AimedSet | None]:
         recipe = self._recipe()
         if recipe is None:
             return

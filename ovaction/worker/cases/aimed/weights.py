@@ -13,7 +13,7 @@ from onnx import NodeProto, TensorProto
 from ovaction.worker.cases.aimed.wiring import Constant, Wiring
 from ovaction.worker.cases.generate import operators as ops
 from ovaction.worker.evaluate.elementwise import is_float
-from ovaction.worker.formats.dataflow import attributes_of
+from ovaction.worker.formats.dataflow import FLOAT_TYPES, attributes_of
 
 _SAMPLE = 64  # values, by which a weight is recognised
 _CHUNK = 2**20
@@ -27,6 +27,7 @@ class Weight:
         self.constant, self.wiring, self._transposed = constant, wiring, transposed
         self.name = constant.name
         self.shape = tuple(constant.tensor.dims)[:: -1 if transposed else 1]
+        self.is_float = constant.tensor.data_type in FLOAT_TYPES
         self.uses = list(wiring.uses(constant.name))
 
     def read(self) -> Any:
@@ -62,7 +63,7 @@ class Weight:
         return [node for node in gathers if attributes_of(node).get("axis", 0) in (0, -len(self.shape))]
 
 
-@dataclass
+@dataclass(eq=False)
 class WeightPair:
     old: Weight | None  # None for a weight that was added
     new: Weight
@@ -81,10 +82,11 @@ class WeightPair:
     def differs(self) -> bool:
         return bool(self.by_row.any()) and not self._was_fused()
 
-    def worst_rows(self, most: int) -> Any:
-        """The worst first."""
+    def worst_rows(self, most: int, only_the_worst: bool = False) -> Any:
+        """The worst first. Mild changes would dilute those, so they can be left out."""
         rows = np.argsort(-self.by_row, kind="stable")[:most]
-        return rows[self.by_row[rows] > 0]
+        least = self.by_row.max() / 2 if only_the_worst else 0
+        return rows[self.by_row[rows] > least]
 
     def undone(self) -> Any:
         """The new weight with the old values. In a table, mild changes stay, so that they can't vouch for the worst.
@@ -171,14 +173,9 @@ def _live_weights(wiring: Wiring, positions: Any) -> list[Weight]:
 
 def _are_comparable(old: Weight, new: Weight) -> bool:
     """A table may have gained or lost rows. A quantized weight means something else than its source."""
-    kinds = {is_float(weight.read()) for weight in (old, new)} if _types_differ(old, new) else {True}
     is_table = old.shape and new.shape and old.lookups and new.lookups
     fits = old.shape == new.shape or (is_table and old.shape[1:] == new.shape[1:])
-    return bool(fits) and len(kinds) == 1 and (math.prod(new.shape) > 1 or old.jobs == new.jobs)
-
-
-def _types_differ(old: Weight, new: Weight) -> bool:
-    return bool(old.constant.tensor.data_type != new.constant.tensor.data_type)
+    return bool(fits) and old.is_float == new.is_float and (math.prod(new.shape) > 1 or old.jobs == new.jobs)
 
 
 def _equal_one(twins: Sequence[Weight], weight: Weight) -> Weight:

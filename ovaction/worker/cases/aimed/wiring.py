@@ -143,7 +143,7 @@ def _without_functions(version: Version) -> onnx.ModelProto:
 
 def _set_names_apart(graph: onnx.GraphProto, outer: dict[str, str], taken: set[str]) -> None:
     """Two branches may each use one name for a tensor of their own."""
-    holders = [*graph.input, *graph.initializer]
+    holders: list[Any] = [*graph.input, *graph.initializer]
     own = {*(each.name for each in holders), *(name for node in graph.node for name in node.output)} - {""}
     renamed = outer | {name: f"{text_of(name)} ({len(taken)})" for name in own & taken}
     taken.update(renamed.get(name, name) for name in own)

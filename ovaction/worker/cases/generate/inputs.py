@@ -19,7 +19,7 @@ from ovaction.worker.cases.generate.roles import Role, Roles
 from ovaction.worker.cases.generate.values import Input, between, switch_values, values_for
 from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault, native_text, raise_machine_trouble
-from ovaction.worker.formats.graph import declared_shape, fed_inputs, text_of
+from ovaction.worker.formats.graph import declared_shape, fed_inputs, text_of, with_nested
 
 
 def ruled_values(rule: InputRule, given: Input) -> Any:
@@ -85,6 +85,8 @@ class Generator:
         for port, name in zip(self.ports, names, strict=True):
             if not port.type.tensor_type.elem_type:
                 raise Fault("no-inputs", f'the input "{name}" is not a tensor')
+        # This operator reads a mask only as a length, leaves its cache undefined beyond that, and limits its batches.
+        self.has_plain_rows = all(node.op_type != "GroupQueryAttention" for node in with_nested(graph.node))
         roles = Roles(graph, types)
         self.roles = [roles.of(port.name) for port in self.ports]
         arrays = {port.name: ruled_array(rules[port.name], port) for port in self.ports if port.name in rules}

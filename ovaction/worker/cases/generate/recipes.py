@@ -138,7 +138,7 @@ class Variation:
     lasts: bool = False  # later sets build on it, since some faults need two things at once
 
 
-BATCH = "batch of 3"
+BATCH, PADDED = "batch of 3", "padded rows"
 
 
 def set_name(tries: str | None, seed: int) -> str:
@@ -162,7 +162,7 @@ class Variations:
         single = self.base
         yield Variation(BATCH, [_resized(self.base, batch=3)], lasts=True)
         yield Variation("other sizes", _other_sizes(single))
-        yield Variation("padded rows", [replace(self.base, padded=True)])
+        yield Variation(PADDED, [replace(self.base, padded=True)])
         if self._has_cache:
             yield Variation("one new token", [_resized(self.base, decoding="one token")])
         for switch in self._switches:

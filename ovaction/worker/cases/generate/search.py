@@ -9,7 +9,7 @@ import onnx
 
 from ovaction.worker.cases.datasets import Value, fits
 from ovaction.worker.cases.generate.inputs import Generator, digest_of
-from ovaction.worker.cases.generate.recipes import BATCH, Recipe, Variation, Variations, has_cache, set_name
+from ovaction.worker.cases.generate.recipes import BATCH, PADDED, Recipe, Variation, Variations, has_cache, set_name
 from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.graph import declared_shape
@@ -74,12 +74,15 @@ class Search:
         forgiven, size = self._flaws(first.outputs), _size_of(first)
         seen = {digest_of(generator.values(first.recipe, ""))}
         for variation in variations:
+            if variation.tries == PADDED and not generator.has_plain_rows:
+                continue
             name = set_name(variation.tries, generator.seed)
             try:
                 found = self._vary(name, variation, seen, forgiven, has_room=size < MAX_BYTES)
             except Fault as fault:
                 self.drop(name, fault)
-                if variation.tries == BATCH and isinstance(fault, RunFailedError) and fault.reason == "no-inputs":
+                is_refused = isinstance(fault, RunFailedError) and fault.reason == "no-inputs"
+                if variation.tries == BATCH and is_refused and generator.has_plain_rows:
                     self.batch_refusal = fault.message
                 continue
             if found:
