@@ -11,12 +11,13 @@ from ovaction.records.changes import (
     OutputDrift,
     PortChange,
     Ratio,
+    SideFileChange,
     TensorDrift,
     Timing,
     TimingState,
 )
 from ovaction.records.runs import Judged
-from ovaction.text import counted, first_few, shape_in_words, size_in_words
+from ovaction.text import counted, first_few, one_line, shape_in_words, size_in_words
 
 # Within these ratios either way, a figure counts as unchanged.
 NOTABLE_TIME = 1.1
@@ -83,7 +84,7 @@ def change_lines(model: Judged) -> list[str]:
     if change is None:
         return []
     lines = [f'Compared with "{change.replaces}", which it succeeds.'] if change.replaces else []
-    lines += [f"Run otherwise: {'; '.join(change.circumstances)}."] if change.circumstances else []
+    lines += [f"Also differs: {'; '.join(change.circumstances)}."] if change.circumstances else []
     lines += [f"Interface: {difference}" for difference in change.interface]
     lines += _side_file_lines(change)
     if change.difference and not change.difference.identical:
@@ -102,6 +103,10 @@ def _side_file_lines(change: Change) -> Iterator[str]:
         yield f"The side files have {counted(len(gravest_first) - MAX_SIDE_FILES, 'more difference')}."
 
 
+def side_file_in_brief(change: SideFileChange) -> str:
+    return f"{one_line(change.file, 60)} ({one_line(change.what, 100)})"
+
+
 def port_in_brief(change: PortChange) -> str:
     subject = f'{change.side} "{change.port}"'
     match change.kind:
@@ -118,7 +123,7 @@ def port_in_brief(change: PortChange) -> str:
         case "shape":
             return f"{subject} now has the shape {change.now}, not {change.was}"
         case "axis" if change.side == "input" and change.was == "dynamic":
-            return f"{subject} now takes only a size of {change.now} for {change.axis}"
+            return f"{subject} now has {change.axis} fixed at {change.now}"
         case "axis" if change.side == "input" and change.now == "dynamic":
             return f"{subject} now takes any size for {change.axis}"
         case _:

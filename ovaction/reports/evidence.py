@@ -49,7 +49,7 @@ def evidence_of(model: Judged, in_full: bool = False) -> list[Detail]:
     own, compared = _own_test(model), _comparisons(model)
     own_test_leads = model.failed and model.verdict != "changed" and not lost_sets(model)
     lines = [*own, *compared] if own_test_leads else [*compared, *own]
-    if model.failed or in_full:
+    if (leading_failure(model.checks) and model.reason != "cache-mismatch") or in_full:
         lines += [*generated_inputs(model), *bounds(model)]
     lines += [f"Warning: {warning}" for warning in model.warnings]
     return [line for line in lines if line]

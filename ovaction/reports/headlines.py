@@ -8,8 +8,14 @@ from ovaction.records.checks import OutputCheck, leading_failure
 from ovaction.records.runs import Judged
 from ovaction.records.terms import Reason, Record
 from ovaction.reports import changes
-from ovaction.reports.quality import decoding_in_brief, finding_in_brief, measure_of, quality_in_brief
-from ovaction.text import counted, one_line
+from ovaction.reports.quality import (
+    cache_mismatch_in_brief,
+    decoding_in_brief,
+    finding_in_brief,
+    measure_of,
+    quality_in_brief,
+)
+from ovaction.text import counted, first_few, one_line
 
 MAX_CLAUSE = 200  # characters
 
@@ -42,6 +48,7 @@ LABELS = (
     *("Flaky", "Accepted", "Better", "No worse", "Fixed", "Known failure", "New", "Passes", "Same outputs", "Moved"),
     *("No value checked", "Passed", "Skipped", "Unchanged"),
 )
+_CAUSE_ADDS_NOTHING = ("timeout", "out-of-memory", "cache-mismatch")
 _DIRECTIONS = {"worse": "Worse", "unsure": "Unsure", "better": "Better", "no-worse": "No worse", None: "Passes"}
 
 
@@ -95,15 +102,15 @@ def cause_in_brief(model: Judged) -> str:
     """Of a failure, with nothing that is particular to the model."""
     title = REASONS[model.reason] if model.reason else "It stops early"
     title = title[0].lower() + title[1:]
-    if not model.cause or model.reason in ("timeout", "out-of-memory"):
-        return f"{title} at the {model.stage} stage" if model.failed else title
+    if not model.cause or model.reason in _CAUSE_ADDS_NOTHING:
+        return title
     return f"{title} ({one_line(model.cause, 120)})"
 
 
 def _tone(model: Judged) -> Tone:
     if blamed(model):
         return "bad"
-    if model.status == "skipped":
+    if model.status == "skipped" and not model.moved_from:
         return "idle"
     return "warn" if model.verdict in ("known", "flaky") or unchecked(model) else "good"
 
@@ -125,6 +132,8 @@ def _faults(model: Judged) -> Iterator[_Fact]:
 def _failure(model: Judged) -> str:
     if model.quality and not model.quality.passes and model.quality.compared_with in ("source", "onnx"):
         return quality_in_brief(model.quality)
+    if model.reason == "cache-mismatch" and model.decoding and model.decoding.mismatch:
+        return cache_mismatch_in_brief(model.decoding.mismatch)
     check = model.regressed_check or leading_failure(model.checks)
     if model.reason != "mismatch" or not (check and check.compared):
         return cause_in_brief(model)
@@ -155,8 +164,9 @@ def _concern(concern: str, model: Judged, change: Change) -> _Fact:
     if concern == "quality" and model.quality:
         return _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality), "it may be worse")
     if concern == "side-files":
-        differences = [f"in {one.file}, {one.what}" for one in change.side_files if not one.harmless]
-        return _Fact("Changed", _first_of(differences), "its side files changed")
+        differences = [one for one in change.side_files if not one.harmless]
+        files = first_few(list(dict.fromkeys(one_line(one.file, 60) for one in differences)), 1)
+        return _Fact("Changed", _first_of(list(map(changes.side_file_in_brief, differences))), f"{files} changed")
     if concern == "time" and change.timing:
         return _Fact("Slower", changes.time_in_brief(change.timing), "it is slower")
     if concern == "memory" and change.timing:
@@ -166,7 +176,7 @@ def _concern(concern: str, model: Judged, change: Change) -> _Fact:
 
 def _first_of(differences: list[str]) -> str:
     first, *others = differences or ["see the evidence"]
-    return one_line(first, 120) + (f" (and {counted(len(others), 'other difference')})" if others else "")
+    return first + (f", and {counted(len(others), 'other difference')}" if others else "")
 
 
 def _outputs(model: Judged, difference: ModelDifference) -> _Fact:
@@ -249,7 +259,7 @@ def _harmless_change(model: Judged, change: Change) -> _Fact:
     clauses = [movement + _cause_of(model)] if movement else []
     clauses += changes.costs_in_brief(change.timing) if change.timing else []
     clauses += map(changes.port_in_brief, change.ports[:1])
-    clauses += [f"in {one.file}, {one.what}" for one in change.side_files[:1]]
+    clauses += map(changes.side_file_in_brief, change.side_files[:1])
     if movement or not difference:
         return _Fact("Passes", "; ".join(clauses[:2]) or "it is as before")
     nothing_else = (

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ovaction.records.decoding import Continuation, Decoding
+from ovaction.records.decoding import CacheMismatch, Continuation, Decoding
 from ovaction.records.quality import Quality, QualityMetric
 from ovaction.records.results import Finding
 from ovaction.reports.changes import agreement, on_set, percent
 from ovaction.reports.commands import Block
 from ovaction.text import counted, first_few, one_line
 
-MAX_CLASSES = 5
+MAX_CLASSES = 4
 MAX_BROKEN = 3
 MAX_CONTINUATIONS = 3
 MAX_TEXT = 200  # characters of a prompt, and of each part of a continuation
@@ -38,8 +38,9 @@ def quality_in_brief(quality: Quality) -> str:
     losses = _class_losses(quality)
     if losses:
         link = "and" if quality.new < quality.old else "but"
-        others = f" ({len(losses):,} classes lost)" if losses[1:] else ""
-        return f"{movement}, {link} {losses[0]}{others}"
+        name, loss = next(iter(losses.items()))
+        others = f" ({len(losses):,} classes lost in all)" if len(losses) > 1 else ""
+        return f"{movement}, {link} {name} lost {loss}{others}"
     if quality.direction == "unsure":
         needed = f"; about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
         return f"{movement}, but {counted(quality.samples, 'sample')} can't tell{needed}"
@@ -54,13 +55,14 @@ def _movement(quality: Quality, old: float) -> str:
     return f"{METRICS[quality.metric]} {'rose' if quality.new > old else 'fell'} from {was}{where} to {now}"
 
 
-def _class_losses(quality: Quality) -> list[str]:
+def _class_losses(quality: Quality) -> dict[str, str]:
+    """By the quoted name of each class that got worse, the worst first."""
     lost = {
-        tally.name: f"lost {tally.old - tally.new:,} of its {counted(tally.samples, 'sample')}"
+        tally.name: f"{tally.old - tally.new:,} of its {counted(tally.samples, 'sample')}"
         for tally in quality.classes
         if tally.old is not None
     }
-    return [f'"{one_line(name, 60)}" {lost.get(name, "got worse")}' for name in quality.worse_classes]
+    return {f'"{one_line(name, 60)}"': lost.get(name, "samples") for name in quality.worse_classes}
 
 
 def quality_lines(quality: Quality) -> Iterator[str]:
@@ -75,9 +77,10 @@ def quality_lines(quality: Quality) -> Iterator[str]:
     if quality.low is not None and quality.high is not None:
         yield _bounds(quality, quality.low, quality.high)
     if quality.worse_classes:
-        yield f"Beyond chance, {first_few(_class_losses(quality), MAX_CLASSES)}."
+        losses = [f"{name} {loss}" for name, loss in _class_losses(quality).items()]
+        yield f"Lost beyond chance: {first_few(losses, MAX_CLASSES)}."
     if quality.broken and not quality.passes:
-        samples = [f"{one.name} ({one.label}: was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
+        samples = [f"{one.name} (was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
         yield f"Among the broken: {', '.join(samples)}."
 
 
@@ -96,6 +99,12 @@ def decoding_in_brief(decoding: Decoding | None) -> str:
     if decoding is None or decoding.kl is None or decoding.same_token is None:
         return ""
     return f"the top token is the same at {agreement(decoding.same_token)} of the steps (mean KL {decoding.kl:.2g})"
+
+
+def cache_mismatch_in_brief(mismatch: CacheMismatch) -> str:
+    row = " of a left-padded row" if mismatch.padded else ""
+    layer = "" if mismatch.layer is None else f", in layer {mismatch.layer}"
+    return f"its cache disagrees with a full pass from step {mismatch.step}{row}{layer}"
 
 
 def decoding_lines(decoding: Decoding) -> Iterator[str | Block]:

@@ -11,8 +11,8 @@ _HARMLESS = re.compile(
     r"(?:top-1|[a-z][a-z0-9]*(?:_[a-z0-9]+|['-][a-z]+)*|-?[0-9]+(?:[.,x][0-9]+)*(?:e[+-]?[0-9]+)?%?)",
     re.IGNORECASE | re.ASCII,
 )
-# A word between its punctuation. An index such as [0, 1] counts as one word.
-_WORD = re.compile(r'(\(?"?)(\[[0-9, ]*\]|\S+?)("?\)?"?[.,;:?]?)(?:\s+|$)')
+# A word between its punctuation. A list such as [0, 1] counts as one word.
+_WORD = re.compile(r'(\(?"?)(\[[^\[\]]{0,120}\]|\S+?)("?\)?"?[.,;:?]?)(?:\s+|$)')
 # cmark-gfm doesn't take more than 80 backticks for a delimiter, so no run inside may come near that.
 _LONG_RUN = re.compile("`{32}(?=`)")
 
@@ -33,7 +33,7 @@ def in_cell(quoted: str) -> str:
 def prose(text: str, limit: int = 700) -> str:
     """Plain words stay as they are, so that a sentence wraps and reads as one. All else becomes code."""
     words = _WORD.findall(_tamed(text, limit))
-    line = " ".join(before + _word(word) + after for before, word, after in words)
+    line = " ".join(_word(*parts) for parts in words)
     # At the start of a line, "1." would open a list.
     return re.sub(r"^([0-9]+)([.)])( |$)", r"\1\\\2\3", line)
 
@@ -44,8 +44,13 @@ def block(content: Block) -> str:
     return f"{fence}{content.language}\n{text}\n{fence}"
 
 
-def _word(word: str) -> str:
-    return word if _HARMLESS.fullmatch(word) else code(word, len(word) + 1)
+def _word(before: str, word: str, after: str) -> str:
+    if _HARMLESS.fullmatch(word):
+        return before + word + after
+    if before.endswith('"') and after.startswith('"'):
+        # Code sets it apart as well as quotes do.
+        before, after = before[:-1], after[1:]
+    return before + code(word, len(word) + 1) + after
 
 
 def _tamed(text: str, limit: int | None) -> str:

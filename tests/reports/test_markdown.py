@@ -139,12 +139,13 @@ def test_any_markup_in_any_field_stays_text(text):
 
 @settings(max_examples=500)
 @given(markup)
-def test_quoting_loses_no_character_and_makes_no_element(text):
+def test_quoting_loses_nothing_but_quotes_and_makes_no_element(text):
     text = text.replace("\r", "").replace("\t", "")
     for quoted in (code(text), prose(text)):
         page = rendered(f"- {quoted} end")
         assert [element.tag for element in page.iter() if element.tag != "code"] == ["div", "ul", "li"]
-        assert "".join(page.text_content().split()) == "".join(text.split()) + "end"
+        shown, given = (re.sub(r'[\s"]', "", one) for one in (page.text_content(), text))
+        assert shown == given + "end"
 
 
 def test_a_set_name_in_quotes_reads_as_plain_words():
