@@ -197,8 +197,9 @@ class _Flow:
         """A history that doesn't fit would make every known failure look new, and hide every change, with no clue."""
         if self._other:
             # A commit's ids come from its own config, so there the models really are others.
-            ids = set() if self._other.own_config else set(self._other.ids)
-            return self._unknown_to(ids, models, "The other side")
+            has_pairs = self._other.own_config or self._other.plans or self._other.unchanged
+            ids = set() if has_pairs else set(self._other.ids)
+            return [*self._other.alerts, *self._unknown_to(ids, models, "The other side")]
         entries = self._gate.baseline.models if self._gate.baseline else ()
         if not entries:
             return []
