@@ -1,13 +1,10 @@
 """What two versions write after the same prompts."""
 
-import contextlib
 from collections.abc import Sequence
 
 from ovaction.records.decoding import Continuation
 from ovaction.text import printable, shorten
 from ovaction.worker.decoding.driver import Driver, Passage
-from ovaction.worker.decoding.perplexity import tokenizer_of
-from ovaction.worker.decoding.ports import Decoder
 from ovaction.worker.faults import Fault
 from ovaction.worker.samples.text import Tokenizer
 
@@ -24,41 +21,31 @@ _SHOWN_TOKENS = 10  # from the first that differs
 _LONGEST_PIECE = 60
 
 
-class Spelling:
-    """A version's tokens as text, or as numbers where it has no tokenizer that can be read."""
-
-    def __init__(self, decoder: Decoder, other: Decoder) -> None:
-        self.tokenizer: Tokenizer | None = None
-        with contextlib.suppress(Fault):
-            self.tokenizer = tokenizer_of(decoder, other)
-
-    def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """What each adds to the text. Alone, a token may lose its space, or be half a character."""
-        if self.tokenizer is None:
-            return [f" #{token}" for token in tokens]
-        whole = self.tokenizer.decode(tokens)
-        starts = (self.tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1))
-        ends = [_alike(start, whole) for start in starts]
-        return [shorten(printable(whole[ends[at] : ends[at + 1]]), _LONGEST_PIECE) for at in range(len(tokens))]
+def _pieces(tokenizer: Tokenizer | None, tokens: Sequence[int]) -> list[str]:
+    """What each token adds to the text. Alone, it may lose its space, or be half a character."""
+    if tokenizer is None:
+        return [f" #{token}" for token in tokens]
+    whole = tokenizer.decode(tokens)
+    ends = [_alike(tokenizer.decode(tokens[:count]), whole) for count in range(len(tokens) + 1)]
+    return [shorten(printable(whole[ends[at] : ends[at + 1]]), _LONGEST_PIECE) for at in range(len(tokens))]
 
 
 class Continuations:
-    def __init__(self, old: Decoder, new: Decoder, texts: Sequence[str]) -> None:
+    def __init__(self, old: Tokenizer | None, new: Tokenizer | None, texts: Sequence[str]) -> None:
         """The prompts are the starts of these texts, and then built-in ones."""
-        self._old, self._new = Spelling(old, new), Spelling(new, old)
+        self._old, self._new = old, new
         self._texts = [*texts[: len(_PROMPTS)], *_PROMPTS][: len(_PROMPTS)]
-        self._longest = old.longest or 2**31
         self.passages: list[Passage] = []
         self.shown: list[Continuation] = []
 
     def ask_old(self, driver: Driver) -> None:
         for index, text in enumerate(self._texts):
-            tokens = tuple(self._old.tokenizer.encode(text)[:_PROMPT_TOKENS]) if self._old.tokenizer else ()
+            tokens = tuple(self._old.encode(text)[:_PROMPT_TOKENS]) if self._old else ()
             # A tokenizer of another language may know none of the words.
             if len(set(tokens)) < 3 or max(tokens) >= driver.vocabulary:
                 tokens = driver.seeded(_PROMPT_TOKENS, seed=10 + index)
             try:
-                made = driver.greedy(tokens, min(_CONTINUED_TOKENS, self._longest - len(tokens)))
+                made = driver.greedy(tokens, min(_CONTINUED_TOKENS, (driver.decoder.longest or 2**31) - len(tokens)))
             except Fault as fault:
                 if fault.reason == "out-of-memory":
                     raise
@@ -67,19 +54,19 @@ class Continuations:
 
     def ask_new(self, driver: Driver, passage: Passage, tops: Sequence[int]) -> None:
         """`tops` are its choices after each token of the passage, which spare decoding what it agrees with."""
-        start, old = passage.prompt or 0, self._old.pieces(passage.tokens)
+        start, old = passage.prompt or 0, _pieces(self._old, passage.tokens)
         prompt = "".join(old[:start])
-        if not (self._old.tokenizer and self._new.tokenizer) or self._new.pieces(passage.tokens) == old:
+        if not (self._old and self._new) or _pieces(self._new, passage.tokens) == old:
             count = start + _alike(tops[start - 1 :], passage.tokens[start:])
             if count == len(old):
                 self.shown.append(Continuation(prompt, "".join(old[start:]), (), ()))
                 return
             agreed = (*passage.tokens[:count], tops[count - 1])
             made = driver.greedy(agreed, min(_SHOWN_TOKENS, len(old) - count) - 1)
-            new = self._old.pieces(agreed + made)[count:]
+            new = _pieces(self._old, agreed + made)[count:]
         else:
-            own = tuple(self._new.tokenizer.encode(prompt)) or (0,)
-            new = self._new.pieces(own + driver.greedy(own, len(old) - start))[len(own) :]
+            own = tuple(self._new.encode(prompt)) or (0,)
+            new = _pieces(self._new, own + driver.greedy(own, len(old) - start))[len(own) :]
             alike = _alike(new, old[start:])
             count, new = start + alike, new[alike:]
         later = old[count : count + _SHOWN_TOKENS]

@@ -14,7 +14,7 @@ from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 
 # Tokens in one call. The logits of more would outweigh a small model.
-_CHUNK = 64
+_CHUNK = 32
 _ROUNDS_TO_8_BITS = {
     *("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "Round"),
     *("FakeQuantize", "FakeConvert"),

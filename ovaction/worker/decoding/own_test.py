@@ -37,8 +37,8 @@ def with_cache_check(result: Result, version: Version, session: Session, context
     if version.settings.compared_later or version.model.original:
         return result
     try:
-        texts = Texts(decoder, texts_of(version.model))
-        return replace(result, quality=quality_alone(driver, texts, context) if texts.tokens else result.quality)
+        texts = texts_of(version.model)
+        return replace(result, quality=quality_alone(driver, Texts(decoder, texts), context)) if texts else result
     except Fault as fault:
         if fault.reason == "out-of-memory":
             raise

@@ -25,12 +25,17 @@ _WINDOW = 512
 _LISTED_TEXTS = 24
 
 
-def tokenizer_of(decoder: Decoder, other: Decoder | None) -> Tokenizer:
+def _tokenizer_of(decoder: Decoder, other: Decoder | None, needed: bool) -> Tokenizer | None:
     """Its own, or else that of the version that it is compared with."""
     path = SideFiles(decoder.version, other.version if other else None).paths.get(TOKENIZER)
-    if path is None:
-        raise bad_data(f"Its samples are text, but it has no {TOKENIZER} beside it. Add the one that it is used with.")
-    return Tokenizer(path)
+    try:
+        if path is None:
+            raise bad_data(f"Its samples are text, but it has no {TOKENIZER}. Put the one that it uses beside it.")
+        return Tokenizer(path)
+    except Fault:
+        if needed:
+            raise
+        return None
 
 
 def steps_of(driver: Driver, passage: Passage, like: Sequence[Step] | None = None) -> list[Step]:
@@ -50,8 +55,8 @@ class Texts:
 
     def __init__(self, decoder: Decoder, texts: Sequence[str], other: Decoder | None = None) -> None:
         self.texts = texts
-        self._tokenizer = tokenizer_of(decoder, other) if texts else None
-        self.tokens = [tuple(self._tokenizer.encode(text)) for text in texts] if self._tokenizer else []
+        self.tokenizer = _tokenizer_of(decoder, other, needed=bool(texts))
+        self.tokens = [tuple(self.tokenizer.encode(text)) for text in texts] if self.tokenizer else []
         window = max(2, min(_WINDOW, *(each.longest or _WINDOW for each in (decoder, other or decoder))))
         self._windows = [list(_windows(index, tokens, window)) for index, tokens in enumerate(self.tokens)]
         self.passages = [passage for windows in self._windows for passage in windows]
@@ -81,9 +86,9 @@ class Texts:
     def size(self, index: int, per_byte: bool) -> int:
         """Of what is predicted."""
         tokens = self.tokens[index]
-        if not (per_byte and self._tokenizer):
+        if not (per_byte and self.tokenizer):
             return len(tokens) - 1
-        given = self._tokenizer.decode(tokens[:1], special=False)
+        given = self.tokenizer.decode(tokens[:1], special=False)
         return max(len(self.texts[index].encode()) - len(given.encode()), 1)
 
 

@@ -1,5 +1,6 @@
 """What a decoder's ports are for, by the names that exporters give them, and its sizes."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,12 @@ class Decoder:
     @property
     def has_cache(self) -> bool:
         return self.version.is_stateful or bool(self.cache)
+
+    @property
+    def cache_per_token(self) -> int:
+        """In bytes, of the cache that goes through its ports."""
+        types = list(self.inputs.values())
+        return sum(math.prod(filter(None, port.shape)) * int(types[port.input].itemsize) for port in self.cache)
 
     @property
     def takes_batches(self) -> bool:

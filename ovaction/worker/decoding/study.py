@@ -27,7 +27,9 @@ from ovaction.worker.samples.catalog import texts_of
 
 _AIMED = "the tokens whose rows differ"
 _LONGEST_PROBE = 1024
+_SHORTEST_LONG_PROBE = 128
 _SHORT_PROBE = 16
+_SPARE_BYTES = 48 * 2**20
 # One logit may be this many times further off than all are on average, and still be rounding.
 _OUTLIER = 8
 # The text vouches for the logits unless other tokens move them this many times as far as it does.
@@ -71,7 +73,8 @@ class DecoderStudy:
         texts = list(former | dict.fromkeys(texts_of(new.version.model)))
         self._former_texts = range(len(former))
         self._old_texts, self._new_texts = Texts(old, texts, new), Texts(new, texts, old)
-        self._continuations = Continuations(old, new, [] if self._hidden else texts)
+        prompts = [] if self._hidden else texts
+        self._continuations = Continuations(self._old_texts.tokenizer, self._new_texts.tokenizer, prompts)
         self._truth = KeptAnswers(context)
         self._passages: list[Passage] = []
         self._tallies: dict[str, Tally] = defaultdict(Tally)
@@ -182,7 +185,7 @@ class DecoderStudy:
         old, new = self._old, self._new
         longest = old.longest or _LONGEST_PROBE
         short = driver.seeded(min(_SHORT_PROBE, longest // 2 + 1), seed=2)
-        length = min(longest, _LONGEST_PROBE)
+        length = min(longest, _LONGEST_PROBE, _affordable_tokens((old, new), driver.vocabulary))
         yield _probe(f"{length:,} random tokens", driver.seeded(length, seed=3))
         aimed = [token for token in self.aimed_tokens if 0 <= token < driver.vocabulary]
         for start in range(0, len(aimed), len(short)):
@@ -230,6 +233,14 @@ class DecoderStudy:
         found = distance(new, old)
         same = found.equal or (found.drift is not None and found.drift <= self._allowed)
         return OutputDrift(name, found.drift, "a prompt", same, problem=found.problem)
+
+
+def _affordable_tokens(decoders: Sequence[Decoder], vocabulary: int) -> int:
+    """How many add at most about a quarter to the memory that the larger model needs anyway."""
+    spare = 0.25 * max(decoder.version.size for decoder in decoders) + _SPARE_BYTES
+    # A cache is held about six times, on its way in and out. With none, all logits come at once, thrice.
+    costs = [6 * decoder.cache_per_token if decoder.has_cache else 3 * 4 * vocabulary for decoder in decoders]
+    return max(_SHORTEST_LONG_PROBE, int(spare / max(1, *costs)))
 
 
 def _probe(name: str, tokens: tuple[int, ...], padding: int = 0, first_position: int = 0) -> Passage:
