@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import onnx.parser
+import openvino as ov
+from openvino import opset13 as ops
 from zoos import tensor, write
 
 WORDS, WIDTH, POSITIONS, LAYERS = 300, 16, 96, 2
@@ -99,6 +101,27 @@ def renamed(model, names):
         for ports in (node.input, node.output):
             ports[:] = [names.get(name, name) for name in ports]
     return model
+
+
+def save_stateful(model, folder):
+    """As optimum-intel writes it: the cache is the infer request's state, and `beam_idx` picks its rows."""
+    converted = ov.Core().read_model(model.SerializeToString())
+    fed = [port for port in converted.get_parameters() if not port.friendly_name.startswith("past")]
+    beams = ops.parameter([-1], np.int32, name="beam_idx")
+    beams.output(0).set_names({"beam_idx"})
+    empty = ops.broadcast(np.float32(0), ops.concat([ops.shape_of(beams), ops.constant([1, 0, WIDTH], np.int64)], 0))
+    assigns = []
+    for past in converted.inputs[len(fed) :]:
+        info = ov.op.util.VariableInfo()
+        info.data_shape, info.data_type, info.variable_id = past.partial_shape, past.element_type, past.any_name
+        variable = ov.op.util.Variable(info)
+        state = ops.gather(ops.read_value(empty, variable), beams, 0)
+        for reader in past.get_target_inputs():
+            reader.replace_source_output(state.output(0))
+        present = converted.output(past.any_name.replace("past_key_values", "present"))
+        assigns.append(ops.assign(present.node.input_value(0).node, variable))
+    stateful = ov.Model(converted.get_results()[:1], assigns, [*fed, beams])
+    ov.save_model(stateful, folder / "openvino_model.xml", compress_to_fp16=False)
 
 
 def blurred(weight, share=1.0):

@@ -28,10 +28,11 @@ class Passage:
 
     name: str
     tokens: tuple[int, ...]
-    data_set: str = ""
+    data_set: str = ""  # where it is one of several
     prompt: int | None = None  # how many go in at once, with the rest one by one; None: all go in chunks
     padding: int = 0  # on the left of its row, which then has another beside it
     first_position: int = 0
+    only_in_chunks: bool = False  # even for a model that must take one token at a time
 
 
 class Run:
@@ -128,9 +129,15 @@ class Driver:
             made += tokens
         return tuple(made)
 
+    @property
+    def takes_chunks(self) -> bool:
+        """Several tokens at once, after a past."""
+        return self._most_tokens[1] > 1
+
     def _calls(self, passage: Passage) -> list[tuple[int, int]]:
         """How many tokens each call takes, and where it ends."""
         length, (in_prompt, later) = len(passage.tokens), self._most_tokens
+        later = in_prompt if passage.only_in_chunks else later
         if self.decoder.has_cache:
             # However short the passage, a part of it goes through the cache.
             first, step = passage.prompt or (length + 1) // 2, 1 if passage.prompt else later

@@ -34,6 +34,9 @@ def with_cache_check(result: Result, version: Version, session: Session, context
             raise
         return _undecoded(result, f"it fails on a prompt. {fault.message.rstrip('.')}")
     result = _with_checks(result, check) if check else replace(result, decoding=Decoding())
+    if version.settings.labels or version.model.scorer:
+        warning = "A language model is judged by the perplexity of its texts, so its labels or scorer are not used."
+        result = replace(result, warnings=(*result.warnings, warning))
     if version.settings.compared_later or version.model.original:
         return result
     try:

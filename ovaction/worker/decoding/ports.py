@@ -1,5 +1,6 @@
 """What a decoder's ports are for, by the names that exporters give them, and its sizes."""
 
+import functools
 import math
 import re
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ class Decoder:
     def takes_positions(self) -> bool:
         return "position_ids" in self.inputs
 
-    @property
+    @functools.cached_property
     def longest(self) -> int | None:
         """How many positions it has: by its config, or else by the smallest table beside that of its tokens."""
         keys = ("max_position_embeddings", "n_positions", "context_length", "max_seq_len", "seq_length", "n_ctx")
@@ -85,7 +86,7 @@ class Decoder:
         shape = self.version.interface.outputs[self.logits].shape
         return shape[-1] if shape and isinstance(shape[-1], int) else size_in(self.config, "vocab_size")
 
-    @property
+    @functools.cached_property
     def other_outputs(self) -> dict[str, int]:
         """Those that are neither the logits nor the cache, with their positions."""
         ports = enumerate(self.version.interface.outputs)

@@ -1,5 +1,8 @@
 """Whether a model is a decoder."""
 
+from weakref import WeakKeyDictionary
+
+from ovaction.worker.context import Context
 from ovaction.worker.decoding.driver import Driver
 from ovaction.worker.decoding.logits import apart
 from ovaction.worker.decoding.ports import Decoder, Unrecognised, config_of, decoder_by_ports, is_cache, table_rows
@@ -10,6 +13,8 @@ from ovaction.worker.runtimes.version import Version
 _DECODER_CLASSES = ("ForCausalLM", "LMHeadModel")
 # Dynamic quantization lets later tokens move earlier logits, though by less than earlier tokens do.
 _MOST_FORESIGHT = 0.4
+# For as long as a job lasts, by the model's path. It takes a run to find out.
+_causal: WeakKeyDictionary[Context, dict[str, bool]] = WeakKeyDictionary()
 
 
 def recognise(version: Version, session: Session | None = None) -> Decoder | None:
@@ -38,7 +43,10 @@ def decoder_or_none(version: Version, session: Session | None) -> Decoder | None
         decoder = decoder_by_ports(version, config)
     except Unrecognised:
         return None
-    return decoder if _scores_its_tokens(decoder) and _is_causal(decoder, session) else None
+    known = _causal.setdefault(version.context, {})
+    if version.path not in known:
+        known[version.path] = _scores_its_tokens(decoder) and _is_causal(decoder, session)
+    return decoder if known[version.path] else None
 
 
 def _scores_its_tokens(decoder: Decoder) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,17 +19,13 @@ from ovaction.worker.decoding.driver import Driver, Passage
 from ovaction.worker.decoding.logits import Step, centred, divergence
 from ovaction.worker.decoding.perplexity import TEXT, Texts, quality_between, steps_of, with_progress
 from ovaction.worker.decoding.ports import Decoder
+from ovaction.worker.decoding.probes import probes
 from ovaction.worker.evaluate.distance import distance
 from ovaction.worker.evaluate.engine import KeptAnswers, evaluate
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.samples.catalog import texts_of
 
-_AIMED = "the tokens whose rows differ"
-_LONGEST_PROBE = 1024
-_SHORTEST_LONG_PROBE = 128
-_SHORT_PROBE = 16
-_SPARE_BYTES = 48 * 2**20
 # One logit may be this many times further off than all are on average, and still be rounding.
 _OUTLIER = 8
 # The text vouches for the logits unless other tokens move them this many times as far as it does.
@@ -89,7 +85,8 @@ class DecoderStudy:
         """Raises a Fault where it can't be decoded at all."""
         driver = self._driver(self._old, session)
         self._continuations.ask_old(driver)
-        self._passages = [*self._old_texts.passages, *self._continuations.passages, *self._probes(driver)]
+        self._passages = [*self._old_texts.passages, *self._continuations.passages]
+        self._passages += probes(driver, self._new, self.aimed_tokens)
 
         def answer(passage: Passage) -> list[Step]:
             steps = steps_of(driver, passage)
@@ -123,7 +120,7 @@ class DecoderStudy:
     def add(self, case: Passage, got: list[Step], expected: list[Step]) -> None:
         for new, old in zip(got, expected, strict=True):
             if new.vocabulary == old.vocabulary:
-                self._tallies[case.data_set].add(new, old)
+                self._tallies[case.data_set or case.name].add(new, old)
 
     @property
     def set_count(self) -> int:
@@ -176,24 +173,9 @@ class DecoderStudy:
         self._vocabularies.append(driver.vocabulary)
         self._rounding = max(self._rounding, driver.rounding)
         run = driver.start()
-        run.feed([[token % self._vocabularies[0] % driver.vocabulary for token in range(_SHORT_PROBE)]])
+        run.feed([[token % min(self._vocabularies) for token in range(8)]])
         self._other_outputs.append(run.other_outputs)
         return driver
-
-    def _probes(self, driver: Driver) -> Iterator[Passage]:
-        """What a few sentences don't reach."""
-        old, new = self._old, self._new
-        longest = old.longest or _LONGEST_PROBE
-        short = driver.seeded(min(_SHORT_PROBE, longest // 2 + 1), seed=2)
-        length = min(longest, _LONGEST_PROBE, _affordable_tokens((old, new), driver.vocabulary))
-        yield _probe(f"{length:,} random tokens", driver.seeded(length, seed=3))
-        aimed = [token for token in self.aimed_tokens if 0 <= token < driver.vocabulary]
-        for start in range(0, len(aimed), len(short)):
-            yield Passage(f"{_AIMED}, from {aimed[start]}", (short[0], *aimed[start : start + len(short)]), _AIMED)
-        if longest > length and old.takes_positions and new.takes_positions:
-            yield _probe(f"the positions up to {longest:,}", short, first_position=longest - len(short))
-        if old.masks_left_padding and new.masks_left_padding and old.takes_positions == new.takes_positions:
-            yield _probe("a left-padded row in a batch", short, padding=3)
 
     @property
     def _logits(self) -> OutputDrift:
@@ -233,15 +215,3 @@ class DecoderStudy:
         found = distance(new, old)
         same = found.equal or (found.drift is not None and found.drift <= self._allowed)
         return OutputDrift(name, found.drift, "a prompt", same, problem=found.problem)
-
-
-def _affordable_tokens(decoders: Sequence[Decoder], vocabulary: int) -> int:
-    """How many add at most about a quarter to the memory that the larger model needs anyway."""
-    spare = 0.25 * max(decoder.version.size for decoder in decoders) + _SPARE_BYTES
-    # A cache is held about six times, on its way in and out. With none, all logits come at once, thrice.
-    costs = [6 * decoder.cache_per_token if decoder.has_cache else 3 * 4 * vocabulary for decoder in decoders]
-    return max(_SHORTEST_LONG_PROBE, int(spare / max(1, *costs)))
-
-
-def _probe(name: str, tokens: tuple[int, ...], padding: int = 0, first_position: int = 0) -> Passage:
-    return Passage(name, tokens, name, padding=padding, first_position=first_position)

@@ -18,10 +18,11 @@ from decoders import (
 )
 from zoos import write
 
-from ovaction.config.plan import Settings
+from ovaction.config.plan import Plan, Settings
 from ovaction.models import Model
-from ovaction.protocol import Hooks
+from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn
 from ovaction.records.results import Result
+from ovaction.worker import timing
 from ovaction.worker.context import Context
 from ovaction.worker.decoding.logits import divergence, step_of
 from ovaction.worker.decoding.own_test import with_cache_check
@@ -174,7 +175,10 @@ def test_a_new_version_that_fails_through_its_cache_loses_sets(version):
     assert (lost.first, lost.count >= 4) == ("prompt 1", True)
 
 
-@pytest.mark.parametrize("change", [{"window": 60}, {"places": lambda table: table[:70]}, {"damage": "padding-seen"}])
+@pytest.mark.parametrize(
+    "change",
+    [{"window": 60}, {"places": lambda table: table[:70]}, {"damage": "padding-seen"}, {"damage": "one-at-a-time"}],
+)
 def test_text_vouches_for_no_change_that_it_does_not_reach(version, change):
     study = studied(version(decoder(), text=TEXT), version(decoder(**change), text=TEXT))
     logits = study.outputs[0]
@@ -207,7 +211,6 @@ def test_text_gives_the_direction_and_the_mean_divergence(version):
 def test_texts_that_come_with_a_change_do_not_outvote_the_others(version):
     junk = np.random.default_rng(0).integers(WORDS, size=(30, 16))
     flattened = version(decoder(head=lambda head: head / 4), text=as_text(junk))
-    assert studied(version(decoder(), text=as_text(junk)), flattened).quality.direction == "better"
     assert studied(version(decoder(), text=TEXT), flattened).quality.direction == "worse"
 
 
@@ -241,3 +244,11 @@ def test_tokens_that_are_aimed_at_show_a_row_that_no_other_reaches(version):
     assert studied(old, new).outputs[0].same
     logits = studied(old, new, aimed_tokens=[4321]).outputs[0]
     assert (logits.same, logits.only_aimed) == (False, True)
+
+
+def test_a_turn_of_timing_gives_the_first_token_and_the_later_ones_apart(version, tmp_path):
+    made, file = version(decoder()), str(tmp_path / "inputs")
+    plan = Plan(made.model, made.settings)
+    jobs = ChooseInputs(plan, plan, file, file), LoadModel(made.model, made.settings, file), TakeTurn(2)
+    answers = [timing.answer(job, made.context) for job in jobs]
+    assert [(answer.problem, bool(answer.first_token)) for answer in answers] == [(None, False)] * 2 + [(None, True)]
