@@ -83,7 +83,7 @@ def change_lines(model: Judged) -> list[str]:
     change = model.change
     if change is None:
         return []
-    lines = [f'Compared with "{change.replaces}", which it succeeds.'] if change.replaces else []
+    lines = [f'Compared with "{change.replaces}".'] if change.replaces else []
     lines += [f"Also differs: {'; '.join(change.circumstances)}."] if change.circumstances else []
     lines += [f"Interface: {difference}" for difference in change.interface]
     lines += _side_file_lines(change)
@@ -128,6 +128,11 @@ def port_in_brief(change: PortChange) -> str:
             return f"{subject} now takes any size for {change.axis}"
         case _:
             return f"{change.axis} of {subject} is now {change.now}, not {change.was}"
+
+
+def was_compared(model: Judged) -> bool:
+    """Whether its outputs were held to those of its other version."""
+    return bool(model.change and model.change.difference and model.change.difference.set_count)
 
 
 def lost_sets(model: Judged) -> LostSets | None:

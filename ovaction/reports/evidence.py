@@ -5,7 +5,7 @@ from functools import lru_cache
 from ovaction.config.rules import rule_text
 from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, leading_failure
 from ovaction.records.runs import Judged
-from ovaction.reports.changes import change_lines, lost_sets, percent
+from ovaction.reports.changes import change_lines, lost_sets, percent, was_compared
 from ovaction.reports.commands import Block
 from ovaction.reports.headlines import REASONS, blamed, headline_of, miss_in_brief, unchecked
 from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
@@ -82,7 +82,9 @@ def _own_test(model: Judged) -> list[Detail]:
     if model.rule:
         # The rule would ask for the very shapes that the new version fails on.
         lines = [] if lost_sets(model) else [*lines, suggested_rule(model)]
-    if unchecked(model):
+    if model.reason == "no-reference" and was_compared(model):
+        lines = ["No reference runs it, so its values were held only to those of the other version."]
+    elif unchecked(model):
         lines.append(f"It passed at {model.stage}: no value was checked against a reference.")
     regressed = model.regressed_check
     if regressed and regressed != leading_failure(model.checks):

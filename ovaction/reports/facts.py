@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ovaction.records.changes import Timing
 from ovaction.records.runs import Judged, Run, Selection
-from ovaction.reports.changes import UNTIMED, says_something
+from ovaction.reports.changes import UNTIMED, says_something, was_compared
 from ovaction.reports.evidence import precision_in_words, target
 from ovaction.reports.headlines import blamed, unchecked
 from ovaction.reports.outline import Counts, extent, listed, mood
@@ -39,9 +39,9 @@ def _gaps(model: Judged) -> Iterator[str]:
     elif difference and difference.on_reference:
         yield "behaviour on OpenVINO"
     elif unchecked(model):
-        yield "reference values" if difference and difference.set_count else "any value"
+        yield "reference values" if was_compared(model) else "any value"
     if difference and difference.notes:
-        yield "some inputs or outputs"
+        yield "some parts"
     if model.change and model.change.timing and not model.failed:
         yield from _unmeasured(model.change.timing)
 

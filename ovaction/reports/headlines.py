@@ -84,7 +84,7 @@ def headline_of(model: Judged) -> Headline:
     """The worst that is known of the model, and a few words for each other thing that needs a person."""
     lead, *others = [*_faults(model), *_concerns(model)] or [next(_other_facts(model))]
     label, text = lead.label, one_line(lead.clause, MAX_CLAUSE).rstrip(".") + "."
-    asides = [fact.aside for fact in others if fact.aside]
+    asides = [fact.aside for fact in others if fact.aside and fact.clause != lead.clause]
     if asides and not (model.failed and model.verdict == "regressed"):
         text += f" Also, {' and '.join(asides)}."
     if model.change and model.change.accepted and not blamed(model):
@@ -162,7 +162,8 @@ def _concern(concern: str, model: Judged, change: Change) -> _Fact:
         breaking = [changes.port_in_brief(port) for port in change.ports if port.breaks]
         return _Fact("Breaks callers", _first_of(breaking or list(change.interface)), "its interface breaks callers")
     if concern == "quality" and model.quality:
-        return _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality), "it may be worse")
+        aside = "it is worse" if model.quality.direction == "worse" else "it may be worse"
+        return _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality), aside)
     if concern == "side-files":
         differences = [one for one in change.side_files if not one.harmless]
         files = first_few(list(dict.fromkeys(one_line(one.file, 60) for one in differences)), 1)
