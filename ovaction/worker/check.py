@@ -1,10 +1,12 @@
 """One model's way through the stages."""
 
+import contextlib
 import os
 from typing import Any
 
 from msgspec.structs import replace
 
+from ovaction.models import Model
 from ovaction.protocol import Check, Checked
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
@@ -14,7 +16,6 @@ from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
 from ovaction.worker.cases.own_sets import ModelSets, SetFinder, has_samples_to_prepare
 from ovaction.worker.context import Context, memory
-from ovaction.worker.decoding.own_test import with_cache_check
 from ovaction.worker.evaluate.advice import (
     chance_warning,
     left_to_chance,
@@ -23,15 +24,13 @@ from ovaction.worker.evaluate.advice import (
     with_random_marked,
     with_unset_memory_marked,
 )
-from ovaction.worker.evaluate.copies import externals_of_source, with_source_checks
 from ovaction.worker.evaluate.execution import Execution
-from ovaction.worker.evaluate.likeness import failed
 from ovaction.worker.evaluate.unchecked import only_run
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.external_data import External, check_externals
 from ovaction.worker.formats.graph import interface_of, operators_of, text_of
 from ovaction.worker.formats.ir_file import read_either
-from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data
+from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data, read_model
 from ovaction.worker.runtimes.sessions import LocalSession, hooks_from
 from ovaction.worker.runtimes.version import Version, version_from
 
@@ -91,8 +90,7 @@ class ModelTest:
         session.compile()
         self._learn(computed_in=session.computed_in)
         result = self._completed(self._executed(version, session))
-        result = _with_quality(with_cache_check(result, version, session, context), version, session)
-        return with_source_checks(result, version, session)
+        return _with_further_checks(result, version, session)
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -115,7 +113,7 @@ class ModelTest:
         self._learn(operators=operators, interface=interface_of(model.proto.graph))
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
-        self._externals += externals_of_source(self._job.model)
+        self._externals += _externals_of_source(self._job.model)
         self.size = model.size
         if self._job.until != "validate":
             metadata = {text_of(entry.key): text_of(entry.value) for entry in model.proto.metadata_props}
@@ -185,13 +183,35 @@ class ModelTest:
         return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
 
 
+def _externals_of_source(model: Model) -> list[External]:
+    """They shape the result, so its cache key needs them."""
+    with contextlib.suppress(Fault):
+        if model.original:
+            file = read_model(model.original.path)
+            return file.externals + externals_of_data(model.original.data, file.proto.graph)
+    return []
+
+
+def _with_further_checks(result: Result, version: Version, session: LocalSession) -> Result:
+    """Each is imported only by a model that may need it, since a worker's start is most of a small run."""
+    if "logits" in version.output_names:
+        from ovaction.worker.decoding.own_test import with_cache_check
+
+        result = with_cache_check(result, version, session, version.context)
+    if version.model.original or (version.settings.frontend == "ir" and not version.ir):
+        from ovaction.worker.evaluate.copies import with_source_checks
+
+        return with_source_checks(result, version, session)
+    return result if version.settings.compared_later else _with_quality(result, version, session)
+
+
 def _with_quality(result: Result, version: Version, session: LocalSession) -> Result:
-    """Adds the figure on labelled samples, unless a comparison with another model will."""
+    """Adds the figure on labelled samples."""
     model, settings = version.model, version.settings
-    is_compared = settings.compared_later or model.original or (settings.frontend == "ir" and not model.is_ir)
     is_labelled = (settings.labels or model.scorer) and has_samples_to_prepare(version)
-    if is_compared or not is_labelled or (result.failed and result.stage != "compare"):
+    if not is_labelled or (result.failed and result.stage != "compare"):
         return result
+    from ovaction.worker.evaluate.copy_checks import failed
     from ovaction.worker.samples.study import SampleStudy
 
     version.context.enter("execute", so_far=result)

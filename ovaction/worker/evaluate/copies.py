@@ -1,45 +1,36 @@
 """The checks that follow a model's own tests: against its source, and as the IR that `ovc` would make of it."""
 
-import contextlib
 import dataclasses
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from ovaction.models import Model
-from ovaction.records.results import Result
-from ovaction.text import one_line
+from ovaction.records.results import Interface, Port, Result
+from ovaction.text import one_line, shape_in_words
 from ovaction.worker.cases.datasets import bad_data
-from ovaction.worker.evaluate.likeness import Likeness, Wording, failed, ports_differ
+from ovaction.worker.decoding.recognise import recognise
+from ovaction.worker.decoding.study import DecoderStudy
+from ovaction.worker.evaluate.copied_decoders import with_figures, with_token_checks
+from ovaction.worker.evaluate.copy_checks import Wording, failed
+from ovaction.worker.evaluate.likeness import Likeness
 from ovaction.worker.evaluate.pair import Pair
+from ovaction.worker.evaluate.unchecked import seconds_on_samples
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.external_data import External
-from ovaction.worker.formats.onnx_file import externals_of_data, read_model
-from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.sessions import LocalSession, Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
+from ovaction.worker.samples.catalog import texts_of
 
 
-def externals_of_source(model: Model) -> list[External]:
-    """They shape the result, so its cache key needs them."""
-    with contextlib.suppress(Fault):
-        if model.original:
-            file = read_model(model.original.path)
-            return file.externals + externals_of_data(model.original.data, file.proto.graph)
-    return []
-
-
-def with_source_checks(result: Result, version: Version, session: Session) -> Result:
+def with_source_checks(result: Result, version: Version, session: LocalSession) -> Result:
     """`result` is that of the model's own tests, and `session` has it compiled."""
-    model = version.model
-    as_ir = version.settings.frontend == "ir" and not model.is_ir and version.hooks.backend is None
-    if not (model.original or as_ir):
-        return result
-    copy = _without_corners(version)
-    if model.original:
+    copy, source = _without_corners(version), version.model.original
+    if source:
         try:
-            result = _compared_with_source(result, _source_of(copy, model.original), copy, session)
+            result = _compared_with_source(result, _source_of(copy, source), copy, session)
         except Fault as fault:
             result = failed(result, fault)
-    if as_ir:
+    if version.settings.frontend == "ir" and not version.ir and version.hooks.backend is None:
         from ovaction.worker.evaluate.ir_route import with_ir_checks
 
         result = with_ir_checks(result, copy, session)
@@ -53,26 +44,70 @@ def _source_of(copy: Version, source: Model) -> Version:
         raise _unusable(source, fault) from None
 
 
-def _compared_with_source(result: Result, source: Version, copy: Version, session: Session) -> Result:
-    context = copy.context
-    if copy.ir and not copy.source:
-        raise ports_differ(copy.interface, source.interface)
-    context.enter("execute", so_far=result)
-    context.wait_for_memory((source.size + copy.size) * MEMORY_FACTOR)
+def _compared_with_source(result: Result, source: Version, copy: Version, session: LocalSession) -> Result:
+    copy.context.enter("execute", so_far=result)
+    copy.context.wait_for_memory((source.size + copy.size) * MEMORY_FACTOR)
     wording = Wording(
         suffix=", against the source",
         opening="the output",
         original=f'its source "{one_line(source.model.id, 200)}"',
         remedy="If the source has changed, make this model again.",
         cause="drifts from its source",
+        compared_with="source",
     )
-    pair = Pair(source, copy, context)
+    # Without text, a max-drift that was chosen for single calls goes on being one for those.
+    in_tokens = bool(result.decoding and (texts_of(copy.model) or not _takes_the_same(source, copy)))
+    try:
+        study = _decoded(source, copy, session) if result.decoding else None
+    except Fault as fault:
+        if in_tokens or fault.reason == "out-of-memory":
+            raise
+        study = None
+    if study:
+        result = with_figures(result, study)
+    if study and (in_tokens or study.quality):
+        return with_token_checks(result, study, wording, copy.settings.max_drift or 0.0)
+    return _compared_in_calls(result, Pair(source, copy, copy.context), session, wording)
+
+
+def _decoded(source: Version, copy: Version, session: LocalSession) -> DecoderStudy | None:
+    """None unless both are decoders. One is loaded at a time."""
+    after = recognise(copy, session)
+    before = after and recognise(source)
+    if not (before and after):
+        return None
+    study = DecoderStudy(before, after, copy.context)
+    session.release()
+    try:
+        study.ask_old(source.compiled())
+    except Fault as fault:
+        raise _unusable(source.model, fault) from None
+    finally:
+        copy.imported(into=session).compile()
+    study.ask_new(session)
+    return study
+
+
+def _takes_the_same(source: Version, copy: Version) -> bool:
+    theirs, ours = ({port.name for port in version.interface.inputs} for version in (source, copy))
+    return copy.source is not None if copy.ir else ours == theirs
+
+
+def _compared_in_calls(result: Result, pair: Pair, session: Session, wording: Wording) -> Result:
     pair.sets.precision = session.precision
+    pair.add_samples()
+    if pair.samples_fault:
+        raise pair.samples_fault
+    # Each model prepares samples for its own ports, so an IR may have its preprocessing built in.
+    if not pair.outputs.positions or (pair.new.ir and not pair.new.source and not pair.samples):
+        raise _ports_differ(pair)
     _ask_source(pair)
     likeness = Likeness(pair, wording)
     likeness.compare(session)
-    if copy.ir:
-        result = replace(result, inference_seconds=pair.quickest)
+    if pair.samples and not pair.case_count and not pair.samples.faults:
+        raise _unusable(pair.old.model, bad_data(" ".join(pair.samples.notes)))
+    if pair.new.ir:
+        result = replace(result, inference_seconds=pair.quickest or seconds_on_samples(pair.new, session))
     return likeness.added_to(result)
 
 
@@ -91,28 +126,33 @@ def _ask_source(pair: Pair) -> None:
         if fault.reason == "out-of-memory":
             raise
         obstacle = fault
-    _choose_inputs(pair, session)
+    if not pair.samples:
+        _choose_inputs(pair, session)
+    elif obstacle:
+        try:
+            session = dataclasses.replace(pair.old, on_reference=True).compiled()
+        except Fault:
+            raise _unusable(pair.old.model, obstacle) from None
     if pair.new.ir:
         pair.ask_reference()
     if session:
         pair.ask_old(session)
     pair.ask_reference()
     obstacle = obstacle or next(iter(pair.truth.faults.values()), None)
-    if obstacle and not pair.truth:
+    if obstacle and not (pair.truth or pair.samples):
         raise _unusable(pair.old.model, obstacle)
 
 
 def _choose_inputs(pair: Pair, session: Session | None) -> None:
-    source, copy, sets = pair.old, pair.new, pair.sets
-    sets.add_samples()
-    if copy.ir and sets.unreadable:
+    sets = pair.sets
+    if pair.new.ir and sets.unreadable:
         raise sets.unreadable[0]
     # A quantized copy is calibrated for real inputs, and on random ones even a sound one drifts far.
     if not sets.sets:
         sets.add_test_data()
         sets.add_generated(session)
-    if (sets.untaken and not sets.sets) or not pair.outputs.positions:
-        raise ports_differ(copy.interface, source.interface)
+    if sets.untaken and not sets.sets:
+        raise _ports_differ(pair)
 
 
 def _unusable(source: Model, fault: Fault) -> Fault:
@@ -120,3 +160,22 @@ def _unusable(source: Model, fault: Fault) -> Fault:
         return fault
     message = f'It can\'t be compared with its source "{source.id}", which fails: {fault.message}'
     return bad_data(message, "the source can't be used")
+
+
+def _ports_differ(pair: Pair) -> Fault:
+    copy, source = pair.new.interface, pair.old.interface
+    facts = f"Its ports don't match its source's. It {_in_words(copy)}. Its source {_in_words(source)}."
+    hint = " If it has preprocessing built in, give it images as samples." if pair.new.ir else ""
+    return Fault("mismatch", f"{facts} Make it again, or correct derived-from.{hint}", "the ports aren't the source's")
+
+
+def _in_words(interface: Interface) -> str:
+    return f"takes {_listed(interface.inputs)} and gives {_listed(interface.outputs)}"
+
+
+def _listed(ports: Sequence[Port]) -> str:
+    described = []
+    for port in ports:
+        shape = "any shape" if port.shape is None else shape_in_words(port.shape)
+        described.append(f'"{port.name}" ({port.dtype}, {shape})')
+    return one_line(", ".join(described), 400) or "nothing"

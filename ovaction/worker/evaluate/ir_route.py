@@ -8,8 +8,9 @@ import openvino as ov
 
 from ovaction.records.results import Result
 from ovaction.text import one_line
+from ovaction.worker.evaluate.copy_checks import Wording, failed
 from ovaction.worker.evaluate.distance import distance
-from ovaction.worker.evaluate.likeness import Likeness, Wording, failed
+from ovaction.worker.evaluate.likeness import Likeness
 from ovaction.worker.evaluate.movements import Movement
 from ovaction.worker.evaluate.pair import Pair
 from ovaction.worker.faults import Fault, fault_from
@@ -23,6 +24,7 @@ _WORDING = Wording(
     original="the ONNX model",
     remedy="",
     cause="drifts as an IR with fp16 weights",
+    compared_with="onnx",
 )
 _KEEP_F32 = "ovc keeps float32 with --compress_to_fp16=False."
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -44,7 +46,7 @@ def _with_ir_checks(result: Result, version: Version, session: Session) -> Resul
     context.wait_for_memory(2 * version.size * MEMORY_FACTOR)
     pair = Pair(version, version, context)
     pair.sets.precision = session.precision
-    pair.sets.add_samples()
+    pair.add_samples()
     pair.sets.add_test_data()
     if not version.model.data.sets:
         pair.sets.add_generated(session)
@@ -64,15 +66,16 @@ def _with_ir_checks(result: Result, version: Version, session: Session) -> Resul
     worst = likeness.worst
     if worst is None or result.failed:
         return likeness.added_to(result)
-    search = _Search(pair, converted, worst)
+    search = _Search(pair, converted, worst, session.run(worst.shared.old))
     return likeness.added_to(result, search.finding(session.model, saved))
 
 
 class _Search:
     """Rounds some of the constants and leaves the others, to find the one that does the damage."""
 
-    def __init__(self, pair: Pair, model: Any, worst: Movement) -> None:
+    def __init__(self, pair: Pair, model: Any, worst: Movement, truth: list[Any]) -> None:
         self._pair, self._version, self._model, self._worst = pair, pair.old, model, worst
+        self._truth = truth
 
     def finding(self, imported: Any, saved: Any) -> str:
         try:
@@ -113,7 +116,7 @@ class _Search:
         session = self._version.session_with(model, self._version.graph)
         session.compile()
         shared, whole = self._worst.shared, self._worst.distance.drift
-        outputs = self._pair.outputs.of(session.run(shared.new), self._pair.truth(shared) or [])
+        outputs = self._pair.outputs.of(session.run(shared.new), self._truth)
         drift = next(distance(one.new, one.old).drift for one in outputs if one.position == self._worst.position)
         return drift is None or (whole is not None and drift > _LEAST_SHARE * whole)
 

@@ -23,16 +23,21 @@ _RAN = Result("passed", "execute", "no-reference", _NO_VALUE_CHECKED)
 
 def only_run(version: Version, session: Session) -> Result:
     """A sample must run. Generated inputs that don't may be invalid, which nothing else can tell."""
-    seconds = [_seconds_for(read(), session) for read in sample_sets(version).values()]
+    seconds = seconds_on_samples(version, session)
     try:
         sets = inputs_alone(version.path, version.settings, session.run)
     except Fault as fault:
         if fault.reason != "no-inputs":
             raise
-        return replace(_RAN, inference_seconds=min(seconds)) if seconds else _without_inputs(version, fault)
+        return replace(_RAN, inference_seconds=seconds) if seconds is not None else _without_inputs(version, fault)
     shapes = {port.name: value.shape for port, value in zip(version.interface.inputs, sets[0].inputs, strict=True)}
     generated = GeneratedInputs(version.settings.seed, shapes, "none", tuple(each.name for each in sets))
-    return replace(_RAN, generated=generated, inference_seconds=min(seconds or [_seconds_for(sets[0], session)]))
+    return replace(_RAN, generated=generated, inference_seconds=seconds or _seconds_for(sets[0], session))
+
+
+def seconds_on_samples(version: Version, session: Session) -> float | None:
+    """The quickest run of those that its own test takes."""
+    return min((_seconds_for(read(), session) for read in sample_sets(version).values()), default=None)
 
 
 def _seconds_for(sample: LoadedSet, session: Session) -> float:

@@ -118,6 +118,8 @@ class OpenVino:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._compiled: Any = None
+        self._request: Any = None
         self._properties = compile_properties(settings.device, settings.precision, settings.properties)
 
     def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
@@ -134,6 +136,10 @@ class OpenVino:
             self._compiled = core().compile_model(self.model, self._settings.device, self._properties)
         except Exception as error:
             raise fault_from(error, "compile-error") from None
+
+    def release(self) -> None:
+        """Frees its memory. It can then be loaded again."""
+        self.model = self._compiled = self._request = None
 
     @property
     def computed_in(self) -> str | None:

@@ -47,6 +47,9 @@ class OtherBackend:
     def compile(self) -> None:
         pass
 
+    def release(self) -> None:
+        del self._prepared
+
     def without_8_bit_kernels(self) -> None:
         return None
 

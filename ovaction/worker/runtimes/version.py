@@ -81,12 +81,15 @@ class Version:
         """Those whose samples and test data it takes. A derived IR's own go by its source's names and sizes."""
         return [dataclasses.replace(self.source, model=self.model), self.source] if self.source else [self]
 
-    def imported(self) -> LocalSession:
+    def imported(self, into: "LocalSession | None" = None) -> LocalSession:
+        """`into` is a session of its own that was released."""
         if isinstance(self.file, IrFile):
-            from ovaction.worker.runtimes.on_openvino import read_ir_model
+            from ovaction.worker.runtimes.on_openvino import OpenVino, read_ir_model
 
-            return self.session_with(read_ir_model(self.path, self.file.weights), self.graph)
-        session = self._guarded(session_for(self.settings, self.hooks))
+            on_openvino = into if isinstance(into, OpenVino) else OpenVino(self.settings)
+            on_openvino.adopt(read_ir_model(self.path, self.file.weights), self.graph)
+            return self._guarded(on_openvino)
+        session = self._guarded(into or session_for(self.settings, self.hooks))
         session.load(self.path, self.graph, operators_of(self.file.proto))
         return session
 
