@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import stat
 import time
 from collections.abc import Sequence
 
@@ -18,6 +17,7 @@ from ovaction.trouble import stop_for_trouble
 
 _CHUNK = 2**20
 _COARSEST_TICK = 2 * 10**9  # of a file system's clock; a second write within one leaves the stamp as it was
+_NOT_A_FILE = b"not a file"
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -36,9 +36,10 @@ class Digester:
     def of_plan(self, plan: Plan) -> Content:
         model = plan.model
         identity = identity_of(model, plan.settings)
-        stamps = {path: stamp_of(path) for path in identity.paths}
+        paths = identity.paths
+        stamps = {path: stamp_of(path) for path in paths}
         digests = {path: self._of_file(path, stamp) for path, stamp in stamps.items()}
-        whole = hashlib.sha256(ascii((identity.outline, [digests[path] for path in identity.paths])).encode())
+        whole = hashlib.sha256(ascii((identity.outline, [digests[path] for path in paths])).encode())
         whole.update(msgspec.msgpack.encode(identity.settings, order="deterministic"))
         data = [digests[path] for data_set in model.data.sets if data_set.since == 1 for path in data_set.files]
         return Content(whole.digest(), _short(data) if data else None, stamps[model.path].size, tuple(stamps.items()))
@@ -72,7 +73,7 @@ class Digester:
     def _of_file(self, path: str, stamp: Stamp) -> bytes:
         """A SHA-256, or a shorter text that says why there is none."""
         try:
-            digest = self._known.get(stamp) or _sha256(path)
+            digest = self._known.get(stamp) or _sha256(path, stamp.size)
         except OSError as error:
             stop_for_trouble(error, f"reading {path}")
             digest = f"error {error.errno}".encode()
@@ -86,15 +87,18 @@ def _short(digests: Sequence[bytes]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def _sha256(path: str) -> bytes:
+def _sha256(path: str, size: int) -> bytes:
+    """Goes by the size in the file's stamp, which spares each small file two system calls."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            return b"not a file"
+        if not size and not os.path.isfile(path):
+            return _NOT_A_FILE
         digest = hashlib.sha256()
-        while chunk := os.read(descriptor, min(_CHUNK, status.st_size + 1)):
+        while size > 0 and (chunk := os.read(descriptor, min(_CHUNK, size))):
             digest.update(chunk)
+            size -= len(chunk)
         return digest.digest()
+    except IsADirectoryError:
+        return _NOT_A_FILE
     finally:
         os.close(descriptor)

@@ -28,9 +28,10 @@ class ResultCache(Entries):
         self._opened_at = time.time_ns()
 
     def lookup(self, model: Model, content: Content) -> Checked | None:
-        entry, files = self.read(content.whole, _Entry), model.files
+        entry = self.read(content.whole, _Entry)
         if entry is None:
             return None
+        files = model.files if entry.named else ()
         for owner, location, digest in entry.named:
             if self._digester.of_external(files[owner], os.fsdecode(location)) != digest:
                 return None

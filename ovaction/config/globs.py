@@ -22,7 +22,7 @@ def split_glob(pattern: str) -> tuple[str, str]:
 
 class FileSearch:
     def __init__(self, roots: Sequence[str], disk: Disk) -> None:
-        self._roots, self._disk = roots, disk
+        self._roots, self.disk = roots, disk
         self._allowed_folders: dict[str, bool] = {}
         self.refused: list[str] = []  # the paths that lead outside
 
@@ -54,7 +54,7 @@ class FileSearch:
 
     def _is_folder(self, path: str) -> bool:
         if os.path.islink(path):
-            self._disk.reach(path)
+            self.disk.reach(path)
         return os.path.isdir(path)
 
     def _allows_folder(self, folder: str) -> bool:
@@ -64,7 +64,7 @@ class FileSearch:
 
     def _stays_inside(self, path: str) -> bool:
         if "\0" not in path:
-            self._disk.reach(path)
+            self.disk.reach(path)
             if stays_within(path, self._roots) and not _GITS_OWN.search(os.path.realpath(path)):
                 return True
         self.refused.append(path)

@@ -12,7 +12,7 @@ import msgspec
 
 from ovaction.config.matching import GlobIndex, found_in
 from ovaction.config.schema import DEFAULT_CONFIG, load_config, to_config
-from ovaction.config.settings import Config, Rule, Switches
+from ovaction.config.settings import PER_MODEL, Config, Rule, Switches
 from ovaction.config.values import check_regex
 from ovaction.errors import ConfigError
 from ovaction.records.runs import Shard
@@ -84,6 +84,15 @@ class Options(Switches, frozen=True, kw_only=True, dict=True):
     @functools.cached_property
     def rule_index(self) -> GlobIndex:
         return GlobIndex([rule.match for rule in self.config.model])
+
+    @functools.cached_property
+    def per_model(self) -> dict[str, Any]:
+        """The top level's values of the keys that a rule may set too."""
+        return {one.name: getattr(self.config, one.name) for one in PER_MODEL}
+
+    @functools.cached_property
+    def has_scorer(self) -> bool:
+        return any(rule.scorer for rule in self.config.model)
 
     def rules_for(self, model_id: str) -> list[Rule]:
         """Those that apply to this model on the run's device, in order."""

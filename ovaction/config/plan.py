@@ -10,7 +10,7 @@ from ovaction.config.matching import found_in
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
 from ovaction.config.samples import samples_by_flag, samples_by_rule
-from ovaction.config.settings import PER_MODEL, ComparisonLimits, ResultSettings, Rule
+from ovaction.config.settings import ComparisonLimits, ResultSettings, Rule
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
 from ovaction.config.values import InputRule, PostprocessStep, Preprocess
 from ovaction.errors import ConfigError
@@ -54,6 +54,9 @@ class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
         )
 
 
+_SETTINGS = frozenset(Settings.__struct_fields__)
+
+
 class Xfail(Record, frozen=True):
     test: Literal["import", "execute"]
     reason: str
@@ -87,7 +90,7 @@ class Plan(ComparisonLimits, frozen=True):
 
     def value_of(self, name: str) -> Any:
         """Of any setting that concerns one model."""
-        return getattr(self.settings if name in Settings.__struct_fields__ else self, name)
+        return getattr(self.settings if name in _SETTINGS else self, name)
 
 
 def plan_for(model: Model, options: Options) -> Plan:
@@ -107,8 +110,10 @@ def plan_for(model: Model, options: Options) -> Plan:
 
 def _refuse_scorers_beside_secrets(options: Options) -> None:
     """Every side's models are planned here, in the Action and on the command line."""
+    if not options.has_scorer:
+        return
     event = os.environ.get("GITHUB_EVENT_NAME")
-    if event in ("pull_request_target", "workflow_run") and any(rule.scorer for rule in options.config.model):
+    if event in ("pull_request_target", "workflow_run"):
         raise ConfigError(
             f"A scorer is Python code, and never runs under {event}, where the job has your secrets and a write "
             'token. Run the models on pull_request, and use workflow_run only for "command: comment".'
@@ -120,7 +125,7 @@ class _Layers:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.values: dict[str, Any] = {one.name: getattr(options.config, one.name) for one in PER_MODEL}
+        self.values: dict[str, Any] = dict(options.per_model)
         self.values |= {"inputs": {}, "recorded": {}, "recorded_sets": {}, "accepts": ()}
         self.warnings: list[str] = []
         self.recorded_rules: str | None = None
@@ -187,7 +192,7 @@ class _Layers:
             values["xfail"] = None
         if values["max_drift"] is None and ("derived_from" in values or values["frontend"] == "ir"):
             values["max_drift"] = DEFAULT_DRIFT_FROM_SOURCE
-        settings = Settings(**{name: values.pop(name) for name in Settings.__struct_fields__ if name in values})
+        settings = Settings(**{name: values.pop(name) for name in _SETTINGS.intersection(values)})
         if settings.inputs and model.data.sets and rules_digest(settings.inputs) != self.recorded_rules:
             fix = "Run `ovaction record --overwrite`" if settings.from_reference else "Remove the data"
             self.warnings.append(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ovaction.config.globs import FileSearch, split_glob
+from ovaction.config.matching import has_wildcard
 from ovaction.config.options import Disk
 from ovaction.containment import is_hidden
 from ovaction.models import SAMPLE_SUFFIXES, TABLE_SUFFIXES, Model
@@ -29,7 +30,7 @@ def samples_by_rule(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
     """`is_scored`: it has labels or a scorer."""
     folder = os.path.dirname(model.path)
     search = FileSearch([os.path.realpath(folder), *model.roots], disk)
-    sampled = _with_samples(model, search.matches(folder, pattern), is_scored, search, disk)
+    sampled = _with_samples(model, folder, pattern, is_scored, search)
     samples = sampled.model.samples
     # Where there may be only .npz files, a run has always gone on without them.
     is_lenient = not is_scored and all(map(_is_npz, samples)) and _suffix(pattern) in ("", ".*", ".npz")
@@ -52,8 +53,7 @@ def samples_by_flag(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
     for folder in dict.fromkeys([disk.path_for(os.path.abspath(start)), os.path.abspath(start)]):
         disk.reach(folder)
         search = FileSearch([os.path.realpath(folder), disk.path_for(os.getcwd()), *model.roots], disk)
-        paths = search.matches(folder, rest)
-        sampled = _with_samples(replace(model, samples_folder=folder), paths, is_scored, search, disk)
+        sampled = _with_samples(replace(model, samples_folder=folder), folder, rest, is_scored, search)
         if sampled.model.samples:
             break
     if search.refused:
@@ -90,15 +90,15 @@ def listed_in(table: str) -> list[str]:
     return [name for name in names if name and isinstance(name, str)]
 
 
-def _with_samples(model: Model, paths: list[str], is_scored: bool, search: FileSearch, disk: Disk) -> Sampled:
+def _with_samples(model: Model, folder: str, pattern: str, is_scored: bool, search: FileSearch) -> Sampled:
     own = {model.path, *model.weights, *model.data.tolerance_files}
-    if len(paths) > 1:
+    if has_wildcard(pattern):
         own.update(model.side_files.values())
-    paths = [path for path in paths if path not in own]
+    paths = [path for path in search.matches(folder, pattern) if path not in own]
     samples = usable_samples(paths, is_scored)
     listed: dict[str, None] = {}
     for table in filter(os.path.isfile, filter(is_table, samples)):
-        disk.fill(table)
+        search.disk.fill(table)
         named = (os.path.normpath(os.path.join(os.path.dirname(table), name)) for name in listed_in(table))
         listed |= dict.fromkeys(path for path in named if not is_hidden(os.path.basename(path)) and search.allows(path))
     unknown = [model.name_of_sample(path) for path in paths if _suffix(path) not in SAMPLE_SUFFIXES]

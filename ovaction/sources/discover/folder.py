@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -35,11 +36,10 @@ class Links:
         self._disk.reach(folder)
         with os.scandir(folder or "/") as scan:
             entries = [entry for entry in scan if not layout.is_hidden(entry.name)]
-        for entry in entries:
-            if entry.is_symlink():
-                self._seen.add(entry.path)
-                self._disk.reach(entry.path)
-        return sorted(entries, key=lambda entry: entry.name)
+        for link in filter(os.DirEntry.is_symlink, entries):
+            self._seen.add(link.path)
+            self._disk.reach(link.path)
+        return sorted(entries, key=attrgetter("name"))
 
     def names(self, folder: str) -> list[str]:
         if self.leaves(folder):

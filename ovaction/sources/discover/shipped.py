@@ -111,6 +111,8 @@ class DataSearch:
         return [replace(data_set, since=2) for data_set in sets]
 
     def _sets_in(self, folder: str, label: str, names: Sequence[str]) -> list[DataSet]:
+        if not any(map(layout.is_npz, names)):
+            return _tensor_sets(folder, label, names)
         archives = _in_natural_order(filter(layout.SET_NPZ.fullmatch, names))
         stacked = [DataSet(os.path.join(label, name), npz=f"{folder}/{name}") for name in archives]
         return _tensor_sets(folder, label, names) + stacked + self._keyed_sets(folder, label, names)
@@ -178,4 +180,4 @@ def _in_order(folder: str, label: str, files: dict[int, str]) -> tuple[str, ...]
 
 
 def _in_natural_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: (len(name), name))
+    return sorted(sorted(names), key=len)

@@ -39,7 +39,7 @@ def may_be_side_file(name: str) -> bool:
 
 
 def has_side_files_above(folder: str) -> bool:
-    return bool(_INNER_FOLDER.fullmatch(os.path.basename(folder)))
+    return bool(_INNER_FOLDER.fullmatch(folder.rpartition("/")[2]))
 
 
 class SideFiles:
@@ -57,7 +57,7 @@ class SideFiles:
 
     def of(self, model: str) -> dict[str, str]:
         """Each path, by a name that doesn't depend on the model's. The nearest of a name counts."""
-        folder = os.path.dirname(model)
+        folder = model.rpartition("/")[0]
         found = self._in(folder, model)
         while has_side_files_above(folder) and self._may_leave(folder):
             folder = os.path.dirname(folder)

@@ -17,7 +17,7 @@ from ovaction.sources import layout
 from ovaction.sources.discover.side_files import has_side_files_above, may_be_side_file
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.mirror import Mirror
-from ovaction.sources.git.repository import checkout_of
+from ovaction.sources.git.repository import checkout_of, index_of
 from ovaction.sources.git.revision import Revision, SideError
 from ovaction.sources.sides.side import Side
 
@@ -168,7 +168,10 @@ def earlier_place(source: str, theirs: Side) -> str | None:
     assert theirs.mirror
     revision = theirs.mirror.revision
     known = [os.path.realpath(other.path) for other in theirs.local.values()]
-    files = (os.path.join(revision.checkout, path) for path in _models_in(revision, "", layout.is_archive(source)))
+    paths = set(_models_in(revision, "", layout.is_archive(source)))
+    if os.path.exists(f"{revision.checkout}/.git/info/sparse-checkout"):
+        paths.difference_update(index_of(revision.checkout) or ())  # these are only left out
+    files = (os.path.join(revision.checkout, path) for path in paths)
     gone = [file for file in files if not os.path.lexists(file) and not any(is_inside(file, one) for one in known)]
     if not os.path.isdir(source):
         places = [file for file in gone if os.path.basename(file) == os.path.basename(source)] or gone

@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 from sources.pairs import NEG, change, planned
 
+from ovaction.config.options import load_options
 from ovaction.errors import ConfigError
+from ovaction.reports.progress import Progress
+from ovaction.run.gathering import gather
+from ovaction.run.resources import RunResources
+from ovaction.run.whole import whole_of
 
 PHOTOS = ["val/cat/1.jpg", "val/cat/2.PNG", "val/dog/3.jpg"]
 LITTER = ["val/.DS_Store", "val/cat/._1.jpg", "val/__MACOSX/1.jpg", "val/.thumbnails/1.jpg"]
@@ -88,6 +93,20 @@ def test_a_table_lists_further_files_on_disk_and_on_the_hub(hub, name, content):
         plan = plan_with({"samples": "../val/metadata.*", "labels": "label"}, source)
         assert (names(plan), names(plan, "listed_samples")) == ([f"val/{name}"], [PHOTOS[0], PHOTOS[2]])
     assert hub.asked_for == {"m/model.onnx", "m/labels.txt", f"val/{name}", PHOTOS[0], PHOTOS[2]}
+
+
+def test_shards_agree_on_the_whole_only_while_their_samples_and_side_files_do():
+    def whole(shard="1/2"):
+        rule = {"match": "m", "samples": "../val/*/*"}
+        with RunResources(load_options(None, {"sources": ["zoo"], "shard": shard, "model": [rule]})) as resources:
+            return whole_of(resources.options, gather(resources, Progress()), None, resources.digester)
+
+    seen = [whole()]
+    assert whole("2/2") == seen[0]
+    for edits in ({"m/labels.txt": "dog"}, {PHOTOS[0]: "other"}, {PHOTOS[2]: None, "val/fox/3.jpg": "picture"}):
+        change(edits, "zoo")
+        seen.append(whole())
+    assert len(set(seen)) == 4
 
 
 def test_a_scorers_path_starts_from_the_config(tmp_path):

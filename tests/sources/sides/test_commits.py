@@ -379,6 +379,22 @@ def test_git_lfs_gives_the_versions_that_differ_and_no_others(repository, monkey
         assert not Path(".git/hooks/pre-push").exists()
 
 
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+@pytest.mark.parametrize(
+    ("name", "config"), [("tokenizer.json", ""), ("onnx/val/1.jpg", rule("*.onnx", 'samples = "val/*.jpg"'))]
+)
+def test_side_files_and_samples_in_git_lfs_are_fetched_for_a_checkout_with_pointers(monkeypatch, name, config):
+    git("lfs", "install", "--local")
+    commit({"onnx/model.onnx": NEG, name: "old", CONFIG: config, ".gitattributes": f"{name} filter=lfs -text"})
+    commit({name: "new"})
+    git("clone", "-q", f"file://{os.getcwd()}", "../clone")
+    monkeypatch.chdir("../clone")
+    git("lfs", "install", "--local", "--skip-repo", "--skip-smudge")
+    assert pair("onnx").unchanged == {"model.onnx"}
+    paired, below = pair("onnx", against="git:HEAD~"), os.path.relpath(name, "onnx")
+    assert (paired.old["model.onnx"][below], paired.new["model.onnx"][below]) == (b"old", b"new")
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_commit_pairs_as_a_copy_of_its_files_does(seed):
     choose = random.Random(seed)

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from sources.pairs import ABS, COS, NEG, change, commit, pair, rule, short
+from sources.pairs import ABS, COS, NEG, change, commit, git, pair, rule, short
 from sources.servers import IR
 from zoos import graph_model, node, value
 
@@ -117,6 +117,13 @@ def test_a_source_that_was_renamed_is_compared_with_its_earlier_place(source, af
     change({"assets": None} | files(after))
     paired = pair(source)
     assert ({name: found["model.onnx"] for name, found in paired.old.items()}, paired.other.removed) == (old, [])
+
+
+def test_models_that_a_sparse_checkout_leaves_out_are_no_earlier_place():
+    commit(files({"far/a": NEG}))
+    git("sparse-checkout", "set", "zoo")
+    change(files({"zoo/a": COS}))
+    assert pair("zoo").added == {"a"}
 
 
 @pytest.mark.parametrize("seed", range(4))
