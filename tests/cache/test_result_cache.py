@@ -144,10 +144,10 @@ def test_a_file_that_cp_p_replaces_during_a_run_does_not_lend_its_pass_to_the_ol
         for target, source in files.items():
             subprocess.run(["cp", "-p", source, target], check=True)
 
-    def mend_then_start(worker, job, timeout, start=Worker.start):
+    def mend_then_start(worker, job, *more, start=Worker.start):
         folder = Path(job.model.path).parent if isinstance(job, Check) else None
         copy_over({file: copy for file, copy in mended.items() if file.parent == folder})
-        start(worker, job, timeout)
+        start(worker, job, *more)
 
     copy_over(broken)
     with monkeypatch.context() as patch:
