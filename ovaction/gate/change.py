@@ -59,11 +59,10 @@ def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) 
         return None
     if quality and quality.direction and quality.passes:
         side_files = [replace(one, harmless=True) if one.file in quality.side_files else one for one in side_files]
-    max_drift = plan.settings.max_drift
     found: dict[Concern, bool] = {
         "interface": any(one.breaks for one in interface),
         "quality": quality is not None and not quality.passes,
-        "outputs": compared is not None and _outputs_count(before, after, measured, compared, max_drift),
+        "outputs": compared is not None and _outputs_count(before, after, measured, compared, plan),
         "side-files": not all(one.harmless for one in side_files),
         "time": timing is not None and timing.slower,
         "memory": timing is not None and timing.larger,
@@ -82,7 +81,7 @@ def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) 
         size_ratio=sizes[1] / sizes[0] if sizes and sizes[0] else None,
         concerns=tuple(concern for concern, applies in found.items() if applies),
         reason=reasons[-1] if reasons else None,
-        max_drift=max_drift,
+        max_drift=plan.settings.max_drift,
         difference=difference,
         timing=timing,
         side_files=tuple(side_files),
@@ -125,12 +124,11 @@ def _side_files(before: Entry, after: Entry, measured: Measured) -> list[SideFil
     return side_file_changes({**before.side_files, **old}, {**after.side_files, **new})
 
 
-def _outputs_count(
-    before: Entry, after: Entry, measured: Measured, compared: ComparedModels, max_drift: float | None
-) -> bool:
+def _outputs_count(before: Entry, after: Entry, measured: Measured, compared: ComparedModels, plan: Plan) -> bool:
     """Whether they moved, or may have, beyond what is allowed or vouched for."""
-    difference = compared.difference
-    if difference.lost:
+    difference, max_drift = compared.difference, plan.settings.max_drift
+    # Its own test left most samples to the comparison, so nothing else would tell that they can't be used.
+    if difference.lost or (difference.problem and plan.settings.compared_later):
         return True
     if before.digest == after.digest and not measured.other_content:
         if measured.only_the_release_differs and any(check.gave_output for check in after.checks):

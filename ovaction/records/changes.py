@@ -15,7 +15,7 @@ class OutputDrift(Record, frozen=True, omit_defaults=True):
     top1_agreement: float | None = None  # on the samples, where the output is class scores
     problem: str | None = None  # completes 'The output "y" …', with no full stop
     by_set: dict[str, float] = {}  # the drift on each set of inputs, or on the dozen that move it most
-    only_aimed: bool = False  # it moves on no usual set, only on such as `data_set`, which was aimed at the change
+    only_aimed: bool = False  # only sets that were aimed at the change, such as `data_set`, move it this far
 
 
 class TensorDrift(Record, frozen=True):

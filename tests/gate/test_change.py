@@ -87,6 +87,11 @@ def test_two_models_that_cant_be_compared_pass_only_as_a_fix():
     assert concerns(compared(MOVED, on_reference=True), UNSUPPORTED, NEW) == ("outputs",)
 
 
+def test_samples_that_were_left_to_a_comparison_that_failed_dont_pass():
+    plan = replace(PLAN, settings=Settings(compared_later=True))
+    assert change_between(OLD, OLD, compared(problem="A photo is damaged"), plan).concerns == ("outputs",)
+
+
 def test_a_models_own_findings_outlast_the_comparison():
     answer = replace(compared(MOVED, quality=quality("better")).compared, decoding=Decoding(kl=0.1))
     own = Result("passed", "compare", decoding=Decoding(cache_agrees=True), quality=quality("no-worse"))
