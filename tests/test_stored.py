@@ -40,8 +40,9 @@ def test_stored_results_open_whole(tmp_path, stored):
     assert "xfail" in ovaction(tmp_path, "tune", stored).output
 
 
-def test_the_accept_tokens_of_format_2_still_accept_their_changes(tmp_path):
-    project = shutil.copytree(Path(__file__).with_name("stored") / "format-2/accepted", tmp_path / "project")
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_stored_accept_tokens_still_accept_their_changes(tmp_path, name):
+    project = shutil.copytree(Path(__file__).with_name("stored") / name / "accepted", tmp_path / "project")
     done = ovaction(project, "run", "after", "--against", "before")
     assert done.code == 0
     assert [model["change"]["accepted"] for model in done.models.values()] == [True] * 4
