@@ -99,7 +99,7 @@ def with_comparison(own: Result, before: Entry, after: Entry, measured: Measured
     quality = own.quality if fails_its_source else quality_between(before, after, measured) or own.quality
     decoding = compared.decoding or own.decoding
     if decoding and own.decoding:
-        decoding = replace(decoding, cache_agrees=own.decoding.cache_agrees)
+        decoding = replace(decoding, cache_agrees=own.decoding.cache_agrees, mismatch=own.decoding.mismatch)
     return replace(own, quality=quality, decoding=decoding, findings=own.findings + compared.findings)
 
 

@@ -100,6 +100,14 @@ def compare(before: Entry, after: Entry, place: str = "Before") -> Trend:
     return comparison
 
 
+def without_reference(entry: Entry) -> Entry:
+    """What is left of a result for a model that no reference can run, and that the other side vouches for."""
+    if entry.stage != "compare":
+        return entry
+    kept = tuple(check for check in entry.checks if not check.passed or check.origin in ("shipped", "source"))
+    return replace(entry, stage="execute", checks=kept)
+
+
 def _of_pass(before: Entry, after: Entry, place: str) -> Trend:
     was = _was(before, place)
     if after.stops_before(before):

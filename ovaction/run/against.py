@@ -9,6 +9,7 @@ from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.gate.baseline import History
 from ovaction.gate.change import Measured
+from ovaction.gate.compare import without_reference
 from ovaction.gate.entries import Entry, Key
 from ovaction.gate.weakening import Files
 from ovaction.records.results import Result
@@ -115,6 +116,8 @@ class AgainstExaminer(Examiner):
         if old is None:
             super()._take(tested)
             return
+        if tested.plan.model.is_ir and tested.entry.reason == "no-reference":
+            self._entries[tested.plan.key] = without_reference(old.entry)
         is_successor = old.entry.id != model_id and old.entry.id in self._ids
         measured = replace(self._comparer.at_first_sight(old, tested), is_successor=is_successor)
         self._new[model_id], self._measured[model_id] = tested, measured

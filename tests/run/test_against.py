@@ -1,6 +1,7 @@
 """Models with no test data, against an earlier copy of their zoo."""
 
 import numpy as np
+import openvino
 import pytest
 from zoos import W, add, add_unsupported, graph_model, node, one_op, ovaction, tensor, times, write
 
@@ -64,6 +65,18 @@ def test_shards_merge_into_the_whole(home, whole):
 def test_its_results_are_no_baseline(home, whole):
     assert "--against" in ovaction(home, "baseline", "whole", "--to", "base.json").output
     assert not (home / "base.json").exists()
+
+
+def test_an_ir_that_takes_the_place_of_an_onnx_model_is_judged_by_the_comparison(tmp_path):
+    for name, factor in {"faithful": 1, "damaged": 2}.items():
+        add(tmp_path / "old" / name, weighted())
+        converted = openvino.Core().read_model(write(tmp_path / "source.onnx", weighted(factor)))
+        openvino.save_model(converted, tmp_path / "new" / name / "model.xml", compress_to_fp16=False)
+    rules = (f'[[model]]\nmatch = "{name}"\nreplaces = "{name}/model.onnx"\n' for name in ("faithful", "damaged"))
+    write(tmp_path / "ovaction.toml", 'formats = ["onnx", "ir"]\n' + "".join(rules))
+    done = ovaction(tmp_path, "run", "new", "--against", "old")
+    assert done.verdicts == {"faithful/model.xml": "ok", "damaged/model.xml": "changed"}
+    assert done.results["weakened"] == []
 
 
 def test_an_accepted_change_passes_and_the_next_one_is_stopped(tmp_path):
