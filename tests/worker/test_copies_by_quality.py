@@ -13,6 +13,7 @@ from zoos import MISMATCH, PASSED, graph_model, node, ovaction, tensor, value, w
 
 COLOURS = ("red", "green", "blue")
 PREPROCESSING = {"size": {"height": 8, "width": 8}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+ODD = np.eye(3) + 0.1234 * np.arange(3)[::-1] / 9  # which fp16 rounds
 
 
 def classifier(weights):
@@ -67,8 +68,9 @@ def run(tmp_path_factory):
     root, random = tmp_path_factory.mktemp("copies"), np.random.default_rng(0)
     images, sound = root / "zoo/images", classifier(np.eye(3))
     write(images / "model.onnx", sound)
-    write(images / "preprocessor_config.json", json.dumps(PREPROCESSING))
-    write(images / "config.json", json.dumps({"id2label": dict(enumerate(COLOURS))}))
+    for folder in (images, images / "odd"):
+        write(folder / "preprocessor_config.json", json.dumps(PREPROCESSING))
+        write(folder / "config.json", json.dumps({"id2label": dict(enumerate(COLOURS))}))
     for channel, colour in enumerate(COLOURS):
         (images / "photos" / colour).mkdir(parents=True)
         for number in range(10):
@@ -76,6 +78,8 @@ def run(tmp_path_factory):
             Image.fromarray(pixels.astype(np.uint8)).save(images / f"photos/{colour}/{number}.png")
     for name in ("louder", "few"):
         write(images / f"{name}.onnx", classifier(2 * np.eye(3)))
+    write(images / "odd/model.onnx", classifier(ODD))
+    ov.save_model(ov.Core().read_model(images / "odd/model.onnx"), images / "odd/fp16.xml")
     for name in ("built_in", "unlabelled", "unsampled"):
         ov.save_model(with_preprocessing(sound), images / f"{name}.xml")
     ov.save_model(with_preprocessing(sound, reverse=True), images / "reversed.xml")
@@ -88,6 +92,7 @@ def run(tmp_path_factory):
     labelled = 'samples = "photos/*/*.png"\nlabels = "folder"\n'
     rules = [rule(name, labelled + "max-drop = 0.2") for name in ("louder.onnx", "built_in.xml", "reversed.xml")]
     rules += [rule("few.onnx", labelled), rule("unlabelled.xml", 'samples = "photos/*/*.png"'), rule("unsampled.xml")]
+    rules += [rule("fp16.xml", labelled.replace("photos", "../photos"))]
     rules += [rule(name, 'samples = "text.txt"') for name in ("sound.xml", "ruined.xml")]
     write(root / "ovaction.toml", "".join([*rules, rule("*_without_text.xml"), rule("same_ports.onnx")]))
     return ovaction(root, "run", "zoo", "--exclude", "model.onnx")
@@ -98,6 +103,7 @@ def run(tmp_path_factory):
     [
         ("images/louder.onnx", PASSED, "no-worse"),
         ("images/few.onnx", MISMATCH, "unsure"),
+        ("images/odd/fp16.xml", PASSED, "no-worse"),
         ("images/built_in.xml", PASSED, "no-worse"),
         ("images/reversed.xml", MISMATCH, "worse"),
         ("text/sound.xml", PASSED, "no-worse"),
@@ -128,3 +134,12 @@ def test_a_decoder_with_its_sources_ports_and_no_text_keeps_its_single_calls(run
     model = run.models["text/same_ports.onnx"]
     assert model["status"] == "passed" and model["decoding"]["same_token"] == 1
     assert {check["since"] for check in model["checks"] if check.get("origin") == "source"} == {2}
+
+
+def test_frontend_ir_is_judged_by_labels_too(run):
+    root = run.out.parent
+    samples = ("--samples", "zoo/images/photos/*/*.png", "--labels", "folder", "--max-drop", "0.2", "--out", "second")
+    ovaction(root, "run", "zoo/images/odd/model.onnx", "--frontend", "ir", *samples)
+    (model,) = json.loads((root / "second/results.json").read_text())["models"]
+    assert model["status"] == "passed"
+    assert (model["quality"]["direction"], model["quality"]["compared_with"]) == ("no-worse", "onnx")

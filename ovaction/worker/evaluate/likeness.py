@@ -19,6 +19,7 @@ from ovaction.worker.evaluate.movements import (
     top1_agreement,
 )
 from ovaction.worker.evaluate.pair import Pair
+from ovaction.worker.evaluate.rounding import excuse_rounding
 from ovaction.worker.evaluate.silence import silence_in
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
@@ -42,7 +43,7 @@ class Likeness:
 
     @property
     def _quality(self) -> Quality | None:
-        """However few the samples, a copy that gives the same outputs has lost nothing."""
+        """However few the samples, a copy that differs only by rounding has lost nothing."""
         quality = self.pair.quality
         if quality and quality.direction == "unsure" and not quality.broke and all(m.same for m in self.movements):
             return replace(quality, direction="no-worse", samples_needed=None)
@@ -62,9 +63,12 @@ class Likeness:
             raise pair.samples_fault
         # The original's own noise passes too: in a quantized model, it can be more than max-drift.
         faulted = {finding.output for finding in pair.findings if finding.problem}
-        faulted.update(self._scored if pair.quality and pair.quality.direction == "unsure" else ())
         doubtful = [one for one in self.movements if self._fails(one) or (one.moved and one.output in faulted)]
         pair.movements.hold_to_bounds(doubtful)
+        if pair.quality and pair.quality.direction == "unsure" and not pair.quality.broke:
+            scored = [one for one in self.movements if one.moved and one.output in self._scored]
+            pair.movements.hold_to_bounds(scored)
+            excuse_rounding(pair, scored)
 
     def added_to(self, result: Result, finding: str = "") -> Result:
         checks, quality = self._checks(), self._quality

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -56,11 +56,12 @@ class _Evidence:
                 movement.same, movement.bound = True, bound
 
 
-def excuse_rounding(pair: Pair) -> None:
+def excuse_rounding(pair: Pair, movements: Sequence[Movement] | None = None) -> None:
     """Marks as the same what moves little more than one of the models does against a twin of itself."""
     pair.movements.unmeasured &= not pair.old.ir
+    candidates = pair.movements.all if movements is None else movements
     for version, make_twin in _twins(pair):
-        doubtful = [one for one in pair.movements.all if one.moved and 0 < (one.distance.drift or 0) < _MOST_DRIFT]
+        doubtful = [one for one in candidates if one.moved and 0 < (one.distance.drift or 0) < _MOST_DRIFT]
         if not doubtful:
             return
         with contextlib.suppress(Fault):  # which leaves the bound tighter

@@ -149,6 +149,20 @@ def test_weights_in_16_bits_on_both_sides_widen_no_bound(source, ir):
     assert not is_same(found) and found.difference.graph.changed_weights == ("input 1 of y",)
 
 
+def test_steps_that_rounding_flips_in_a_quantized_model_are_no_change(ir):
+    weights = np.random.default_rng(2).normal(size=(4096, 64)).astype(np.float32)
+
+    def quantized(gain):
+        x, limits = ops.parameter([1, 4096], np.float32, name="x"), np.float32([-1, 1, -1, 1])
+        bent = ops.tanh(ops.multiply(x, np.float32(gain)))
+        steps = ops.fake_quantize(bent, *map(ops.constant, limits), 256)
+        return ir(ov.Model([ops.matmul(steps, weights, False, False)], [x]))
+
+    nudged = compared(quantized(1.5), quantized(1.5001))
+    assert is_same(nudged) and nudged.difference.drift > 2e-4
+    assert not is_same(compared(quantized(1.5), quantized(1.53)))
+
+
 def test_operators_have_the_names_that_the_ir_gives_them(source, ir):
     graph = compared(ir(source()), ir(source(TWO_LAYERS.replace("Tanh", "Relu")))).difference.graph
     assert graph.operators == {"ReLU": (0, 1), "Tanh": (1, 0)} and not graph.changed_weight_count
