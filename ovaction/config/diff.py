@@ -34,7 +34,7 @@ def for_diff(options: Options, old: str) -> Options:
         explain_budget=flags.get("explain_budget", 0.0),
     )
     config_path = None if options.config_path == _NO_CONFIG else options.config_path
-    return replace(options, config=config, flags=flags, config_path=config_path)
+    return replace(options, config=config, flags=flags, config_path=config_path, diff=True)
 
 
 def _as_side(old: str) -> str:

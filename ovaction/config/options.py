@@ -42,6 +42,7 @@ class Options(Switches, frozen=True, kw_only=True, dict=True):
     out: Path | None = None
     until: Stage = "compare"
     command: tuple[str, ...] = ()
+    diff: bool = False
     backend: Any = None  # an onnx.backend to test in OpenVINO's place
     backend_name: str | None = None
     postprocess: tuple[tuple[str, Callable[..., Any]], ...] = ()  # a pattern for ids, and a Python function

@@ -24,7 +24,7 @@ class TensorDrift(Record, frozen=True):
     name: str
     operator: str  # that which makes it
     position: int  # among the matched tensors, in the order of the new graph, from 1
-    drift: float  # estimated from some thousands of its values
+    drift: float | None  # estimated from some thousands of its values; None for a NaN or another size
 
 
 class GraphDifference(Record, frozen=True, omit_defaults=True):

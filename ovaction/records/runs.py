@@ -118,6 +118,7 @@ class Run(Record, frozen=True, kw_only=True):
     conclusion: Conclusion
     complete: bool = True
     mode: Literal["run", "validate"] = "run"
+    diff: bool = False  # made by `ovaction diff`, so that no gate depends on it
     command: tuple[str, ...] = ()  # repeats the run; without credentials
     selection: Selection = Selection()
     shard: Shard | None = None

@@ -130,6 +130,7 @@ class _Flow:
             conclusion=conclude(models, complete),
             complete=complete,
             mode="validate" if options.until == "validate" else "run",
+            diff=options.diff,
             command=options.command,
             selection=_selection(zoo, options),
             shard=options.shard,

@@ -24,7 +24,6 @@ _POINTS = 48
 _LEAST_MOVEMENT = 1e-5  # above the rounding of float32
 _SHARE_OF_OUTPUT = 1e-3  # a movement that much smaller than the output's is not its cause
 _WITH_ROUNDED_WEIGHTS = (2**-10, 0.1)  # these two, where 16 bits move every tensor a little
-_UNRELATED = 1.0  # stands for the drift of a tensor that has none, such as one of another size
 
 
 def with_trace(
@@ -37,12 +36,12 @@ def with_trace(
     names = [name for name in operators if name in after]
     drifts = {name: distance(after[name], before[name]).drift for name in names}
     tensors = [
-        TensorDrift(one_line(text_of(name), 200), operators[name], position, _UNRELATED if found is None else found)
+        TensorDrift(one_line(text_of(name), 200), operators[name], position, found)
         for position, (name, found) in enumerate(drifts.items(), start=1)
     ]
     floor, share = _WITH_ROUNDED_WEIGHTS if stores_weights_otherwise(old, new) else (_LEAST_MOVEMENT, _SHARE_OF_OUTPUT)
     least = max(floor, share * min(drift or 0.0, 1.0))
-    still = {name for name, tensor in zip(names, tensors, strict=True) if tensor.drift < least}
+    still = {name for name, found in drifts.items() if found is not None and found < least}
     end = new.graph.output[output].name
     # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.
     causes = upstream(new.graph, [end], barriers=still - {end}) - still
