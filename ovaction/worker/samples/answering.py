@@ -1,6 +1,7 @@
 """Puts many samples through one version, with the cores busy and few samples in memory."""
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.metadata
 import itertools
@@ -19,19 +20,21 @@ from ovaction.cache.builds import find_installed
 from ovaction.config.identity import identity_of
 from ovaction.config.plan import Settings
 from ovaction.models import Model
-from ovaction.pool.machine import usable_cores
+from ovaction.pool.machine import free_memory, usable_cores
 from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.fingerprint import packed, unpacked
 from ovaction.worker.evaluate.engine import detached
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
-from ovaction.worker.runtimes.version import Version
+from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version
 from ovaction.worker.samples.entries import Entry
 from ovaction.worker.samples.preparing import Pixels, Preparer
 
 Answer = list[Value] | Fault
 
-_MOST_THREADS = 8
+_MOST_CORES = 8
+_WORTH_COMPILING = 200  # samples
+_WORTH_STREAMS = 2**20  # bytes of a model; a smaller one takes less time than preparing its inputs
 _CHUNK = 50  # samples in an entry of the cache
 _MOST_CACHED = 64 * 2**10  # bytes of one sample's outputs
 _LIBRARIES = ("pillow", "tokenizers", "soundfile", "soxr")
@@ -41,6 +44,9 @@ def answers(
     entries: Sequence[Entry], version: Version, session: Session, prepare: Preparer, pixels: Pixels
 ) -> Iterator[tuple[Entry, Answer]]:
     """In order. While one thread waits for the model, another decodes."""
+    cores = min(usable_cores(), _MOST_CORES)
+    if len(entries) >= _WORTH_COMPILING:
+        session = _with_streams(version, cores) or session
     turn = threading.Lock() if version.hooks.backend or version.uses_strings else contextlib.nullcontext()
 
     def answer(entry: Entry) -> Answer:
@@ -51,7 +57,7 @@ def answers(
         except Fault as fault:
             return detached(fault)
 
-    threads = min(usable_cores() + 1, _MOST_THREADS)
+    threads = cores + 1
     waiting: deque[tuple[Entry, Future[Answer]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for entry in entries:
@@ -61,6 +67,22 @@ def answers(
                 yield first, future.result()
         for entry, future in waiting:
             yield entry, future.result()
+
+
+def _with_streams(version: Version, cores: int) -> Session | None:
+    """A sample on each core is quicker than all cores on one, which wait for each other after every layer."""
+    settings = version.settings
+    if not (_runs_plainly(version) and cores > 1 and _WORTH_STREAMS < version.size < free_memory() / MEMORY_FACTOR):
+        return None
+    streams = replace(settings, properties={"NUM_STREAMS": cores} | settings.properties)
+    return dataclasses.replace(version, settings=streams).compiled()
+
+
+def _runs_plainly(version: Version) -> bool:
+    """On this process's OpenVINO and the CPU, from the model's own file."""
+    is_elsewhere = version.on_reference or version.openvino is not None or version.hooks.backend
+    settings = version.settings
+    return not (is_elsewhere or version.calls_twice) and settings.frontend != "ir" and settings.device == "CPU"
 
 
 class CachedAnswers:
@@ -103,11 +125,8 @@ def _is_small(answer: Answer) -> TypeGuard[list[Value]]:
 def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
     """None where more than files, settings and installed libraries shape the answers."""
     own = version.settings
-    is_elsewhere = version.on_reference or version.openvino is not None or version.hooks.backend
     openvino = find_installed("openvino", sys.path)
-    if is_elsewhere or prepare.scorer or own.frontend == "ir" or own.device != "CPU":
-        return None
-    if not (openvino and openvino.fingerprint):
+    if prepare.scorer or not (_runs_plainly(version) and openvino and openvino.fingerprint):
         return None
     libraries = [found.version for name in _LIBRARIES for found in importlib.metadata.distributions(name=name)]
     settings = Settings(precision=own.precision, properties=own.properties, frontend=own.frontend)

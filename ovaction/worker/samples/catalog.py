@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from ovaction.config.plan import Settings
+from ovaction.config.tables import BadRow, Row, rows_of
 from ovaction.models import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Model
 from ovaction.records.results import Port
+from ovaction.sources.content import head_of, is_lfs_pointer
 from ovaction.text import counted, first_few, one_line
 from ovaction.worker.cases.datasets import bad_data, fits
 from ovaction.worker.faults import Fault
 from ovaction.worker.samples.arrays import count_rows, opened_arrays
-from ovaction.worker.samples.sample import Sample, name_of
-from ovaction.worker.samples.tables import rows_of
+from ovaction.worker.samples.sample import Sample, name_of, reading
 
 FOLDER = "folder"
 MAX_SAMPLES = 1_000_000
@@ -31,7 +32,7 @@ def has_raw_samples(model: Model, settings: Settings, inputs: Sequence[Port] = (
 def texts_of(model: Model) -> list[str]:
     """The lines of its .txt files, and the column `text` of its tables."""
     tables = [path for path in _sample_files(model) if not (_is_npz(path) or _is_medium(path))]
-    rows = (row for path in tables for _, row in rows_of(path, model.name_of_sample(path)))
+    rows = (row for path in tables for _, row in _rows(path, model.name_of_sample(path)))
     return [row["text"] for row in rows if isinstance(row.get("text"), str) and row["text"].strip()]
 
 
@@ -57,9 +58,9 @@ def samples_of(model: Model, labels: str | None, inputs: Sequence[Port]) -> Iter
 
 
 def _sample_files(model: Model) -> list[str]:
-    """A wide glob matches test data and side files too."""
-    others = {*model.data.files, *model.side_files.values()}
-    return [path for path in model.samples if path not in others]
+    """A wide glob matches test data too."""
+    shipped = set(model.data.files)
+    return [path for path in model.samples if path not in shipped]
 
 
 def _is_npz(path: str) -> bool:
@@ -82,8 +83,18 @@ def _has_rows(path: str, inputs: Sequence[Port]) -> bool:
     return (count_rows(shapes, inputs) or 0) > 1
 
 
+def _rows(path: str, name: str) -> Iterator[Row]:
+    with reading(name, path, "UTF-8 text", 'Save it as UTF-8, which in Excel is "CSV UTF-8".'):
+        if is_lfs_pointer(head_of(path)):
+            raise ValueError("it is a pointer")
+        try:
+            yield from rows_of(path)
+        except BadRow as error:
+            raise bad_data(f"{name} {error}", "a table can't be read") from None
+
+
 def _table_samples(path: str, name: str, labels: str | None, listed: set[str]) -> Iterator[Sample]:
-    for number, row in rows_of(path, name):
+    for number, row in _rows(path, name):
         where, file = f"{name} line {number}", None
         if "file_name" in row:
             file = os.path.normpath(os.path.join(os.path.dirname(path), str(row["file_name"])))

@@ -1,5 +1,6 @@
 """The few samples that a model's own test holds to the reference."""
 
+from ovaction.config.tables import is_number
 from ovaction.worker.cases.datasets import LoadedSet
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.samples.audio import opened_sound
@@ -9,7 +10,6 @@ from ovaction.worker.samples.entries import label_text
 from ovaction.worker.samples.pictures import opened_picture
 from ovaction.worker.samples.preparing import Preparer, is_picture
 from ovaction.worker.samples.scorer import Scorer
-from ovaction.worker.samples.tables import is_number
 
 FEW = 3
 
