@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ovaction.worker.cases.aimed.sets import Aim, AimedSet
-from ovaction.worker.cases.aimed.weights import paired_weights
+from ovaction.worker.cases.aimed.weights import is_only_tuned, paired_weights
 from ovaction.worker.cases.aimed.wiring import Wiring
 from ovaction.worker.cases.datasets import LoadedSet, Value
 from ovaction.worker.cases.shared_sets import SharedSet
@@ -58,6 +58,7 @@ class AimedStudy:
         self.old, self.new = Wiring(usual.old), Wiring(usual.new)
         self.weights = paired_weights(self.old, self.new, usual.outputs.positions)
         self._extreme: set[str] = set()
+        self._sweeps: set[str] = set()
         self._nudged: dict[tuple[str, int, float], float | None] = {}  # the drift, by set, output and nudge
 
     def ask_old(self, session: Session) -> None:
@@ -87,6 +88,7 @@ class AimedStudy:
         if shared and shared.name == aimed.name:
             self.pair.truth.keep(shared, outputs)
             self._extreme.update([aimed.name] if aimed.extreme else [])
+            self._sweeps.update([aimed.name] if aimed.is_sweep else [])
 
     def ask_new(self, session: Session) -> None:
         pair = self.pair
@@ -174,11 +176,17 @@ class AimedStudy:
                 return True
         if found.drift is not None and found.drift <= factor * usual.drift:
             return True
-        return movement.shared.name in self._extreme and self._is_magnified(movement, usual)
-
-    def _is_magnified(self, movement: Movement, usual: _Usual) -> bool:
         # Labels can hide a slight change from the usual sets.
-        has_moved = usual.drift > _ROUNDING or (movement.labels and self._has_other_weights)
+        has_moved = usual.drift > _ROUNDING or bool(movement.labels and self._has_other_weights)
+        if has_moved and movement.shared.name in self._sweeps and self._is_only_tuned:
+            return True
+        return movement.shared.name in self._extreme and self._is_magnified(movement, usual, has_moved)
+
+    @functools.cached_property
+    def _is_only_tuned(self) -> bool:
+        return is_only_tuned(self.old, self.new, self.weights)
+
+    def _is_magnified(self, movement: Movement, usual: _Usual, has_moved: bool) -> bool:
         size = _ROUGH if has_moved else _FINE
         drift, nudged = movement.distance.drift, self._nudged[movement.shared.name, movement.position, size]
         if nudged is None or drift is None:

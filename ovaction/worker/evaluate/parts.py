@@ -157,12 +157,17 @@ class _Columns:
     def is_faint(self, part: Any) -> bool:
         is_unlikely = self.lowest[part].min() >= 0 and self.total[part].mean() < _UNLIKELY * self.rows
         is_rare = self.nonzero[part].mean() < max(_ENOUGH_ROWS, self.nonzero.max() / 2)
-        return bool(is_unlikely or is_rare or (self.size > _FEW and len(part) < self.size / 10))
+        return bool(is_unlikely or is_rare or self._is_a_few_of_many(part))
+
+    def _is_a_few_of_many(self, part: Any) -> bool:
+        return self.size > _FEW and len(part) < self.size / 10
 
     def may_be_chance(self, part: Any) -> bool:
-        """A few rows can't show a scale. A column that happens to be near zero in them errs as the others do."""
+        """In a few rows, or among many columns, some happen to be near zero. Those err as the others do."""
         shares_the_noise = self.error[part].mean() < 2 * np.delete(self.error, part).max()
-        return bool(self.rows < _ENOUGH_ROWS and shares_the_noise and not self.is_zeroed(part))
+        return bool(
+            (self.rows < _ENOUGH_ROWS or self._is_a_few_of_many(part)) and shares_the_noise and not self.is_zeroed(part)
+        )
 
     def culprits(self, part: Any) -> Any:
         """The columns that drift about as much as the part does, or more."""

@@ -32,9 +32,19 @@ def unreached_weights(
     weights: Sequence[WeightPair], answers_otherwise: Callable[[Version], bool], any_moved: bool
 ) -> tuple[str, ...]:
     """`answers_otherwise` holds a variant to what the new version answered, and `any_moved` that to the old one."""
-    differing = sorted((pair for pair in weights if pair.differs), key=lambda pair: -pair.by_row.max())
+    # The two agreed, so no input took a row that only the old table has.
+    shortened = [pair for pair in weights if pair.lost_rows]
+    differing = [pair for pair in weights if pair.differs and not pair.lost_rows]
+    unreached = [*shortened, *_out_of_reach(differing, answers_otherwise, any_moved)]
+    return tuple(one_line(text_of(pair.new.name), 200) for pair in unreached[:_LISTED])
+
+
+def _out_of_reach(
+    weights: list[WeightPair], answers_otherwise: Callable[[Version], bool], any_moved: bool
+) -> list[WeightPair]:
+    differing = sorted(weights, key=lambda pair: -pair.by_row.max())
     if not differing:
-        return ()
+        return []
     new = differing[0].new.wiring
     gated = _one_for_each_gate(differing, new)
     tried = _worth_a_trial(differing, gated, any_moved, new.version.size)
@@ -47,8 +57,7 @@ def unreached_weights(
                 return any_moved
         return any_moved or pair not in gated
 
-    names = [one_line(text_of(pair.new.name), 200) for pair in differing if not is_reached(pair)]
-    return tuple(names[:_LISTED])
+    return [pair for pair in differing if not is_reached(pair)]
 
 
 def _worth_a_trial(

@@ -111,7 +111,8 @@ def _constants(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
 
 
 def _opsets(model: onnx.ModelProto) -> dict[str, int]:
-    return {one_line(text_of(entry.domain) or "ai.onnx", 200): entry.version for entry in model.opset_import}
+    """Of the domains that a node uses."""
+    return {one_line(operator.domain, 200): operator.opset for operator in operators_of(model) if operator.opset}
 
 
 def _operator_counts(model: onnx.ModelProto) -> dict[str, int]:

@@ -106,6 +106,20 @@ def test_a_rare_row_shows_beside_a_slight_change_of_all_rows(differ):
     assert output.drift == 1 and "2876" in output.data_set and output.only_aimed
 
 
+def test_the_other_branch_of_a_switch_is_aimed_at_too(differ):
+    def switched(activation):
+        steps = f"{activation} y = Where(on, r, x)"
+        return parsed(steps, "(float[n,8] x, bool on) => (float[n,8] y)", low=F(0), high=F(6))
+
+    output = only(differ(switched("r = Relu(x)"), switched("r = Clip(x, low, high)")))
+    assert output.only_aimed and "on = true" in output.data_set
+
+
+def test_a_table_that_is_shortened_beyond_the_longest_set_is_named(differ):
+    places = noise(2**17, 8)
+    assert differ(placed(places), placed(places[:100_000])).unreached_weights == ("places",)
+
+
 def test_a_length_that_only_the_old_version_runs_is_lost(differ):
     steps = "s = Shape<start=1>(ids) p = Slice(places, start, s) y = Add(t, p)"
     old, new = (tokens(steps, places=noise(512, 8)[:rows], start=[0]) for rows in (512, 128))
@@ -145,6 +159,15 @@ def test_huge_inputs_do_not_magnify_a_slight_change(differ, end, seed):
     old, new = (parsed(f"h = MatMul(x, w) {end}", ports, w=each) for each in (W, weights))
     difference = differ(old, new, max_drift=0.01)
     assert only(difference).drift <= 0.01 and not difference.unreached_weights
+
+
+def test_a_slight_change_hides_no_new_clip_and_no_new_epsilon(differ):
+    def network(end, scale):
+        return parsed(f"h = MatMul(x, w) {end}", w=W * F(scale), low=F(0), high=F(90), ones=np.ones(8, F))
+
+    normalised = NORMALISED.replace("(x", "(h")
+    for old, new in ("y = Relu(h)", "y = Clip(h, low, high)"), (normalised.format(1e-6), normalised.format(1e-9)):
+        assert only(differ(network(old, 1), network(new, 1.003), max_drift=0.01)).drift > 0.1
 
 
 def test_a_copy_in_16_bits_need_not_follow_to_extremes(differ):

@@ -34,6 +34,7 @@ def test_another_export_is_within_the_bound_and_the_graph_tells_how(differ):
     new = parsed(
         "h = MatMul(x, w) d = Add(h, h) s = Sigmoid(d) t = Add(s, s) y = Sub(t, one)", opset=18, one=np.float32(1)
     )
+    new.opset_import.add(domain="unused", version=1)
     difference = differ(parsed(), new)
     assert only(difference).same and 0 < difference.drift < 1e-5 and not difference.identical
     assert difference.graph.opsets == {"ai.onnx": (17, 18)}

@@ -1,5 +1,6 @@
 """Sets of inputs that go wider than the usual ones, since between two versions the old one is the oracle."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -11,26 +12,21 @@ import numpy as np
 
 from ovaction.text import one_line
 from ovaction.worker.cases.aimed.ranges import range_of
-from ovaction.worker.cases.aimed.targets import Threshold, length_constants, longest_sequence, origin_of, thresholds_of
+from ovaction.worker.cases.aimed.sizes import other_sizes
+from ovaction.worker.cases.aimed.targets import Threshold, origin_of, thresholds_of
 from ovaction.worker.cases.aimed.weights import WeightPair
 from ovaction.worker.cases.aimed.wiring import Wiring
 from ovaction.worker.cases.datasets import Value
-from ovaction.worker.cases.generate.inputs import MAX_VALUES, Generator
-from ovaction.worker.cases.generate.recipes import Recipe, has_cache
+from ovaction.worker.cases.generate.inputs import Generator
+from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.dataflow import known_types
 from ovaction.worker.formats.graph import text_of
 
 _MOST_THRESHOLDS = 6
 _MOST_TABLES = 4
-_MOST_LENGTHS = 3
+_MOST_SWITCHES = 2
 _WORST_ROWS = 4  # fill a set by themselves, so that no sound row dilutes them
-_BATCH = 9
-_LENGTH = 300  # where nothing suggests one
-_LONGEST = 2**16
-_LONGEST_WITH_ATTENTION = 4608  # its memory grows with the square
-_MOST_BYTES = 2**26  # of one set's inputs and outputs
-_MOST_WORK = 2**34  # the model's bytes, times the factor by which a set is larger than the first
 # The lowest and the highest value of each set of floats.
 _MAGNITUDES = {
     "values up to ±30": (-30, 30),
@@ -49,6 +45,7 @@ class AimedSet:
     name: str
     inputs: list[Value]  # as the old version takes them
     extreme: tuple[int, ...] = ()  # the inputs whose floats may lie where the model magnifies rounding
+    is_sweep: bool = False  # it tries a magnitude, and is aimed at nothing in particular
 
 
 class Aim:
@@ -68,8 +65,11 @@ class Aim:
     def sets(self, weights: Sequence[WeightPair], widest: float) -> Iterator[AimedSet]:
         """The most pointed come first. With few bits, floats lie only around thresholds, and those below `widest`."""
         makers = [self._rows(weights), self._thresholds(widest), self._sizes(), self._whole_ranges(widest)]
-        for maker in [*makers, self._magnitudes()] if widest == math.inf else makers:
-            yield from filter(None, maker)
+        sweeps = (dataclasses.replace(aimed, is_sweep=True) for aimed in self._magnitudes() if aimed)
+        for maker in [*makers, sweeps] if widest == math.inf else makers:
+            for aimed in filter(None, maker):
+                yield aimed
+                yield from self._switched(aimed)
 
     def _filled(self, tries: str, draws: Mapping[int, Draw], extreme: bool = False) -> AimedSet | None:
         """An input keeps its usual value wherever the drawn one isn't valid. None where nothing is left to try."""
@@ -144,9 +144,9 @@ class Aim:
 
     def _around(self, threshold: Threshold) -> Iterator[AimedSet | None]:
         value, positions = threshold.value, self._inputs_for(threshold)
-        subject = (
-            "values" if threshold.input is None else f'"{one_line(text_of(self._old.inputs[threshold.input]), 100)}"'
-        )
+        subject = "values"
+        if threshold.input is not None:
+            subject = f'"{one_line(text_of(self._old.inputs[threshold.input]), 100)}"'
         # A float that is compared by order may fall on either side of its own value, by rounding.
         exact = [position for position in positions if threshold.is_equality or not self._ranges[position].is_real]
         yield self._filled(f"{subject} at {value:.7g}", {at: _mostly(value) for at in exact})
@@ -173,62 +173,31 @@ class Aim:
         plain = [position for position, valid in self._ranges.items() if valid.is_data or valid.chooses_rows]
         yield self._filled("all zeros", dict.fromkeys(plain, np.zeros_like))
 
-    def _sizes(self) -> Iterator[AimedSet | None]:
-        recipe = self._recipe()
-        if recipe is None:
-            return
-        before, after = length_constants(self._old), length_constants(self._new)
-        constants = sorted({number for _, number in before ^ after}, reverse=True)
-        for batch in sorted({_BATCH, *(2 * number for number in constants[-_MOST_LENGTHS:] if 4 <= number <= 256)}):
-            yield self._resized(recipe, "batch", batch, least=5)
-        if has_cache(self._generator.ports):
-            recipe = dataclasses.replace(recipe, sizes=dataclasses.replace(recipe.sizes, decoding="no past"))
-        for length in self._lengths(recipe.sizes.size, constants):
-            yield self._resized(recipe, "size", length, least=min(length, recipe.sizes.size + 1))
+    def _sizes(self) -> Iterator[AimedSet]:
+        if self._recipe:
+            first_bytes = self._output_bytes + sum(value.nbytes for value in self._usual[0])
+            for tries, inputs in other_sizes(self._old, self._new, self._generator, self._recipe, first_bytes):
+                yield AimedSet(_name(tries), inputs)
 
-    def _lengths(self, usual: int, constants: list[int]) -> list[int]:
-        limit = longest_sequence(self._old, usual)
-        attends = any(node.op_type == "Softmax" or "Attention" in str(node.op_type) for node in self._old.nodes)
-        most = min(limit or _LONGEST, _LONGEST_WITH_ATTENTION if attends else _LONGEST)
-        shared = [number for _, number in length_constants(self._old) if number < 2**12]
-        longest = limit or max(_LENGTH, 2 * max(shared, default=0), longest_sequence(self._new, usual) or 0)
-        lengths = {longest} if longest > usual else set()
-        for number in [each for each in constants if each <= most][:_MOST_LENGTHS]:
-            # At twice the number, what lies beyond it is half of the output.
-            lengths |= {number, 2 * number} if number > usual // 2 else {number, number - 1}
-        return sorted({min(length, most) for length in lengths} - {usual})
+    def _switched(self, aimed: AimedSet) -> Iterator[AimedSet]:
+        """The usual sets try a switch's other branch only once."""
+        for switch in self._generator.switches(self._recipe)[:_MOST_SWITCHES] if self._recipe else ():
+            position = list(map(text_of, self._old.inputs)).index(switch.input)
+            is_known_to_work = any(np.array_equal(usual[position].flat, [switch.value]) for usual in self._usual)
+            if is_known_to_work:
+                inputs = list(aimed.inputs)
+                inputs[position] = np.full_like(inputs[position], switch.value)
+                yield dataclasses.replace(aimed, name=f"{aimed.name}, {switch.in_words}", inputs=inputs)
 
+    @functools.cached_property
     def _recipe(self) -> Recipe | None:
         """One that gives inputs like the usual ones. None where those weren't generated."""
-        try:
+        shapes = [value.shape for value in self._usual[0]]
+        is_signed = any((self._base[position] < 0).any() for position, valid in self._ranges.items() if valid.is_real)
+        with contextlib.suppress(Fault):
             for recipe, values in self._generator.candidates():
-                if [value.shape for value in values] == [value.shape for value in self._usual[0]]:
-                    return self._as_varied(recipe)
-        except Fault:
-            return None
-        return None
-
-    def _as_varied(self, recipe: Recipe) -> Recipe:
-        reals = [self._base[position] for position, valid in self._ranges.items() if valid.is_real]
-        is_signed = any((value < 0).any() for value in reals)
-        return dataclasses.replace(recipe, quiet=True, whole_tables=True, signed=int(is_signed))
-
-    def _resized(self, recipe: Recipe, which: str, wanted: int, least: int) -> AimedSet | None:
-        """As near to the wanted size as memory and time allow."""
-        first = self._generator.count(recipe.sizes)
-        weight = self._output_bytes + sum(value.nbytes for value in self._usual[0])
-        most = min(_MOST_BYTES / max(weight, 1), _MOST_WORK / max(self._old.version.size, 1))
-        size = wanted
-        while size >= least:
-            change: dict[str, Any] = {which: size}
-            sizes = dataclasses.replace(recipe.sizes, **change)
-            count = self._generator.count(sizes)
-            if count == first:
-                return None
-            if count <= min(most * first, MAX_VALUES):
-                tries = f"batch of {size}" if which == "batch" else f"length of {size:,}"
-                return AimedSet(_name(tries), self._generator.values(dataclasses.replace(recipe, sizes=sizes), tries))
-            size = math.floor(size * 0.8)
+                if [value.shape for value in values] == shapes:
+                    return dataclasses.replace(recipe, quiet=True, whole_tables=True, signed=int(is_signed))
         return None
 
 

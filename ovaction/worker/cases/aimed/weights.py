@@ -17,6 +17,7 @@ from ovaction.worker.formats.dataflow import FLOAT_TYPES, attributes_of
 
 _SAMPLE = 64  # values, by which a weight is recognised
 _CHUNK = 2**20
+_SLIGHT = 0.05
 _ROUNDING = 2**-8  # a step of bfloat16, or half a step of 8 bits
 # Converters to float16 hold values to this range. Masks use any number beyond it for minus infinity.
 _LEAST, _ENDLESS = 1e-7, 1e4
@@ -70,7 +71,7 @@ class WeightPair:
 
     @functools.cached_property
     def by_row(self) -> Any:
-        """For each row that both have: its largest difference beyond rounding, as a share of the weight's scale."""
+        """For each row that both have: its largest difference beyond rounding, as a share of the value or the scale."""
         new = np.atleast_1d(self.new.read())
         old = np.atleast_1d(self.old.read()) if self.old else np.zeros_like(new)
         rows, step = min(len(old), len(new)), max(1, _CHUNK // new[:1].size)
@@ -81,6 +82,10 @@ class WeightPair:
     @property
     def differs(self) -> bool:
         return bool(self.by_row.any()) and not self._was_fused()
+
+    @property
+    def lost_rows(self) -> bool:
+        return self.old is not None and self.old.shape[:1] > self.new.shape[:1]
 
     def worst_rows(self, most: int, only_the_worst: bool = False) -> Any:
         """The worst first. Mild changes would dilute those, so they can be left out."""
@@ -132,9 +137,9 @@ def _beyond_rounding(new: Any, old: Any, scale: float) -> Any:
         else:
             is_quantized = new.dtype.itemsize == 1 and new.dtype != bool
             allowed = float(is_quantized)
-        error = np.abs(ours - theirs)
+        error, sizes = np.abs(ours - theirs), np.maximum(np.abs(theirs), scale)
         excused = (error <= allowed) & np.isfinite(error) | (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        by_row[unequal] = np.where(excused, 0, np.nan_to_num(error / scale, nan=1e300)).max(axis=1, initial=0)
+        by_row[unequal] = np.where(excused, 0, np.nan_to_num(error / sizes, nan=1e300)).max(axis=1, initial=0)
     return by_row
 
 
@@ -164,6 +169,13 @@ def paired_weights(old: Wiring, new: Wiring, outputs: dict[int, int]) -> list[We
     return pairs
 
 
+def is_only_tuned(old: Wiring, new: Wiring, weights: Sequence[WeightPair]) -> bool:
+    """Whether the operators and the lone numbers are the same, and no weight has moved far."""
+    return _operators(old) == _operators(new) and all(
+        pair.old and pair.by_row.max() <= (_SLIGHT if pair.new.constant.size > 1 else 0) for pair in weights
+    )
+
+
 def _live_weights(wiring: Wiring, positions: Any) -> list[Weight]:
     live = wiring.sources(wiring.model.graph.output[position].name for position in positions)
     not_numbers = (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
@@ -173,7 +185,7 @@ def _live_weights(wiring: Wiring, positions: Any) -> list[Weight]:
 
 def _are_comparable(old: Weight, new: Weight) -> bool:
     """A table may have gained or lost rows. A quantized weight means something else than its source."""
-    is_table = old.shape and new.shape and old.lookups and new.lookups
+    is_table = all(each.shape and (each.lookups or ("Slice", 0) in each.jobs) for each in (old, new))
     fits = old.shape == new.shape or (is_table and old.shape[1:] == new.shape[1:])
     return bool(fits) and old.is_float == new.is_float and (math.prod(new.shape) > 1 or old.jobs == new.jobs)
 
@@ -196,5 +208,7 @@ def _unlikeness(weight: Weight, other: Weight) -> float:
     return float(np.abs(weight.sample - other.sample).sum()) if weight.shape == other.shape else math.inf
 
 
-def _operators(wiring: Wiring) -> Counter[str]:
-    return Counter(node.op_type for node in wiring.nodes)
+def _operators(wiring: Wiring) -> Counter[object]:
+    """With their numeric attributes, such as an epsilon."""
+    nodes = [node for node in wiring.nodes if node.op_type != "Constant"]
+    return Counter((node.op_type, *(each.f for each in node.attribute)) for node in nodes)

@@ -109,6 +109,10 @@ class Switch:
     input: str
     value: float  # or a boolean
 
+    @property
+    def in_words(self) -> str:
+        return f"{one_line(self.input, 100)} = {str(self.value).lower()}"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -166,8 +170,7 @@ class Variations:
         if self._has_cache:
             yield Variation("one new token", [_resized(self.base, decoding="one token")])
         for switch in self._switches:
-            tries = f"{one_line(switch.input, 100)} = {str(switch.value).lower()}"
-            yield Variation(tries, self._switched(single, switch))
+            yield Variation(switch.in_words, self._switched(single, switch))
         if self._corners:
             yield from _corners(single)
 
