@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ovaction.records.runs import Judged, Run, Weakening
 from ovaction.records.terms import Record
-from ovaction.reports.causes import grouped, overview
+from ovaction.reports.causes import FEW_MODELS, grouped, overview
 from ovaction.reports.commands import Acceptance, Block, acceptance, explain_command
 from ovaction.reports.evidence import Detail, advice, evidence_of, target
 from ovaction.reports.facts import namer, not_checked
@@ -18,7 +18,6 @@ from ovaction.reports.headlines import LABELS, Tone, blamed, cause_in_brief, hea
 from ovaction.reports.outline import noteworthy
 from ovaction.text import first_few
 
-FEW_MODELS = 20  # of more, those with one cause share a line
 MAX_NAMES = 4  # of more on one line, only the first is given
 
 

@@ -25,30 +25,30 @@ def diff_lines(run: Run) -> Iterator[Line]:
     if outline.mood(run) == "cancelled":
         yield answer_line(run)
     elif len(run.models) == 1 and not (run.removed or run.models[0].new):
-        model = _as_named_by_the_user(run.models[0])
-        yield item_line(_item(model))[0], style
+        model = as_named_by_the_user(run.models[0])
+        yield item_line(diff_item(model))[0], style
         yield from detail_lines([] if model.unchanged else evidence_of(model), "  ")
     else:
         yield from _of_several(run, style)
-    remarks = [not_checked(run), _hint(run.models), *(f"Warning: {text}" for text in run.warnings), *run.notes]
+    remarks = [not_checked(run), diff_hint(run.models), *(f"Warning: {text}" for text in run.warnings), *run.notes]
     if any(remarks):
         yield BLANK
         yield from ((one_line(remark, 1000), "dim") for remark in remarks if remark)
 
 
-def _as_named_by_the_user(model: Judged) -> Judged:
+def as_named_by_the_user(model: Judged) -> Judged:
     """That the two files have other names is no news."""
     return replace(model, moved_from=None, change=model.change and replace(model.change, replaces=None))
 
 
-def _differs(model: Judged) -> bool:
+def differs(model: Judged) -> bool:
     return blamed(model) or says_something(model.change) or model.verdict == "fixed" or bool(model.moved_from)
 
 
-def _item(model: Judged) -> Item:
+def diff_item(model: Judged) -> Item:
     if model.unchanged and not model.moved_from:
         return Item("the two are one model, with the same side files.", "Same", tone="good")
-    if not (_differs(model) or model.new or model.failed):
+    if not (differs(model) or model.new or model.failed):
         return Item("no difference was found.", "Same", tone="good")
     if model.verdict == "fixed" and not (model.change and model.change.difference):
         return Item("only the new version works.", "Not compared", tone="warn")
@@ -58,7 +58,7 @@ def _item(model: Judged) -> Item:
 
 def _of_several(run: Run, style: str) -> Iterator[Line]:
     paired = [model for model in run.models if not model.new]
-    differing = worst_first(filter(_differs, paired))
+    differing = worst_first(filter(differs, paired))
     added = [model for model in run.models if model.new]
     count = sum(headline_of(model).label not in ("Same outputs", "Moved") for model in differing)
     answer = outline.listed(
@@ -69,7 +69,7 @@ def _of_several(run: Run, style: str) -> Iterator[Line]:
     yield f"{answer or 'No model to compare'}.", style
     listed = [*differing, *added]
     for model in listed[:MAX_LISTED]:
-        yield item_line(replace(_item(model), names=(model.id,)), "  ")
+        yield item_line(replace(diff_item(model), names=(model.id,)), "  ")
         if len(differing) <= MAX_EXPLAINED and not model.unchanged:
             yield from detail_lines(evidence_of(model), "    ")
     if listed[MAX_LISTED:]:
@@ -80,7 +80,7 @@ def _of_several(run: Run, style: str) -> Iterator[Line]:
         yield "For what differs in one of them, add --include and its name.", "dim"
 
 
-def _hint(models: Sequence[Judged]) -> str:
+def diff_hint(models: Sequence[Judged]) -> str:
     different = [model for model in models if is_only_different(model)]
     if not different:
         return ""

@@ -7,7 +7,7 @@ from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, 
 from ovaction.records.runs import Judged
 from ovaction.reports.changes import change_lines, lost_sets, percent, was_compared
 from ovaction.reports.commands import Block
-from ovaction.reports.headlines import REASONS, blamed, headline_of, miss_in_brief, unchecked
+from ovaction.reports.headlines import REASONS, blamed, headline_of, later_miss, miss_in_brief, unchecked
 from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
 from ovaction.text import first_few, printable, shape_in_words
 
@@ -86,9 +86,8 @@ def _own_test(model: Judged) -> list[Detail]:
         lines = ["No reference runs it, so its values were held only to those of the other version."]
     elif unchecked(model):
         lines.append(f"It passed at {model.stage}: no value was checked against a reference.")
-    regressed = model.regressed_check
-    if regressed and regressed != leading_failure(model.checks):
-        # The message is about a miss that it had before.
+    regressed = later_miss(model)
+    if regressed:
         lines = [standing(model), f"On {regressed.data_set}, {miss_in_brief(regressed)}.", *lines]
     else:
         lines.append(standing(model))

@@ -98,13 +98,23 @@ def severity(model: Judged) -> tuple[bool, int, float]:
     return not blamed(model), LABELS.index(headline_of(model).label), -(drift or 0)
 
 
+def later_miss(model: Judged) -> OutputCheck | None:
+    """The check that closed the gate, where the model's message and cause are about a miss that it had before."""
+    check = model.regressed_check
+    return check if check and check != leading_failure(model.checks) else None
+
+
+def cause_of(model: Judged) -> str:
+    return "a further check got worse" if later_miss(model) else model.cause
+
+
 def cause_in_brief(model: Judged) -> str:
     """Of a failure, with nothing that is particular to the model."""
     title = REASONS[model.reason] if model.reason else "It stops early"
     title = title[0].lower() + title[1:]
     if not model.cause or model.reason in _CAUSE_ADDS_NOTHING:
         return title
-    return f"{title} ({one_line(model.cause, 120)})"
+    return f"{title} ({one_line(cause_of(model), 120)})"
 
 
 def _tone(model: Judged) -> Tone:

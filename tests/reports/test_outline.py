@@ -173,6 +173,7 @@ def test_models_sort_worst_first_and_each_has_its_label():
 def test_a_regression_leads_with_the_check_that_got_worse():
     model = nine_changes().models[-1]
     assert "-1200" in headline_of(model).text
+    assert grouped([model])[0].cause != model.cause
     assert details(model).rindex("-1200") < details(model).index(model.message)
 
 
