@@ -1,7 +1,5 @@
 """Finds the real inputs that `samples` names, and the files that its tables list."""
 
-import csv
-import json
 import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -12,6 +10,7 @@ from msgspec.structs import replace
 from ovaction.config.globs import FileSearch, split_glob
 from ovaction.config.matching import has_wildcard
 from ovaction.config.options import Disk
+from ovaction.config.tables import rows_of
 from ovaction.containment import is_hidden
 from ovaction.models import SAMPLE_SUFFIXES, TABLE_SUFFIXES, Model
 from ovaction.text import counted, first_few, one_line
@@ -78,16 +77,12 @@ def is_table(path: str) -> bool:
 def listed_in(table: str) -> list[str]:
     """The paths in its column file_name, as written. The worker says what is wrong with a table that can't be read."""
     names: list[object] = []
-    with (
-        suppress(OSError, ValueError, csv.Error, RecursionError),
-        open(table, encoding="utf-8-sig", newline="") as file,
-    ):
-        rows = csv.DictReader(file) if _suffix(table) == ".csv" else map(json.loads, filter(str.strip, file))
-        for row in rows:
-            if not isinstance(row, dict) or _PATH_COLUMN not in row:
+    with suppress(OSError, ValueError):
+        for _, row in rows_of(table):
+            if _PATH_COLUMN not in row:
                 break
             names.append(row[_PATH_COLUMN])
-    return [name for name in names if name and isinstance(name, str)]
+    return [name.strip().replace("\\", "/") for name in names if name and isinstance(name, str)]
 
 
 def _with_samples(model: Model, folder: str, pattern: str, is_scored: bool, search: FileSearch) -> Sampled:
