@@ -45,6 +45,7 @@ def _text_rows(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    first: dict[str, Any] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -55,7 +56,9 @@ def _json_rows(lines: Iterable[str]) -> Iterator[Row]:
             raise BadRow(number, f"is not JSON ({problem}). Put one whole object on each line.") from None
         if not isinstance(row, dict):
             raise BadRow(number, 'is not an object. Write each sample as {"column": value}.')
-        yield number, row
+        # Features go by their order, which JSON doesn't promise.
+        first = first or row.copy()
+        yield number, {column: row[column] for column in first if column in row} | row
 
 
 def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:

@@ -90,7 +90,7 @@ class Context(contextlib.ExitStack):
             os.ftruncate(self._stage_file, os.pwrite(self._stage_file, msgspec.msgpack.encode(self._entered), 0))
 
     def advance(self, done: int, total: int) -> None:
-        """For a long loop over cases, from the job's own thread: shows its progress, and restarts the timeout."""
+        """For a long loop over cases, from the job's own thread: restarts the timeout, and shows any total but 0."""
         if time.perf_counter() - self._advanced_at > _SECONDS_BETWEEN_ADVANCES:
             self._advanced_at = time.perf_counter()
             self.send(Advanced(done, total))

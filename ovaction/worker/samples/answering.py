@@ -131,8 +131,9 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
     libraries = [found.version for name in _LIBRARIES for found in importlib.metadata.distributions(name=name)]
     settings = Settings(precision=own.precision, properties=own.properties, frontend=own.frontend)
     model = Model("", version.model.path, side_files=prepare.side_files.paths)
-    identity = identity_of(model, replace(settings, preprocess=prepare.rule))
-    facts = (identity.outline, openvino, libraries, version.interface, prepare.side_files.entries)
+    identity = identity_of(model, settings)
+    borrowed = [(list(files.paths), files.entries) for files in prepare.side_files.in_turn]
+    facts = (identity.outline, openvino, libraries, version.interface, prepare.rules, borrowed)
     digest = hashlib.sha256(ascii(facts).encode() + msgspec.msgpack.encode(identity.settings))
     try:
         for path in dict.fromkeys([*identity.paths, *(external.path for external in version.file.externals)]):

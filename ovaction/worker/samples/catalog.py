@@ -97,7 +97,9 @@ def _table_samples(path: str, name: str, labels: str | None, listed: set[str]) -
     for number, row in _rows(path, name):
         where, file = f"{name} line {number}", None
         if "file_name" in row:
-            file = os.path.normpath(os.path.join(os.path.dirname(path), str(row["file_name"])))
+            file = os.path.normpath(
+                os.path.join(os.path.dirname(path), str(row["file_name"]).strip().replace("\\", "/"))
+            )
             if file not in listed or not _is_medium(file):
                 problem = f'names "{row["file_name"]}", which is no image or sound inside the source'
                 raise bad_data(f"{where} {problem}. Give its path from the table.", "a table names a bad file")

@@ -47,7 +47,9 @@ class Classes:
 
 def classes_for(labels: Collection[str], side_files: SideFiles) -> Classes:
     """The reading that explains the most labels. Names come before indices, and the two are never mixed."""
-    named = [Classes(_matches(labels, names), names, file) for file, names in _lists_of_names(side_files) if names]
+    named: list[Classes] = []
+    for files in side_files.in_turn:
+        named = named or [Classes(_matches(labels, names), names, file) for file, names in _lists(files) if names]
     indices = {label: {int(label)} for label in labels if _INDEX.fullmatch(label)}
     indices |= {label: {int(label.lower() == "true")} for label in labels if label.lower() in ("true", "false")}
     by_index = Classes(indices, named[0].names if named else {})
@@ -59,7 +61,7 @@ def plain(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", name.strip().casefold())) if name[1:] else name.casefold()
 
 
-def _lists_of_names(side_files: SideFiles) -> Iterator[tuple[str, dict[int, str]]]:
+def _lists(side_files: SideFiles) -> Iterator[tuple[str, dict[int, str]]]:
     config = side_files.table("config.json")
     yield "config.json", _numbered(config.get("id2label") or config.get("label_names"))
     for name in sorted(filter(_LIST_OF_NAMES.fullmatch, side_files.paths), key=lambda name: name != "labels.txt"):

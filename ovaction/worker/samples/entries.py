@@ -53,7 +53,7 @@ def entries_of(old: Iterable[Sample], new: Iterable[Sample], context: Context) -
         entries.append(_entry(sample, _content_digest(sample), context))
         entries[-1].in_old = True
         unmatched.setdefault(entries[-1].digest + _label_digest(sample), []).append(entries[-1])
-        context.advance(0, len(entries))
+        context.advance(0, 0)
     for sample in new:
         digest = _content_digest(sample)
         same = unmatched.get(digest + _label_digest(sample))
@@ -61,7 +61,7 @@ def entries_of(old: Iterable[Sample], new: Iterable[Sample], context: Context) -
         entry.in_new, entry.name = True, sample.name
         if not entry.in_old:
             entries.append(entry)
-        context.advance(0, len(entries))
+        context.advance(0, 0)
 
     gone = {entry.digest for entry in entries if not entry.in_new}
     relabelled = gone & {entry.digest for entry in entries if not entry.in_old}

@@ -21,8 +21,8 @@ def few_samples(version: Version) -> list[LoadedSet]:
     prepare = Preparer(version, scorer)
     sets: list[LoadedSet] = []
     labels: dict[str | None, None] = {}
-    for count, sample in enumerate(samples_of(model, version.settings.labels, version.interface.inputs)):
-        version.context.advance(0, count)
+    for sample in samples_of(model, version.settings.labels, version.interface.inputs):
+        version.context.advance(0, 0)
         labels[label_text(sample.label)] = None
         if len(sets) < FEW:
             sets.append(LoadedSet(f"sample {sample.name}", prepare(sample).inputs, []))

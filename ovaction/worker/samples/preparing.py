@@ -1,6 +1,8 @@
 """Makes one version's inputs of any sample."""
 
+import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from ovaction.models import IMAGE_SUFFIXES
 from ovaction.records.results import Port
 from ovaction.text import counted, first_few, one_line, shape_in_words
 from ovaction.worker.cases.datasets import Value, bad_data, fits
+from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.samples.arrays import fitted, keys_for, shape_for
 from ovaction.worker.samples.audio import AudioInputs
@@ -49,7 +52,9 @@ class Preparer:
         """`lender` has the side files and the rule that this version lacks."""
         self.side_files = SideFiles(version, lender)
         self._ports, self.scorer = version.interface.inputs, scorer if scorer and scorer.prepares else None
-        self.rule = version.settings.preprocess or (lender.settings.preprocess if lender else None)
+        self.rules = [version.settings.preprocess]
+        if lender and not version.settings.preprocess:
+            self.rules.append(lender.settings.preprocess)
 
     def __call__(self, sample: Sample, pixels: Pixels = pixels_of) -> Feed:
         """Raises a Fault. Any thread may call it."""
@@ -65,7 +70,8 @@ class Preparer:
 
     @functools.cached_property
     def images(self) -> ImageInputs:
-        return ImageInputs(self._ports, self.side_files, self.rule)
+        ways = itertools.product(self.rules, self.side_files.in_turn)
+        return _first_that_works([functools.partial(ImageInputs, self._ports, files, rule) for rule, files in ways])
 
     @functools.cached_property
     def _audio(self) -> AudioInputs:
@@ -105,6 +111,13 @@ class Preparer:
             message = f"{sample.name} {problem} takes {shape_in_words(port.shape or ())}. {fix}"
             raise bad_data(message, "a table has the wrong number of features")
         return np.array([_cell(sample, column, port, is_single=True) for column in columns])
+
+
+def _first_that_works(ways: list[Callable[[], ImageInputs]]) -> ImageInputs:
+    for way in ways[:-1]:
+        with contextlib.suppress(Fault):
+            return way()
+    return ways[-1]()
 
 
 def _cell(sample: Sample, column: str, port: Port, is_single: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """A version's side files, and which of them its answers went through."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,26 @@ _METADATA_FILE = "metadata.yaml"  # where Ultralytics keeps that of an IR
 class SideFiles:
     def __init__(self, version: Version, lender: Version | None = None) -> None:
         """It takes what it lacks from the model that it was made from, and then from `lender`."""
-        source = version.model.original
-        self.paths: dict[str, str] = (source.side_files if source else {}) | version.model.side_files
+        self.paths: dict[str, str] = version.model.side_files
         self.entries: dict[str, str] = {
             text_of(entry.key): text_of(entry.value) for entry in version.file.proto.metadata_props
         }
+        self.used: set[str] = set()
+        self._earlier: list[SideFiles] = []
+        if version.model.original:
+            self._borrow(version.model.original.side_files, {})
         if lender:
             lent = SideFiles(lender)
-            self.paths, self.entries = lent.paths | self.paths, lent.entries | self.entries
-        self.used: set[str] = set()
+            self._borrow(lent.paths, lent.entries)
+
+    def _borrow(self, paths: dict[str, str], entries: dict[str, str]) -> None:
+        self._earlier.append(copy.copy(self))
+        self.paths, self.entries = paths | self.paths, entries | self.entries
+
+    @property
+    def in_turn(self) -> list["SideFiles"]:
+        """Its own, and then with what it borrows, which must not outrank a file of another name that says the same."""
+        return [*(each for each in self._earlier if each.paths or each.entries), self]
 
     def content(self, name: str) -> Any:
         """Parsed by its suffix, or else its lines."""

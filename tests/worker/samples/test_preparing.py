@@ -214,6 +214,11 @@ def test_text_is_cut_as_the_tokenizer_says_and_padded_only_to_a_fixed_length(tmp
     assert [array.tolist() for array in inputs] == [[mask], [ids]]
 
 
+def test_features_in_json_go_by_the_first_rows_order(tmp_path):
+    first, second = prepared(tmp_path, "float[n,2]", {"val/a.jsonl": '{"a": 1, "b": 2}\n{"b": 2, "a": 1}'})
+    assert first[0].tolist() == second[0].tolist() == [[1, 2]]
+
+
 def test_texts_are_lines_and_the_column_text(tmp_path):
     files = {"val/a.txt": "one\n\ntwo", "val/b.csv": 'id,text\n1,"three,\nfour"\n', "val/c.png": PHOTO}
     assert texts_of(version(tmp_path, taking("float[1]"), files).model) == ["one", "two", "three,\nfour"]

@@ -226,6 +226,20 @@ def test_the_old_version_may_borrow_side_files_but_the_new_one_only_from_its_sou
     assert studied(source, derived).quality.new == 1
 
 
+@pytest.mark.parametrize(
+    ("files", "rule"),
+    [
+        ({"config.json": {"id2label": {"0": "blue", "1": "red", "2": "green"}}}, None),
+        ({"preprocessor_config.json": {"image_mean": [-9, 0, 0], "image_std": 1}}, None),
+        ({}, Preprocess(mean=(-9, 0, 0), std=1)),
+    ],
+)
+def test_the_old_version_borrows_nothing_that_its_own_files_say(study, files, rule):
+    own = colour_namer({"imgsz": "[2, 2]", "stride": "1", "names": "['red', 'green', 'blue']", "task": "classify"})
+    found = study((own, COLOURS), (own, COLOURS | files), "folder", old_settings={"preprocess": None}, preprocess=rule)
+    assert (found.quality.old, found.quality.direction) == (1, "worse")
+
+
 def test_the_other_sides_scorer_judges_and_vouches_for_what_it_reads(study):
     outputs, body = ", float[n,2] other", "other = Neg(x)"
     old = (classifier(0, outputs, body), DATA | {"score.py": SCORER})
