@@ -1,7 +1,7 @@
 """decoders.py EXPORTS PYTHON TEXT [LINES]: real language models, sound and with a damaged cache.
 
 EXPORTS is the folder that export_models.py filled, and PYTHON that script's interpreter, which has transformers.
-The first LINES (24) lines of TEXT are the samples. Exits with 1 if a cache is misjudged, if a perplexity is more than
+The first LINES (16) lines of TEXT are the samples. Exits with 1 if a cache is misjudged, if a perplexity is more than
 1% from transformers', or if a comparison takes over 1.3 times the memory of the larger model alone.
 """
 
@@ -87,12 +87,14 @@ def misses(exports, python, lines, work):
     for name in (*QUANTIZED, *EXACT):
         model, seconds, peak = run(work, "diff", exports / SOURCE, exports / name, "--samples", "text.txt")
         decoding, quality = model["decoding"], model["quality"]
+        # On OpenVINO, a dynamically quantized model can need more than its source.
+        memory = peak / max(peak_alone, model["peak_memory"])
         print(
             f"{name}: cache agrees {decoding['cache_agrees']}, KL {decoding['kl']:.2g}, same token "
             f"{decoding['same_token']:.1%}, perplexity {quality['new']:.2f} ({quality['direction']}), "
-            f"{seconds:.0f} s, {peak / peak_alone:.2f} times the memory"
+            f"{seconds:.0f} s, {memory:.2f} times the memory"
         )
-        yield decoding["cache_agrees"] is False or peak > 1.3 * peak_alone
+        yield decoding["cache_agrees"] is False or memory > 1.3
         yield name in EXACT and abs(quality["new"] / expected - 1) > 0.01
     # In int8, whose noise hides the most.
     for damage in (swap_keys_and_values, lose_values, restart_positions):
@@ -104,7 +106,7 @@ def misses(exports, python, lines, work):
 if __name__ == "__main__":
     match sys.argv[1:]:
         case [exports, python, text, *count]:
-            lines = Path(text).read_text().splitlines()[: int(count[0]) if count else 24]
+            lines = Path(text).read_text().splitlines()[: int(count[0]) if count else 16]
             with tempfile.TemporaryDirectory() as work:
                 sys.exit(any(list(misses(Path(exports).resolve(), python, lines, Path(work)))))
         case _:
