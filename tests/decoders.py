@@ -103,6 +103,21 @@ def renamed(model, names):
     return model
 
 
+def merged():
+    """As optimum joins a graph for the prompt and one for the steps, which takes a token at a time."""
+    model = decoder(inputs=["bool[1] use_cache_branch"])
+    graph, branches = model.graph, {}
+    for name, damage in (("else_branch", None), ("then_branch", "one-at-a-time")):
+        part = decoder(damage=damage)
+        renamed(part, {output: f"{name}/{output}" for node in part.graph.node for output in node.output})
+        branches[name] = onnx.helper.make_graph(part.graph.node, name, [], part.graph.output)
+    del graph.node[:]
+    graph.node.append(
+        onnx.helper.make_node("If", ["use_cache_branch"], [port.name for port in graph.output], **branches)
+    )
+    return model
+
+
 def save_stateful(model, folder):
     """As optimum-intel writes it: the cache is the infer request's state, and `beam_idx` picks its rows."""
     converted = ov.Core().read_model(model.SerializeToString())

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ovaction.records.checks import Bound, OutputCheck
 from ovaction.records.decoding import CacheMismatch
 from ovaction.text import round_up
-from ovaction.worker.decoding.driver import Driver, Run
+from ovaction.worker.decoding.driver import EXACT, Driver, Run
 from ovaction.worker.decoding.logits import Logits, apart, from_top, relative_error
 from ovaction.worker.evaluate.engine import evaluate
 from ovaction.worker.faults import Fault
@@ -23,8 +23,6 @@ _PROMPT = 8
 _STEPS = 5
 _PADDING = 3
 _MARGIN = 2
-# The precision at which two routes differ by no more than the order of their sums.
-_EXACT = 1e-3
 _JITTER = 2**-9
 
 
@@ -86,9 +84,9 @@ class CacheCheck:
         worst = max(errors.logits.values(), default=0.0)
         # Where the precision explains the errors, or where nothing rounds, there is no noise to measure.
         rounding = self._driver.rounding
-        limit = self._limits[0] if worst > rounding > _EXACT else rounding
+        limit = self._limits[0] if worst > rounding > EXACT else rounding
         beyond = [step for step, error in errors.logits.items() if error > limit]
-        strayed = self._strayed_layers(errors) if worst > _EXACT or errors.faults else {}
+        strayed = self._strayed_layers(errors) if worst > EXACT or errors.faults else {}
         # Quantization can make more noise in the logits than damage does. The cache itself then shows it.
         failing = [*errors.faults, *beyond] or list(strayed)
         bound = Bound(0.0, 0.0, "measured: the noise of the model's own full passes", measured=True)
@@ -116,8 +114,9 @@ class CacheCheck:
         for step, found in errors.cache.items():
             if max(found, default=0.0) <= rounding:
                 continue
-            limits = self._limits[1:] if rounding > _EXACT else [rounding] * len(found)
-            ports = [port for port, *pair in zip(self._decoder.cache, found, limits, strict=True) if pair[0] > pair[1]]
+            limits = self._limits[1:] if rounding > EXACT else [rounding] * len(found)
+            tensors = zip(self._decoder.cache, found, limits, strict=True)
+            ports = [port for port, error, limit in tensors if error > limit]
             if ports:
                 strayed[step] = min((port.layer for port in ports if port.layer is not None), default=None)
         return strayed

@@ -15,6 +15,8 @@ from ovaction.worker.runtimes.sessions import Session
 
 # Tokens in one call. The logits of more would outweigh a small model.
 _CHUNK = 32
+# Two routes that are this near differ by no more than the order of their sums.
+EXACT = GRADES["f32"].rtol
 _ROUNDS_TO_8_BITS = {
     *("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "Round"),
     *("FakeQuantize", "FakeConvert"),
@@ -108,7 +110,7 @@ class Driver:
         is_told = any(word in name for name in version.settings.properties for word in _ROUNDING_PROPERTIES)
         if is_free or is_told or operators_in(version) & _ROUNDS_TO_8_BITS:
             grade = GRADES["bf16"]
-        return grade.rtol if grade.name == "f32" else grade.margin * grade.rtol
+        return EXACT if grade.name == "f32" else grade.margin * grade.rtol
 
     def logits(self, passage: Passage) -> Iterator[Logits]:
         """The row that follows each token, through the cache."""

@@ -3,7 +3,7 @@
 from weakref import WeakKeyDictionary
 
 from ovaction.worker.context import Context
-from ovaction.worker.decoding.driver import Driver
+from ovaction.worker.decoding.driver import EXACT, Driver
 from ovaction.worker.decoding.logits import apart
 from ovaction.worker.decoding.ports import Decoder, Unrecognised, config_of, decoder_by_ports, is_cache, table_rows
 from ovaction.worker.faults import Fault
@@ -64,7 +64,8 @@ def _is_causal(decoder: Decoder, session: Session | None) -> bool:
         usual, other_past, other_future = (driver.start().feed([row]) for row in rows)
         if len(usual) != len(ours):
             return False
-        return apart(other_future[5], usual[5]) < _MOST_FORESIGHT * apart(other_past[5], usual[5])
+        memory, foresight = apart(other_past[5], usual[5]), apart(other_future[5], usual[5])
+        return foresight < _MOST_FORESIGHT * memory and (foresight <= EXACT or driver.rounding > EXACT)
     except Fault as fault:
         if fault.reason == "out-of-memory":
             raise

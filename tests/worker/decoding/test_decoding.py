@@ -12,6 +12,7 @@ from decoders import (
     decoder,
     deploy,
     exact_logits,
+    merged,
     renamed,
     sampled_tokens,
     softmax,
@@ -67,7 +68,7 @@ def studied(old, new, aimed_tokens=()):
     [
         ({}, 2),
         ({"positions": False, "ids": "int32"}, 1),
-        ({"cache": "float16", "inputs": ["bool[1] use_cache_branch"]}, 2),
+        ({"cache": "float16"}, 2),
         ({"quantized": True}, 2),
         ({"last_only": True} | OPEN_SIZES, 2),
     ],
@@ -133,10 +134,10 @@ def test_a_look_alike_is_tested_as_before_with_a_note(version, proto, word):
     assert [word in warning for warning in result.warnings] == [True]
 
 
-@pytest.mark.parametrize("export", [{}, {"cache": None}, {"last_only": True}, {"damage": "one-at-a-time"}])
-def test_perplexity_is_that_of_the_exact_model_however_it_must_be_fed(version, export):
+@pytest.mark.parametrize("proto", [decoder(), decoder(cache=None), decoder(last_only=True), merged()], ids=range(4))
+def test_perplexity_is_that_of_the_exact_model_however_it_must_be_fed(version, proto):
     chances = [softmax(exact_logits(tokens))[range(len(tokens) - 1), tokens[1:]] for tokens in TOKENS]
-    result = own_test(version(decoder(**export), text=TEXT))
+    result = own_test(version(proto, text=TEXT))
     assert (result.status, result.quality.metric, result.quality.samples) == ("passed", "perplexity", len(TOKENS))
     assert result.quality.new == pytest.approx(math.exp(-np.log(chances).mean()), rel=1e-4)
 
