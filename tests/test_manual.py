@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 import msgspec
+import numpy as np
 import pytest
 import yaml
 
@@ -22,8 +23,12 @@ from ovaction.records.terms import Reason, Verdict
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-# These need a network, a repository or a device. test_tutorial.py runs the tutorial's.
-ONLY_PARSED = re.compile(r"://|--openvino|openvino:|--good|git:|--device")
+RUN = ("ovaction ", "python examples/", "python why/", "ovc ", "git ", "cd ", "cp ", "mv ", "sed ", "echo ")
+# These need a network, a remote or a device.
+ONLY_PARSED = re.compile(r"://|--openvino|openvino:|--good|git:origin|--device|dvc ")
+# What an output that the manual shows says, whatever its wording.
+FACT = re.compile(r'"[^"]+"|\d[\d,.]*\d%?|\d|Gate \w+|[Bb]etter|[Ww]orse')
+OVC = "import sys; sys.modules['openvino_telemetry'] = None; from openvino.tools.ovc.main import main; sys.exit(main())"
 
 
 def blocks(page, language):
@@ -36,30 +41,58 @@ def examples(language):
 
 def commands(code):
     steps = (step for line in code.splitlines() for step in line.split(" && "))
-    return [step for step in steps if step.startswith(("ovaction ", "python why/"))]
+    return [step for step in steps if step.startswith(RUN)]
+
+
+class Reader:
+    """Types commands, in a folder that has the examples."""
+
+    def __init__(self, folder):
+        self.folder, self.output = folder, ""
+        shutil.copytree(PROJECT / "examples", folder / "examples")
+        shutil.copytree(PROJECT / "examples/zoo", folder / "models")
+        (folder / "docs").mkdir()
+
+    def type(self, command):
+        if command.startswith("cd "):
+            self.folder /= command.removeprefix("cd ")
+            return
+        identity = {f"GIT_{role}_{key}": "reader" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = os.environ | identity | {"PATH": path, "GIT_CONFIG_GLOBAL": os.devnull}
+        typed = re.sub("^ovc", f'python -c "{OVC}"', command)
+        done = subprocess.run(typed, shell=True, cwd=self.folder, env=environment, capture_output=True, text=True)
+        self.output = done.stdout + done.stderr
+        assert done.returncode == int("# exit code 1" in command), f"{command}\n{self.output}"
+        assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(map(commands, blocks(p, "sh")))], ids=lambda page: page.stem)
-def test_a_pages_commands_run_in_their_order(page, tmp_path):
-    shutil.copytree(PROJECT / "examples", tmp_path / "examples")
-    shutil.copytree(PROJECT / "examples/zoo", tmp_path / "models")
-    (tmp_path / "docs").mkdir()
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
-    def shell(command):
-        return subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-
-    if "ovaction tune" in page.read_text():
-        assert shell("ovaction run examples/faulty").returncode == 1
-    for code in blocks(page, "sh"):
-        for command in commands(code):
-            if ONLY_PARSED.search(code) or page.stem == "tutorial":
+def test_a_pages_commands_end_and_answer_as_it_says(page, tmp_path):
+    reader = Reader(tmp_path / "clone")
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "text":
+            assert set(FACT.findall(code)) <= set(FACT.findall(reader.output)), reader.output
+        for command in commands(code) if language == "sh" else ():
+            if not ONLY_PARSED.search(code):
+                reader.type(command)
+            elif command.startswith("ovaction "):
                 assert build_parser().parse_args(shlex.split(command, comments=True)[1:]).command
-                continue
-            done = shell(command)
-            # A reproducer fails: that is its job.
-            assert done.returncode == int("repro.py" in command), f"{command}\n{done.stdout}{done.stderr}"
-            assert "Traceback" not in done.stderr
+
+
+def test_the_readmes_results_are_those_of_the_tutorial():
+    readme, tutorial = (PROJECT / "README.md").read_text(), (PROJECT / "docs/tutorial.md").read_text()
+    results = re.findall(r"(?:Better|Worse):.*", readme.replace("**", ""))
+    assert len(results) == 2
+    assert [result for result in results if result not in tutorial] == []
+
+
+def test_the_scorer_example_gives_top_5_accuracy():
+    (code,) = blocks(PROJECT / "docs/samples.md", "python")
+    scorer = {}
+    exec(code, scorer)
+    outputs = {"logits": np.arange(10.0)[None]}
+    assert [scorer["score"](outputs, {"label": label}) for label in ("4", "5")] == [0, 1]
 
 
 @pytest.mark.parametrize("code", examples("toml"))
