@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
-from ovaction.reports.diff import diff_lines
+from ovaction.reports.diff import diff_text
 from ovaction.reports.evidence import details, reason_code
 from ovaction.reports.folder import write_reports
 from ovaction.reports.headlines import blamed
@@ -44,14 +44,15 @@ class Results:
     @property
     def differences(self) -> str:
         """What `ovaction diff` prints, for a run that had another side."""
-        return "\n".join(text for text, _ in diff_lines(self._run))
+        return diff_text(self._run)
 
     def __bool__(self) -> bool:
         # Otherwise `assert runner.run()` would always pass.
         return self.ok
 
     def __repr__(self) -> str:
-        return f"<Results: {outline.headline(self._run)}>"
+        answer = self.differences.partition("\n")[0] if self._run.diff else outline.headline(self._run)
+        return f"<Results: {answer}>"
 
 
 class ModelFailedError(AssertionError):

@@ -54,7 +54,7 @@ def explain_command(run: Run, model: Judged) -> str:
     on_device = [part for part in run.parts if part.device == model.device]
     at_precision = [part for part in on_device if part.precision == model.precision]
     part = next(iter(at_precision or on_device), run)
-    if part.command and _arguments(part.command)[0:1] != ("diff",):
+    if part.command and not run.diff:
         pieces = _pieces(_arguments(part.command)[1:])
         arguments = [word for flag, words in pieces if flag not in NOT_FOR_EXPLAIN for word in words]
     else:

@@ -20,6 +20,10 @@ MAX_EXPLAINED = 3
 _LABELS = {"Passes": "Close", "Known failure": "Both fail"}
 
 
+def diff_text(run: Run) -> str:
+    return "\n".join(text for text, _ in diff_lines(run))
+
+
 def diff_lines(run: Run) -> Iterator[Line]:
     style = MOOD_STYLES["failed" if run.conclusion == "failure" else "passed"]
     if outline.mood(run) == "cancelled":

@@ -11,6 +11,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import IMPORT_STAGES, Record
 from ovaction.reports import outline
 from ovaction.reports.commands import repeat_commands
+from ovaction.reports.diff import diff_text
 from ovaction.reports.evidence import details, reason_code, target
 from ovaction.reports.facts import facts, not_checked, remarks, scope, tally
 from ovaction.reports.headlines import blamed, headline_of
@@ -121,6 +122,8 @@ def _cases(model: Judged, suite: str) -> list[Any]:
 
 
 def _about(run: Run) -> str:
+    if run.diff:
+        return diff_text(run)
     lines = [outline.headline(run), *filter(None, [not_checked(run)]), tally(run), *remarks(run)]
     lines += [f"{label}: {value}" for label, value in scope(run).items()]
     lines += [f"To repeat: {command}" for command in repeat_commands(run)]

@@ -12,6 +12,7 @@ from ovaction.reports import outline
 from ovaction.reports.commands import Acceptance, Block, repeat_commands
 from ovaction.reports.contents import Contents, Item, Section, contents_of
 from ovaction.reports.coverage import coverage_in_brief
+from ovaction.reports.diff import diff_text
 from ovaction.reports.facts import HELP, facts, remarks, tally, troubleshooting
 from ovaction.reports.quoting import block, code, in_cell, prose
 from ovaction.text import counted
@@ -41,6 +42,10 @@ class Extent(NamedTuple):
 
 def render_markdown(run: Run, limit: int, run_url: str | None = None) -> str:
     """At most `limit` bytes of UTF-8. `run_url` is where the full reports are."""
+    if run.diff:
+        screen = block(Block("text", diff_text(run))) + "\n"
+        if len(screen.encode()) <= limit:
+            return screen
     contents = contents_of(run)
     answer = f"### {MOOD_ICONS[outline.mood(run)]} {outline.headline(run)}\n\n"
     about = _counts(run) + _coverage(run) + _environment(run) + _help(run) + _command(run, limit // 4)

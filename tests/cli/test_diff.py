@@ -34,6 +34,7 @@ def test_a_copy_under_another_name_is_the_same_and_out_gets_the_reports(folder):
     done = ovaction(folder, "diff", "old.onnx", "copy.onnx", "--out", "reports")
     assert (done.code, len(done.output.splitlines())) == (0, 1)
     assert done.models["copy.onnx"]["unchanged"]
+    assert all(done.output.strip() in (done.out / name).read_text() for name in ("summary.md", "junit.xml"))
 
 
 @pytest.mark.parametrize("sides", [("old.onnx", "missing.onnx"), ("missing.onnx", "new.onnx"), ("", "new.onnx")])
