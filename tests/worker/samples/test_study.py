@@ -14,6 +14,7 @@ from ovaction.config.values import Preprocess
 from ovaction.pool.launcher import CacheAccess, Setup
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
+from ovaction.worker.samples import answering
 from ovaction.worker.samples import study as study_module
 
 # Each row's first or second feature is the larger, and says its class. The last ten are close.
@@ -298,6 +299,14 @@ def test_outputs_too_large_to_keep_are_still_marked(study, monkeypatch):
     seen = Seen()
     found = study((classifier(), DATA), (classifier(1), DATA), metrics=[seen])
     assert (len(seen), found.quality.samples, len(found.notes)) == (10, 40, 1)
+
+
+def test_a_sample_on_each_core_gives_the_same_answers(study, monkeypatch):
+    sides = (classifier(), DATA), (classifier(1), DATA)
+    in_turn = study(*sides).quality
+    for name, value in {"_WORTH_COMPILING": 1, "_WORTH_STREAMS": 0, "usable_cores": lambda: 2}.items():
+        monkeypatch.setattr(answering, name, value)
+    assert study(*sides).quality == in_turn
 
 
 def test_the_other_sides_answers_are_recalled_until_what_shaped_them_changes(tmp_path):
