@@ -102,20 +102,19 @@ class AimedStudy:
             self.pair.movements.add(case, output)
 
     @functools.cached_property
-    def _has_fewer_bits(self) -> bool:
-        """Such a version isn't meant to follow the other to extremes, unless it has the other's very weights."""
-        if not has_few_bits(self.new.model):
-            return False
-        return not has_few_bits(self.old.model) or any(
-            pair.differs for pair in self.weights if pair.new.constant.size > 1
-        )
+    def _rounds_otherwise(self) -> bool:
+        """A version with few bits isn't meant to follow the other to extremes, unless both round alike."""
+        before, after = ((has_few_bits(side.model), is_quantized(side.model)) for side in (self.old, self.new))
+        if before != after:
+            return True
+        return any(after) and any(pair.differs for pair in self.weights if pair.new.constant.size > 1)
 
     @property
     def _widest(self) -> float:
         """Quantization is calibrated for real inputs, and takes the place of clips. Float16 overflows."""
-        if not self._has_fewer_bits:
+        if not self._rounds_otherwise:
             return math.inf
-        return 0 if is_quantized(self.new.model) else _WIDEST_IN_16_BITS
+        return 0 if is_quantized(self.old.model) or is_quantized(self.new.model) else _WIDEST_IN_16_BITS
 
     @functools.cached_property
     def _has_other_weights(self) -> bool:
@@ -167,7 +166,7 @@ class AimedStudy:
 
     def _is_explained(self, movement: Movement, usual: _Usual) -> bool:
         """By rounding, or as more of what the usual sets show."""
-        found, factor = movement.distance, 4 if self._has_fewer_bits else 2
+        found, factor = movement.distance, 4 if self._rounds_otherwise else 2
         if found.fault == "nan":
             return _is_finite_where(movement.new, movement.old)
         if found.fault in ("norm", "values") and is_float(movement.old):

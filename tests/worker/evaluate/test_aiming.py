@@ -182,7 +182,10 @@ def test_a_quantizer_may_take_the_place_of_a_clip(differ):
 
     rounding = "q = QuantizeLinear(x, step, middle) i = DequantizeLinear(q, step, middle)"
     quantized = network(rounding, "r = QuantizeLinear(h, step, zero) y = DequantizeLinear(r, step, zero)")
-    assert only(differ(network("i = Identity(x)", "y = Clip(h, low, high)"), quantized, max_drift=0.05)).drift < 0.05
+    plain = network("i = Identity(x)", "y = Clip(h, low, high)")
+    halved = network("c = Cast<to=10>(x) i = Cast<to=1>(c)", "y = Clip(h, low, high)")
+    for old, new in (plain, quantized), (halved, quantized), (quantized, plain):
+        assert only(differ(old, new, max_drift=0.05)).drift < 0.05
 
 
 def test_aimed_inputs_keep_to_the_rules(differ):
