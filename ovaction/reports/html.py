@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline. Its script draws only the rows in view, from data in the page."""
+"""`report.html`: one file that works offline. Its script draws the rows that are unfolded, from data in the page."""
 
 import base64
 import hashlib
@@ -8,22 +8,24 @@ from string import Template
 
 from ovaction.records.runs import Run
 from ovaction.reports import outline
-from ovaction.reports.facts import scope
+from ovaction.reports.diff import diff_lines
+from ovaction.reports.facts import not_checked, scope
 from ovaction.reports.page_data import page_data
-from ovaction.reports.remarks import remarks
 from ovaction.reports.results import to_json
 from ovaction.reports.summary import summary_lines
+from ovaction.text import printable
 
 TEMPLATES = Path(__file__).with_name("templates")
-SCRIPTS = ("dom.js", "address.js", "model.js", "changes.js", "search.js", "models.js", "operators.js", "page.js")
+SCRIPTS = ("address", "dom", "plots", "quality", "accept", "model", "search", "models", "filters", "operators", "page")
 ICONS = {"passed": "✓", "caution": "!", "failed": "✕", "cancelled": "■"}
 
 
 def render_html(run: Run) -> bytes:
     style = (TEMPLATES / "report.css").read_text("utf-8")
-    script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text("utf-8") for name in SCRIPTS)])
+    script = "\n".join(['"use strict";', *((TEMPLATES / f"{name}.js").read_text("utf-8") for name in SCRIPTS)])
     before, after = (TEMPLATES / "report.html").read_text("utf-8").split("$data")
     mood = outline.mood(run)
+    summary = [text for text, _ in (diff_lines if run.diff else summary_lines)(run)]
     fields = {
         # Should a name ever slip through as markup, it can still run nothing and load nothing.
         "policy": f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
@@ -31,11 +33,11 @@ def render_html(run: Run) -> bytes:
         "script": script,
         "mood": mood,
         "icon": ICONS[mood],
-        "headline": escape(outline.headline(run)),
-        "remarks": escape(" ".join(remarks(run))),
+        "headline": escape(summary[0] if run.diff else outline.headline(run)),
+        "gaps": escape(printable(not_checked(run))),
         "scope": "".join(f"<span>{label}: <code>{escape(value)}</code></span> " for label, value in scope(run).items()),
         # Jenkins serves artifacts with scripts turned off.
-        "summary": escape("\n".join(text for text, _ in summary_lines(run)).strip()),
+        "summary": escape("\n".join(summary).strip()),
     }
     data = to_json(page_data(run)).replace(b"<", rb"\u003c")
     return b"".join([Template(before).substitute(fields).encode(), data, Template(after).substitute(fields).encode()])

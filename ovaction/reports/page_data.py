@@ -1,136 +1,134 @@
-"""What the script of `report.html` draws from."""
+"""What the script of `report.html` draws from: the run, and which section each result is in."""
+
+from collections import defaultdict
 
 from msgspec.structs import replace
 
-from ovaction.records.checks import HISTOGRAM_EDGES, OutputCheck
+from ovaction.records.checks import HISTOGRAM_EDGES
 from ovaction.records.runs import Judged, Run
-from ovaction.reports import evidence
-from ovaction.reports.causes import by_stage, grouped, overview
-from ovaction.reports.changes import change_lines, concerns, says_something
-from ovaction.reports.commands import accept_rules, explain_command, repeat_commands
-from ovaction.reports.facts import facts, namer
-from ovaction.reports.remarks import HELP, coverage_in_brief, tally, topics, untested_operators
-from ovaction.reports.sections import Level, Section, compose
+from ovaction.records.terms import Record
+from ovaction.reports.causes import FEW_MODELS, by_stage, grouped, overview
+from ovaction.reports.commands import acceptance, repeat_commands
+from ovaction.reports.contents import Item, contents_of, worst_first
+from ovaction.reports.coverage import coverage_in_brief, operator_coverage, untested_operators
+from ovaction.reports.diff import differs
+from ovaction.reports.evidence import target
+from ovaction.reports.facts import HELP, facts, remarks, tally
+from ovaction.reports.headlines import blamed, unchecked
+from ovaction.reports.outline import noteworthy
+from ovaction.reports.page_rows import Fields, Rows
 
-Fields = dict[str, object]
+
+class Home(Record, frozen=True):
+    """A section of the page. Each result is in exactly one."""
+
+    title: str
+    tone: str
+    rank: str  # "grave" and "news" are in view, "quiet" is folded where they are, and "hidden" shows only if asked for
+    by_cause: bool = False
+
+
+# The grave ones are those that the answer counts.
+REGRESSED = Home("Regressed", "bad", "grave", by_cause=True)
+FAILING = Home("Failing", "bad", "grave", by_cause=True)
+UNCOVERED = Home("Known failures with no xfail", "bad", "grave", by_cause=True)
+WORSE = Home("Worse", "bad", "grave")
+CHANGED = Home("Changed", "bad", "grave")
+NEWS = Home("Of note", "news", "news")
+KNOWN = Home("Known failures", "known", "quiet", by_cause=True)
+UNCHECKED = Home("No value checked", "warn", "quiet", by_cause=True)
+MATCHING = Home("Values match", "good", "quiet")
+VALID = Home("Valid", "good", "quiet")
+SKIPPED = Home("Skipped", "idle", "quiet")
+UNCHANGED = Home("Unchanged", "idle", "hidden")
+HOMES = (REGRESSED, FAILING, UNCOVERED, WORSE, CHANGED, NEWS, KNOWN, UNCHECKED, MATCHING, VALID, SKIPPED, UNCHANGED)
 
 
 def page_data(run: Run) -> Fields:
-    sections = compose(run)
-    rows = _Rows(run)
-    listed = [section for section in sections if section.role in ("home", "unfinished")]
-    listed.sort(key=lambda section: (section.tone != "bad", section.tone == "idle"))
+    rows = Rows(run)
+    members: defaultdict[Home, list[Judged]] = defaultdict(list)
+    for model in run.models:
+        members[_home_of(model, run)].append(model)
+    sections = [_section(home, members[home], rows) for home in HOMES if home in members]
+    if run.unfinished_ids:
+        line = ("warn", "No verdict", "the run was cancelled before it finished.")
+        groups = [{"models": [{"id": model_id, "line": line} for model_id in run.unfinished_ids]}]
+        sections.append({"home": Home("Not finished", "warn", "news"), "groups": groups})
     return {
-        "sections": [_listing(section, rows) for section in listed],
-        "notices": [_notice(section) for section in sections if section.role == "run"],
-        "changes": next((_changes(section) for section in sections if section.table), None),
+        "sections": sections,
+        "alerts": [Item(alert) for alert in run.alerts],
+        "notices": _notices(run),
+        "acceptance": None if run.diff else acceptance(run, run.models),
         "operators": list(rows.operators),
         "bounds": list(rows.bounds),
-        "coverage": replace(run.coverage, untested=untested_operators(run)),
-        "coverageInBrief": coverage_in_brief(run),
+        "coverage": _coverage(run),
+        "unsupported": run.coverage.unsupported,
+        "untested": untested_operators(run),
         "help": HELP,
         "ran": run.mode == "run",
         "edges": HISTOGRAM_EDGES,
-        "tally": tally(run),
-        "facts": facts(run),
+        "tally": "" if run.diff else " ".join([tally(run), *remarks(run)]),
+        "facts": {label: value for label, value in facts(run).items() if not (run.diff and label == "Fail on")},
         "commands": repeat_commands(run),
     }
 
 
-class _Rows:
-    """Makes each model's row. Operators and bounds recur, so a row holds only their numbers."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._name = namer(run)
-        self._rules = accept_rules(run.models)
-        self.operators: dict[tuple[str, str, int], int] = {}
-        self.bounds: dict[str, int] = {}
-
-    def of(self, model: Judged) -> Fields:
-        name = self._name(model)
-        used = [(operator.domain, operator.op_type, operator.opset) for operator in model.operators]
-        fields = {
-            "id": model.id,
-            "name": name if name != model.id else None,
-            "device": model.device,
-            "precision": model.precision,
-            "computedIn": evidence.other_precision(model),
-            "code": "unchanged" if model.unchanged else evidence.reason_code(model),
-            "topics": topics(model),
-            "message": evidence.message(model),
-            "rule": evidence.suggested_rule(model).text if model.rule else None,
-            "standing": evidence.standing(model),
-            "noted": model.verdict in ("known", "ok") and bool(model.note),
-            "moved": bool(model.moved_from),
-            "unchecked": evidence.unchecked(model),
-            "warnings": model.warnings,
-            "change": self._change(model),
-            "node": evidence.diverging_node(model),
-            "diagnosis": model.diagnosis,
-            "explain": explain_command(self._run, model),
-            "inputs": evidence.generated_inputs(model),
-            "checks": list(map(self._check, model.checks)),
-            "operators": [self.operators.setdefault(operator, len(self.operators)) for operator in used],
-            "seconds": round(model.seconds, 3),
-            "stages": {stage: round(seconds, 3) for stage, seconds in model.stage_seconds.items()},
-            "memory": model.peak_memory,
-            "cached": model.cached,
-            "confirmed": model.confirmed,
-            "file": model.file,
-        }
-        return {key: value for key, value in fields.items() if value}
-
-    def _check(self, check: OutputCheck) -> tuple[OutputCheck, int | None]:
-        shown = replace(check, bound=None, inputs="", expected="")
-        if check.bound is None:
-            return shown, None
-        words = evidence.check_bound(check.bound, check.origin)
-        return shown, self.bounds.setdefault(words, len(self.bounds))
-
-    def _change(self, model: Judged) -> Fields | None:
-        change = model.change
-        if change is None:
-            return None
-        difference = change.difference
-        return {
-            "notable": says_something(change),
-            "tone": "bad" if change.concerns and not change.accepted else "fixed",
-            "concerns": concerns(change),
-            "lines": change_lines(model),
-            "outputs": [output for output in difference.outputs if not output.same] if difference else [],
-            "graph": difference and difference.graph,
-            "maxDrift": change.max_drift,
-            "rules": self._rules.get(model.id, []) if model.verdict == "changed" else [],
-        }
+def _home_of(model: Judged, run: Run) -> Home:
+    if model.verdict == "changed":
+        return WORSE if model.quality and model.quality.direction == "worse" else CHANGED
+    if blamed(model):
+        return {"regressed": REGRESSED, "known": UNCOVERED}.get(model.verdict, FAILING)
+    if noteworthy(model) or (run.diff and differs(model)):
+        return NEWS
+    if model.verdict == "known":
+        return KNOWN
+    if model.status == "skipped":
+        return UNCHANGED if model.unchanged else SKIPPED
+    if unchecked(model):
+        return VALID if run.mode == "validate" else UNCHECKED
+    return MATCHING
 
 
-def _listing(section: Section, rows: _Rows) -> Fields:
-    fields: Fields = {"title": section.title, "tone": section.tone, "count": len(section.entries)}
-    if section.role == "unfinished":
-        message = "The run was cancelled before this model finished."
-        models = [{"id": model_id, "message": message} for model_id in section.entries]
-        return fields | {"groups": [{"models": models}]}
-    if not section.by_cause:
-        return fields | {"groups": [{"models": list(map(rows.of, section.entries))}]}
-    groups = grouped(section.entries)
-    fields["groups"] = [
-        {"title": group.title, "code": group.code, "cause": group.cause, "models": list(map(rows.of, group.models))}
-        for group in groups
-    ]
-    return fields | {"overview": overview(groups), "stages": by_stage(groups)}
-
-
-def _notice(section: Section) -> Fields:
-    items = list(map(section.item, section.entries))
-    return {"title": section.title, "tone": section.tone, "items": items, "open": section.level < Level.BACKGROUND}
-
-
-def _changes(section: Section) -> Fields:
+def _section(home: Home, models: list[Judged], rows: Rows) -> Fields:
+    if not (home.by_cause and len(models) > FEW_MODELS):
+        in_order = worst_first(models) if home.rank in ("grave", "news") else models
+        return {"home": home, "groups": [{"models": list(map(rows.of, in_order))}]}
+    groups = grouped(models)
     return {
-        "title": section.title,
-        "tone": section.tone,
-        "names": [section.item(model).names[0] for model in section.entries],
-        "table": section.table,
-        "acceptance": section.acceptance,
+        "home": home,
+        "groups": [
+            {"title": group.title, "code": group.code, "cause": group.cause, "models": list(map(rows.of, group.models))}
+            for group in groups
+        ],
+        "stages": by_stage(groups) if overview(groups) else None,
     }
+
+
+def _notices(run: Run) -> list[Fields]:
+    if run.diff:
+        weakened = [Item("only the old side has it.", names=(entry.id,)) for entry in run.removed]
+    else:
+        answer = {section.title: section.entries for section in contents_of(run).answer}
+        weakened = list(answer.get("Weakened checks", ()))
+    warnings = [Item(warning) for warning in run.warnings if warning not in run.alerts]
+    notices: list[Fields] = [
+        {"title": "Removed" if run.diff else "Weakened checks", "tone": "warn", "items": weakened},
+        {"title": "Warnings", "tone": "warn", "items": warnings},
+        {"title": "Notes", "tone": "idle", "items": [Item(note) for note in run.notes]},
+    ]
+    return [notice for notice in notices if notice["items"]]
+
+
+def _coverage(run: Run) -> list[Fields]:
+    """For each device and precision, if a model has several: the run's own counts only what holds on all of them."""
+    if len({model.id for model in run.models}) == len(run.models):
+        return [{"where": "", "brief": coverage_in_brief(run), "operators": run.coverage.operators}]
+    by_target: defaultdict[str, list[Judged]] = defaultdict(list)
+    for model in run.models:
+        by_target[target(model.device, model.precision)].append(model)
+    parts: list[Fields] = []
+    for where, models in sorted(by_target.items()):
+        coverage = operator_coverage(models, ())
+        brief = coverage_in_brief(replace(run, models=tuple(models), coverage=coverage))
+        parts.append({"where": where, "brief": brief, "operators": coverage.operators})
+    return parts

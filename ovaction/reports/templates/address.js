@@ -1,4 +1,4 @@
-// The reader's place is kept in the address, so that a link, Back and a reload all lead to it.
+// The reader's place is kept in the address, and what is unfolded in the history, so that Back and a reload restore both.
 
 // `result` tells apart the results of one model. `q` is the search, and `show` the chosen tiles.
 const FIELDS = ["model", "result", "tab", "q", "show", "device", "warned", "operator"];
@@ -26,24 +26,38 @@ function addressOf(place) {
 }
 
 let place = readPlace();
+// By key, whether the reader left a fold open, or how many items of a list are shown.
+let unfolded = new Map(history.state);
 let typingIn = null;
 const followers = [];
+
+function remember(key, value) {
+  unfolded.set(key, value);
+  history.replaceState(unfolded, "");
+}
 
 // Notes a step that the page already shows. All that is typed into one box is one step of the history.
 function notePlace(changes, box = null) {
   place = { ...place, ...changes };
   const address = addressOf(place);
-  if (address !== location.href) history[box && box === typingIn ? "replaceState" : "pushState"](null, "", address);
+  if (address !== location.href) history[box && box === typingIn ? "replaceState" : "pushState"](unfolded, "", address);
   typingIn = box;
 }
 
+// What the reader is going to must not lie in a fold that they closed earlier.
+const forgetClosed = () => (unfolded = new Map([...unfolded].filter(([, value]) => value)));
+
 function goTo(changes, box = null) {
+  if (["q", "show", "device", "warned"].some((filter) => filter in changes)) forgetClosed();
   notePlace(changes, box);
   followers.forEach((follow) => follow());
 }
 
-addEventListener("hashchange", () => {
+// A link that is followed has no state yet.
+addEventListener("popstate", () => {
   place = readPlace();
+  unfolded = history.state ?? forgetClosed();
+  history.replaceState(unfolded, "");
   typingIn = null;
-  followers.forEach((follow) => follow());
+  followers.forEach((follow) => follow(true));
 });

@@ -32,11 +32,12 @@ function styled(selector, style, ...children) {
 }
 
 // navigator.clipboard is missing on a page that is served over plain HTTP, as a CI server's artifacts often are.
+// `text` is a function, since a reason may be typed into it.
 function copyButton(label, text) {
   const button = el("button.plain.copy", { onclick: copy }, label);
   function copy() {
     const holder = styled("textarea", { position: "fixed", opacity: 0 });
-    holder.value = text;
+    holder.value = text();
     button.after(holder);
     holder.select();
     button.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
@@ -47,7 +48,7 @@ function copyButton(label, text) {
   return button;
 }
 
-const pasteable = (text, what) => el("div.pasteable", el("pre", text), copyButton(`Copy ${what}`, text));
+const pasteable = (text, what) => el("div.pasteable", el("pre", text), copyButton(`Copy ${what}`, () => text));
 
 const whole = new Intl.NumberFormat("en-US").format; // toLocaleString would make a formatter for each call
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -58,33 +59,46 @@ function figure(number = 0) {
   return short && (Math.abs(short) < 1e-3 || Math.abs(short) >= 1e6) ? short.toExponential() : String(short);
 }
 
-// Fills `list` a page at a time, and returns the button that adds the next page.
-function paged(list, items, draw, page) {
+// Fills `list` a page at a time, and returns the button that adds the next page. `key` names the list in the history.
+function paged(key, list, items, draw, page) {
   let shown = 0;
-  const button = el("button.more", { onclick: () => showMore(10 * page, true) });
-  function showMore(count, moveFocus) {
-    const added = items.slice(shown, (shown += count)).map(draw);
-    list.append(...added);
+  const button = el("button.more", { onclick: showMore });
+  function showUpTo(count) {
+    const added = items.slice(shown, count).map(draw);
+    for (const item of added) list.append(item);
+    shown = count;
     const left = items.length - shown;
     button.hidden = left <= 0;
     button.textContent = left > 10 * page ? `Show ${10 * page} more of ${whole(left)}` : `Show ${whole(left)} more`;
-    if (moveFocus) added[0].querySelector("summary, button")?.focus();
+    return added;
   }
-  showMore(page, false);
+  function showMore() {
+    const [first] = showUpTo(shown + 10 * page);
+    remember(`more ${key}`, shown);
+    const stop = first.querySelector("summary, button") ?? Object.assign(first, { tabIndex: -1 });
+    stop.focus();
+  }
+  showUpTo(Math.max(page, unfolded.get(`more ${key}`) ?? 0));
   return button;
 }
 
-function pagedList(selector, items, draw, page) {
+function pagedList(key, selector, items, draw, page) {
   const list = el(selector);
-  return [list, paged(list, items, draw, page)];
+  return [list, paged(key, list, items, draw, page)];
 }
 
-// A <details> whose content is built when it first opens.
-function fold(selector, summary, build, open) {
+// A <details> whose content is built when it first opens. `beforeToggle` is told whether the reader is opening it.
+function fold(key, selector, summary, build, open, beforeToggle) {
   const details = el(selector, el("summary", summary));
   const fill = () => details.children.length === 1 && details.append(...present([build()]));
   details.addEventListener("toggle", fill);
-  if (open) {
+  // Not on "toggle", which a fold that starts open fires too.
+  details.firstChild.addEventListener("click", () => {
+    beforeToggle?.(!details.open);
+    remember(key, !details.open);
+    fill();
+  });
+  if (unfolded.get(key) ?? open) {
     details.open = true;
     fill();
   }
@@ -92,13 +106,13 @@ function fold(selector, summary, build, open) {
 }
 
 // A heading that starts with "#" is that of a column of figures.
-function table(headings, items, cells, page) {
+function table(key, headings, items, cells, page) {
   const numeric = headings.map((heading) => (heading.startsWith("#") ? ".number" : ""));
   const labels = headings.map((heading) => heading.replace("#", ""));
   const head = el("tr", labels.map((label, i) => el("th" + numeric[i], { scope: "col" }, label)));
   const row = (item) => el("tr", cells(item).map((cell, i) => el("td" + numeric[i], { "data-label": labels[i] }, cell)));
   const body = el("tbody");
-  const more = paged(body, items, row, page);
+  const more = paged(key, body, items, row, page);
   return [el("div.scroll", el("table", el("thead", head), body)), more];
 }
 

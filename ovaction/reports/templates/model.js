@@ -1,65 +1,100 @@
-// One model: its row, and the evidence that opens below it.
+// One model: its line, and the evidence that opens below it.
 
-// Pairs of a tone and a text.
-function tagsOf(model) {
-  const { change, diagnosis } = model;
-  return [
-    ...(change?.concerns ?? []).map((concern) => [change.tone, concern]),
-    change?.notable && !change.concerns.length && ["fixed", "differs"],
-    model.node && ["bad", `diverges at ${diagnosis.op_type || diagnosis.node}`],
-    model.unchecked && data.ran && ["warn", "no value checked"],
-    model.computedIn && ["warn", `computed in ${model.computedIn}`],
-    model.noted && ["warn", "has a note"],
-    model.warnings && ["warn", counted(model.warnings.length, "warning")],
-    model.moved && ["idle", "moved"],
-    model.inputs && ["idle", "generated inputs"],
-    model.cached && ["idle", "reused"],
-  ].filter(Boolean);
-}
+const MAX_DRIFT_PLOTS = 4;
 
 function modelRow(model, open, isWanted) {
-  const summary = [
+  const [tone, label, text] = model.line ?? ["idle"];
+  const summary = el(
+    "span.what",
     el("span.name", model.name),
-    tagsOf(model).map(([tone, text]) => el(`span.tag.${tone}`, text)),
-    el("span.time", model.seconds && duration(model.seconds)),
-  ];
-  const row = fold(isWanted ? "details.model.wanted" : "details.model", summary, () => evidence(model), open);
-  // Not on "toggle", which a row that starts open fires too.
-  row.firstChild.addEventListener("click", () => {
-    if (!row.open) notePlace(placeOf(model));
+    model.tags?.map(([tagTone, words]) => el(`span.tag.${tagTone}`, words)),
+    label && el("span.line", el(`b.toned.${tone}`, `${label}:`), " ", text),
+  );
+  function beforeToggle(opens) {
+    if (opens) notePlace(placeOf(model));
     else if (modelInAddress() === model) notePlace({ model: "", result: "" });
-  });
-  return row;
+  }
+  const selector = isWanted ? "details.model.wanted" : "details.model";
+  return fold(`model ${model.name}`, selector, summary, () => evidence(model, tone), open, beforeToggle);
 }
 
-function evidence(model) {
+// What closed the gate comes first. The sentences are in that order already.
+function evidence(model, tone) {
+  const key = model.name;
   const missed = model.checks.filter((check) => !check.passed);
-  const matched = model.checks.filter((check) => check.passed);
+  const qualityLeads = tone !== "bad" || (model.quality?.passes === false && !missed.length);
+  const drift = driftView(model, tone);
+  const acceptsOneOfMany = model.rules && data.acceptance.rules.length > model.rules.length;
+  const quality = model.quality && qualityView(key, model.quality);
+  const misses = missed.length > 0 && pagedList(`misses ${key}`, "div.misses", missed, miss, 2);
   const topics = (model.topics ?? []).map((topic, index) => [index > 0 && " and ", el("code", topic)]);
   return el(
     "div.evidence",
-    model.message && el("p.message", model.message),
-    model.rule && pasteable(model.rule, "rule"),
-    model.standing && el("p.muted", model.standing),
-    model.unchecked && el("p.callout.warn", "No value was checked."),
-    (model.warnings ?? []).map((warning) => el("p.callout.warn", warning)),
-    model.change && changeView(model.change),
-    model.diagnosis && diagnosis(model),
-    missed.length > 0 && pagedList("div.misses", missed, miss, 2),
+    qualityLeads && quality,
+    model.evidence && el("ul.sentences", model.evidence.map(sentence)),
+    model.advice && el("p.callout.advice", model.advice),
+    misses,
+    !qualityLeads && quality,
+    model.continuations && continuationsView(model.continuations),
+    model.timing && el("div.panel.costs", costsPlot(model.timing)),
+    !quality && drift,
     model.explain && [el("p", "To find the node at fault:"), pasteable(model.explain, "command")],
-    matched.length > 0 && model.change?.notable && el("p", "Its own checks, against its test data or the reference:"),
-    matched.length > 0 && matches(matched),
-    model.inputs && el("div", model.inputs.map((line) => el("p", line))),
+    el(
+      "div",
+      quality && drift && fold(`drift ${key}`, "details.part", "Drift", () => drift, false),
+      longLists(model),
+      ownChecks(model),
+      acceptsOneOfMany && acceptView(key, "Accept this one, if intended", model.rules),
+    ),
     el(
       "div.foot",
-      el(
-        "div.small.muted",
-        el("p", circumstances(model).join(" · ")),
-        topics.length > 0 && el("p", `${data.help} `, topics, "."),
-      ),
-      copyButton("Copy link", addressOf(placeOf(model))),
+      el("div.small.muted", el("p", circumstances(model).join(" · ")), topics.length > 0 && el("p", `${data.help} `, topics, ".")),
+      copyButton("Copy link", () => addressOf({ ...NOWHERE, ...placeOf(model) })),
     ),
   );
+}
+
+function sentence(detail) {
+  if (typeof detail === "string") return el("li", detail);
+  return el("li.block", pasteable(detail.text, { toml: "rule", sh: "command", text: "text" }[detail.language]));
+}
+
+// A plot of one figure would only repeat the sentence.
+function driftView({ outputs = [], trace, maxDrift }, tone) {
+  const onSeveralSets = outputs.filter(({ by_set = {}, problem }) => Object.keys(by_set).length > (problem ? 0 : 1));
+  const plots = present([
+    onSeveralSets.slice(0, MAX_DRIFT_PLOTS).map((output) => driftBySet(output, maxDrift)),
+    trace?.tensors.length > 1 && driftAlongGraph(trace),
+  ]);
+  return plots.length > 0 && el(`div.panel.beside.drift.${tone === "bad" ? tone : "idle"}`, plots);
+}
+
+// The sentences give only the first few of these.
+function longLists({ name, findings, sideFiles }) {
+  const lists = { findings, "differences in side files": sideFiles?.map(({ file, what }) => `${file}: ${what}`) };
+  return Object.entries(lists).map(([noun, lines]) => {
+    const list = () => pagedList(`${noun} ${name}`, "ul.sentences", lines, sentence, 50);
+    return lines && fold(`${noun} ${name}`, "details.part", `All ${whole(lines.length)} ${noun}`, list, false);
+  });
+}
+
+function ownChecks({ name, checks, inputs, line }) {
+  const matched = checks.filter((check) => check.passed);
+  if (!matched.length && !inputs) return null;
+  const cells = (check) => [
+    [el("code", check.output), " ", check.vacuous && el("span.tag.warn", "zeros would pass")],
+    check.data_set,
+    typeOf(check),
+    figure(check.largest_error),
+    boundOf(check),
+  ];
+  const headings = ["Matching output", "Data set", "Type", "#Largest error", "Bound"];
+  const content = () => [
+    matched.length > 0 && el("div.checks", table(`checks ${name}`, headings, matched, cells, 5)),
+    inputs?.map((words) => el("p.muted", words)),
+  ];
+  const title = matched.length ? `Its own checks that pass (${whole(matched.length)})` : "Its generated inputs";
+  return fold(`checks ${name}`, "details.part", title, content, !line);
 }
 
 function circumstances(model) {
@@ -68,19 +103,11 @@ function circumstances(model) {
     model.code,
     data.ran && present([model.device, model.precision]).join(", "),
     model.confirmed && "confirmed in a second process",
+    model.cached && "reused from the cache",
     stages.join(", "),
     model.memory && `peak memory ${whole(Math.round(model.memory / 2 ** 20))} MiB`,
     model.file,
   ]);
-}
-
-function diagnosis({ node, diagnosis }) {
-  return el(
-    "div.callout." + (node ? "bad" : "idle"),
-    el("p", el("b", node ? "Diverging node " : "Diagnosis"), node && el("code", node)),
-    el("p", diagnosis.message),
-    diagnosis.hints.map((hint) => el("p.muted", `Hint: ${hint}`)),
-  );
 }
 
 // An output of a set that didn't run has no type.
@@ -108,43 +135,5 @@ function miss(check) {
         check.bound && !passing.length && ["Tolerance", "No rtol or atol would make it pass."],
       ];
   const title = el("h4", "Output ", el("code", check.output), el("span.muted", ` ${present([typeOf(check), check.data_set]).join(" · ")}`));
-  return el("div.miss", el("div", title, pairs(figures)), check.histogram && plot(check.histogram));
-}
-
-// Bar heights are logarithmic, so that one bad value shows beside a million good ones.
-function plot(histogram) {
-  const edge = (value) => (value >= 1e6 ? "1M" : value >= 1e3 ? `${value / 1e3}k` : figure(value).replace(/^0/, ""));
-  const short = (count) => count.toLocaleString("en-US", { notation: "compact" });
-  const tallest = Math.log1p(Math.max(1, ...histogram));
-  const isWithin = (index) => data.edges[index] <= 1;
-  const bins = histogram.map((count, index) => {
-    const upper = data.edges[index];
-    const range = upper ? `up to ${figure(upper)}` : `over ${figure(data.edges.at(-1))}`;
-    const bar = styled("i", { height: `${(76 * Math.log1p(count)) / tallest}px` });
-    return el(
-      `div.bin.${isWithin(index) ? "good" : "bad"}${upper === 1 ? ".limit" : ""}`,
-      { title: `${counted(count, "error")} ${range} times the tolerance` },
-      count > 0 && el("span", short(count)),
-      bar,
-      upper && el("small", edge(upper)),
-    );
-  });
-  const sum = (within) => histogram.reduce((total, count, i) => total + (isWithin(i) === within ? count : 0), 0);
-  const label = `Errors: ${whole(sum(true))} within the tolerance, ${whole(sum(false))} beyond it`;
-  return el(
-    "figure",
-    el("div.plot", { role: "img", "aria-label": label }, bins),
-    el("figcaption", "Values by their error, in multiples of the tolerance"),
-  );
-}
-
-function matches(checks) {
-  const cells = (check) => [
-    [el("code", check.output), " ", check.vacuous && el("span.tag.warn", "zeros would pass")],
-    check.data_set,
-    typeOf(check),
-    figure(check.largest_error),
-    boundOf(check),
-  ];
-  return table(["Matching output", "Data set", "Type", "#Largest error", "Bound"], checks, cells, 5);
+  return el("div.panel.beside.miss", el("div", title, pairs(figures)), check.histogram && errorsPlot(check));
 }

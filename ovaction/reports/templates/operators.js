@@ -1,7 +1,11 @@
 // Operator coverage.
 
 function operatorsPanel(showModels) {
-  const { operators, unsupported, untested } = data.coverage;
+  const { coverage, unsupported, untested } = data;
+  const byName = (a, b) => a.domain.localeCompare(b.domain) || a.op_type.localeCompare(b.op_type) || a.opset - b.opset;
+  const operators = coverage.flatMap(({ where, operators }) => operators.map((entry) => ({ ...entry, where })));
+  const isSplit = coverage.length > 1;
+  if (isSplit) operators.sort(byName);
   if (!operators.length) return el("p.empty", "No operator was recorded in this run.");
 
   const link = (entry) => {
@@ -13,7 +17,8 @@ function operatorsPanel(showModels) {
     return stackedBar(Object.entries(parts));
   };
   const outcome = (entry) => (data.ran ? [whole(entry.imported), whole(entry.passed), share(entry)] : []);
-  const headings = ["Operator", "#Opset", "#Models", ...(data.ran ? ["#Import", "#Values match", "Match · only import · neither"] : [])];
+  const outcomes = data.ran ? ["#Import", "#Values match", "Match · only import · neither"] : [];
+  const headings = ["Operator", "#Opset", ...(isSplit ? ["Where"] : []), "#Models", ...outcomes];
 
   const used = el("div.card");
   const oninput = () => goTo({ operator: filter.value }, filter);
@@ -25,19 +30,19 @@ function operatorsPanel(showModels) {
     if (filter.value !== drawn) filter.value = drawn;
     const word = comparable(drawn.trim());
     const shown = operators.filter((entry) => comparable(`${entry.domain}::${entry.op_type}`).includes(word));
-    const cells = (entry) => [link(entry), entry.opset, whole(entry.models), ...outcome(entry)];
-    used.replaceChildren(...table(headings, shown, cells, 30));
+    const cells = (entry) => [link(entry), entry.opset, ...(isSplit ? [entry.where] : []), whole(entry.models), ...outcome(entry)];
+    used.replaceChildren(...table("operators", headings, shown, cells, 30));
   }
   followers.push(draw);
 
   const blocker = (entry) => [link(entry), whole(entry.unblocks), whole(entry.models)];
   return [
-    data.coverageInBrief && el("p.lead", `${data.coverageInBrief}.`),
+    coverage.map(({ where, brief }) => brief && el("p.lead", `${present([brief, where && `(${where})`]).join(" ")}.`)),
     unsupported.length > 0 && [
       el("h2.bad", "Unsupported"),
-      el("div.card", table(["Operator", "#Models it alone would unblock", "#Models it blocks"], unsupported, blocker, 10)),
+      el("div.card", table("unsupported", ["Operator", "#Models it alone would unblock", "#Models it blocks"], unsupported, blocker, 10)),
     ],
-    el("div.beside", el("h2.good", "In use"), filter),
+    el("div.apart", el("h2.good", "In use"), filter),
     used,
     untested.length > 0 && [
       el("h2.idle", "Standard operators that no model uses ", el("span.muted", whole(untested.length))),

@@ -1,18 +1,8 @@
-// The page: notices, tabs, the theme and the keys.
-
-function notice({ title, tone, items, open }) {
-  const name = (text) => el("div", el("code", text));
-  const draw = ({ kind, names, text }) =>
-    names.length === 1 && !kind
-      ? el("li", el("code", names[0]), text && `: ${text}`)
-      : el("li", kind && [el("b", kind), text && ": "], text, pagedList("div", names, name, 3));
-  const summary = [el("b", title), el(`span.count.${tone}`, whole(items.length))];
-  return fold(`details.card.notice.${tone}`, summary, () => pagedList("ul", items, draw, 5), open);
-}
+// The page: tabs, the theme and the keys.
 
 function runPanel() {
   return [
-    el("p.lead", data.tally),
+    data.tally && el("p.lead", data.tally),
     data.commands.length > 0 && el("h2.idle", data.commands.length > 1 ? "Repeat each part of this run" : "Repeat this run"),
     data.commands.map((command) => pasteable(command, "command")),
     el("h2.idle", "Environment"),
@@ -50,24 +40,34 @@ function tabs(contents) {
   return [list, entries.map(({ panel }) => panel)];
 }
 
+// A sandboxed page, as some CI servers serve it, has no storage: its theme lasts until it is left.
+function storedTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("ovaction-theme", theme);
+    return localStorage.getItem("ovaction-theme");
+  } catch {
+    return theme;
+  }
+}
+
 function offerThemes() {
   const button = document.getElementById("theme");
   const system = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement;
   const other = () => ((root.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark");
-  const label = () => (button.textContent = other() === "dark" ? "Dark theme" : "Light theme");
-  button.addEventListener("click", () => {
-    root.dataset.theme = other();
-    label();
-  });
-  system.addEventListener("change", label);
-  label();
+  function apply(theme) {
+    if (theme) root.dataset.theme = theme;
+    button.textContent = other() === "dark" ? "Dark theme" : "Light theme";
+  }
+  button.addEventListener("click", () => apply(storedTheme(other())));
+  system.addEventListener("change", () => apply());
+  apply(storedTheme());
   button.hidden = false;
 }
 
 // Goes to the next or the previous row. Past the last one drawn of a list, it draws more.
 function moveFocus(forwards) {
-  const stops = document.querySelectorAll(`[role=tabpanel] summary${forwards ? ", [role=tabpanel] .rows + .more" : ""}`);
+  const stops = document.querySelectorAll(`:is(.model, .group, .section:not([open])) > summary${forwards ? ", .rows + .more" : ""}`);
   const shown = [...stops].filter((stop) => stop.checkVisibility());
   const side = forwards ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
   const beyond = shown.filter((stop) => document.activeElement.compareDocumentPosition(stop) & side);
@@ -78,7 +78,7 @@ function moveFocus(forwards) {
 
 function listenToKeys(focusSearch) {
   document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.matches("select")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.matches("select, [type=text]")) return;
     const inBox = { Escape: () => event.target.blur(), Enter: () => moveFocus(true), ArrowDown: () => moveFocus(true) };
     const elsewhere = { "/": focusSearch, j: () => moveFocus(true), k: () => moveFocus(false) };
     const act = (event.target.matches("input[type=search]") ? inBox : elsewhere)[event.key];
@@ -99,15 +99,15 @@ function start() {
     models.search.focus();
   };
   const views = tabs({ Models: models.content, Operators: operatorsPanel(showModels), Run: runPanel() });
-  const shares = data.sections.length > 0 && stackedBar(data.sections.map(({ tone, count }) => [tone, count]));
-  document.querySelector("main").replaceChildren(...present([shares, data.notices.map(notice), views]));
-  followers.push(models.draw);
-  followers.forEach((follow) => follow());
+  const alerts = data.alerts.length > 0 && notice({ title: "Important warnings", tone: "warn", items: data.alerts });
+  document.querySelector("main").replaceChildren(...present([alerts, views]));
   const { Backend, OpenVINO, Device, Precision, Time } = data.facts;
   const context = present([Backend, OpenVINO && `OpenVINO ${OpenVINO}`, Device, Precision, Time]);
   document.getElementById("context").textContent = context.join(" · ");
   offerThemes();
   listenToKeys(focusSearch);
+  followers.push(models.draw);
+  followers.forEach((follow) => follow());
 }
 
 start();

@@ -13,14 +13,13 @@ function operatorQuery({ domain, op_type, opset }) {
   return /\s/.test(name) ? `op:"${name}"` : `op:${name}`;
 }
 
-// The words of a model's row and of all that opens below it, but its times.
+// The words of a model's row and of the sentences and checks below it.
 function searchText(model) {
   if (model.text) return model.text;
-  const { change, diagnosis } = model;
-  const parts = [model.name, model.code, model.device, model.precision, model.file, model.message, model.rule];
-  parts.push(model.standing, model.warnings, model.inputs, model.node, model.explain);
-  parts.push(diagnosis?.message, diagnosis?.hints, change?.lines, change?.rules);
-  for (const [, text] of tagsOf(model)) parts.push(text);
+  const parts = [model.name, model.code, model.device, model.precision, model.file, model.inputs, model.explain];
+  parts.push(model.line?.slice(1), model.rules, model.findings, model.quality?.remarks, model.cached && "reused");
+  for (const detail of model.evidence ?? []) parts.push(detail.text ?? detail);
+  for (const [, text] of model.tags ?? []) parts.push(text);
   for (const check of model.checks) parts.push(check.output, check.data_set, typeOf(check), check.problem, check.bound);
   model.text = comparable(parts.filter(Boolean).join("\n"));
   return model.text;

@@ -1,0 +1,122 @@
+"""One result's row in `report.html`: the sentences of every report, and the figures that only the page draws."""
+
+from msgspec.structs import replace
+
+from ovaction.records.checks import OutputCheck
+from ovaction.records.quality import Quality
+from ovaction.records.runs import Judged, Run
+from ovaction.reports import changes, evidence
+from ovaction.reports.commands import accept_rules, explain_command
+from ovaction.reports.diff import as_named_by_the_user, diff_hint, diff_item
+from ovaction.reports.facts import namer, topics
+from ovaction.reports.headlines import headline_of, unchecked
+from ovaction.reports.quality import METRICS, figure, finding_line, quality_lines
+from ovaction.text import counted
+
+Fields = dict[str, object]
+
+_SAID_BY_THE_SECTION = ("Passed", "Unchanged")
+
+
+class Rows:
+    """Operators and bounds recur, so a row holds only their numbers."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._name = namer(run)
+        self._rules = {} if run.diff else accept_rules(run.models)
+        self.operators: dict[tuple[str, str, int], int] = {}
+        self.bounds: dict[str, int] = {}
+
+    def of(self, model: Judged) -> Fields:
+        run, name = self._run, self._name(model)
+        if run.diff and len(run.models) == 1:
+            model = as_named_by_the_user(model)
+        headline = diff_item(model) if run.diff else headline_of(model)
+        is_only_valid = run.mode == "validate" and unchecked(model)
+        has_line = headline.label not in _SAID_BY_THE_SECTION and not is_only_valid
+        used = [(operator.domain, operator.op_type, operator.opset) for operator in model.operators]
+        checks = sorted(model.checks, key=lambda check: check != model.regressed_check)
+        fields = {
+            "id": model.id,
+            "name": name if name != model.id else None,
+            "line": has_line and (headline.tone, headline.label, headline.text),
+            "tags": self._tags(model, headline.label),
+            "evidence": evidence.evidence_of(_without_what_is_drawn(model)),
+            "advice": diff_hint([model]) if run.diff else evidence.advice(model),
+            "rules": model.verdict == "changed" and self._rules.get(model.id),
+            "explain": explain_command(run, model),
+            "topics": not run.diff and topics(model),
+            "checks": list(map(self._check, checks)),
+            "inputs": evidence.generated_inputs(model),
+            "operators": [self.operators.setdefault(operator, len(self.operators)) for operator in used],
+            "device": model.device,
+            "precision": model.precision,
+            "code": "unchanged" if model.unchanged else evidence.reason_code(model),
+            "warned": bool(model.warnings),
+            "stages": {stage: round(seconds, 3) for stage, seconds in model.stage_seconds.items()},
+            "memory": model.peak_memory,
+            "cached": model.cached,
+            "confirmed": model.confirmed,
+            "file": model.file,
+            **_drawn(model),
+        }
+        return {key: value for key, value in fields.items() if value}
+
+    def _tags(self, model: Judged, label: str) -> list[tuple[str, str]]:
+        """Pairs of a tone and what the model's line may not say."""
+        no_value = self._run.mode == "run" and unchecked(model) and not changes.was_compared(model)
+        computed_in = evidence.other_precision(model)
+        tags = [
+            (model.new and label != "New", "news", "new"),
+            (no_value and label != "No value checked", "warn", "no value checked"),
+            (computed_in, "warn", f"computed in {computed_in}"),
+            (model.warnings, "warn", counted(len(model.warnings), "warning")),
+        ]
+        return [(tone, text) for applies, tone, text in tags if applies]
+
+    def _check(self, check: OutputCheck) -> tuple[OutputCheck, int | None]:
+        shown = replace(check, bound=None, inputs="", expected="")
+        if check.bound is None:
+            return shown, None
+        words = evidence.check_bound(check.bound, check.origin)
+        return shown, self.bounds.setdefault(words, len(self.bounds))
+
+
+def _without_what_is_drawn(model: Judged) -> Judged:
+    decoding = model.decoding
+    if decoding and any(one.old or one.new for one in decoding.continuations):
+        decoding = replace(decoding, continuations=())
+    return replace(model, quality=None, decoding=decoding, generated=None)
+
+
+def _drawn(model: Judged) -> Fields:
+    continuations = model.decoding.continuations if model.decoding else ()
+    fields: Fields = {
+        "quality": model.quality and _quality(model.quality),
+        "continuations": [one for one in continuations if one.old or one.new],
+        "findings": len(model.findings) > evidence.MAX_FINDINGS and list(map(finding_line, model.findings)),
+    }
+    change = model.change
+    if change is None:
+        return fields
+    difference = change.difference
+    return fields | {
+        "sideFiles": len(change.side_files) > changes.MAX_SIDE_FILES and change.side_files,
+        "outputs": difference and changes.moved_outputs(difference),
+        "trace": difference and difference.graph and difference.graph.tensors and difference.graph,
+        "maxDrift": change.max_drift,
+        "timing": change.timing and changes.costs_in_brief(change.timing) and change.timing,
+    }
+
+
+def _quality(quality: Quality) -> Fields:
+    _, *remarks = quality_lines(replace(quality, broken=()))  # the first gives the figures, which are drawn
+    return {
+        "measured": quality,
+        "passes": quality.passes,
+        "metric": METRICS[quality.metric],
+        "was": None if quality.old is None else figure(quality.metric, quality.old),
+        "now": figure(quality.metric, quality.new),
+        "remarks": remarks,
+    }
