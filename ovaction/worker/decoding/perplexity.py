@@ -83,6 +83,12 @@ class Texts:
             return None
         return math.fsum(self._losses[window] for window in windows) / self.size(index, per_byte=False)
 
+    @functools.cached_property
+    def retold(self) -> list[str]:
+        """What the tokens keep of each text, spaces aside."""
+        decoded = (self.tokenizer.decode(tokens, special=False) for tokens in self.tokens if self.tokenizer)
+        return ["".join(text.split()) for text in decoded]
+
     def size(self, index: int, per_byte: bool) -> int:
         """Of what is predicted."""
         tokens = self.tokens[index]
@@ -108,6 +114,11 @@ def quality_alone(driver: Driver, texts: Texts, context: Context) -> Quality:
     return quality_of_scores("perplexity", None, list(scored.values()), 0.0, sizes)
 
 
+def keep_different_text(old: Texts, new: Texts) -> bool:
+    """A tokenizer that loses words or their case leaves less to predict, which would look like a gain."""
+    return old.tokens != new.tokens and old.retold != new.retold
+
+
 def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: float, hidden: bool) -> Quality | None:
     """On those of these texts that both versions scored. Per byte, where their tokens aren't the same."""
     scored = [index for index in among if old.loss(index) is not None and new.loss(index) is not None]
@@ -120,6 +131,8 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
 
     before, after = losses(old), losses(new)
     quality = quality_of_scores("perplexity", before, after, max_drop, [old.size(at, per_byte) for at in scored])
+    if quality.passes and keep_different_text(old, new):
+        quality = replace(quality, direction="unsure")
     worst = np.argsort(np.subtract(before, after), kind="stable")[: min(quality.broke or 0, _LISTED_TEXTS)]
     broken = tuple(
         BrokenSample(

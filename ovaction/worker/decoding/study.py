@@ -17,7 +17,14 @@ from ovaction.worker.context import Context
 from ovaction.worker.decoding.continuations import CONTINUED, Continuations
 from ovaction.worker.decoding.driver import Driver, Passage
 from ovaction.worker.decoding.logits import Step, centred, divergence
-from ovaction.worker.decoding.perplexity import TEXT, Texts, quality_between, steps_of, with_progress
+from ovaction.worker.decoding.perplexity import (
+    TEXT,
+    Texts,
+    keep_different_text,
+    quality_between,
+    steps_of,
+    with_progress,
+)
 from ovaction.worker.decoding.ports import Decoder
 from ovaction.worker.decoding.probes import probes
 from ovaction.worker.evaluate.distance import distance
@@ -166,7 +173,10 @@ class DecoderStudy:
     @property
     def notes(self) -> tuple[str, ...]:
         names = list(self._truth.faults)
-        return (one_line(f"Left out, since the old model fails on them: {first_few(names, 3)}.", 500),) * bool(names)
+        notes = [one_line(f"Left out, since the old model fails on them: {first_few(names, 3)}.", 500)] if names else []
+        if keep_different_text(self._old_texts, self._new_texts):
+            notes.append("The two tokenizers don't keep the same of the texts, so a lower perplexity shows no gain.")
+        return tuple(notes)
 
     def _driver(self, decoder: Decoder, session: Session) -> Driver:
         driver = Driver(decoder, session)

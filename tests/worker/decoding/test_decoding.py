@@ -1,5 +1,7 @@
 import itertools
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from decoders import (
     renamed,
     sampled_tokens,
     softmax,
+    tokenizer,
 )
 from zoos import write
 
@@ -223,6 +226,17 @@ def test_two_tokenizers_are_compared_by_the_byte_each_on_its_own_tokens(version)
     assert study.quality.old < own_test(old).quality.new ** 0.5
     assert [each.new for each in study.decoding.continuations] == [()] * 4
     assert studied(old, version(decoder(), words=backwards)).quality.direction == "worse"
+
+
+def test_a_tokenizer_that_loses_the_words_is_not_better_for_leaving_less_to_predict(version):
+    flat = decoder(head=lambda head: head / 100)
+    new = version(flat)
+    dropping = json.loads(tokenizer()) | {
+        "normalizer": {"type": "Replace", "pattern": {"String": " w1"}, "content": ""}
+    }
+    write(Path(new.model.side_files["tokenizer.json"]), json.dumps(dropping))
+    study = studied(version(flat, text=TEXT), new)
+    assert (study.quality.new < study.quality.old, study.quality.direction, len(study.notes)) == (True, "unsure", 1)
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.1, 1.0])
