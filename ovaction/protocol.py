@@ -42,7 +42,7 @@ class Advanced(Message, frozen=True):
     """The job has got through more of its cases, so its time starts anew: a large set is no reason for a timeout."""
 
     done: int
-    total: int
+    total: int  # 0 while it is unknown
 
 
 class Needs(Message, frozen=True):

@@ -88,7 +88,8 @@ class Worker:
                 self._stop_clock()
             case Advanced():
                 self.deadline = time.monotonic() + self._timeout
-                self._on_advance(event.done, event.total)
+                if event.total:
+                    self._on_advance(event.done, event.total)
             case Needs():
                 self.wanted_memory = event.memory
                 self._stop_clock()

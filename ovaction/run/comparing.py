@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ovaction.cache.digests import Digester
 from ovaction.config.plan import Plan
+from ovaction.config.tables import rows_of
 from ovaction.gate.change import Circumstances, Measured
 from ovaction.gate.entries import Entry
 from ovaction.gate.weakening import Files
@@ -155,12 +156,11 @@ def _has_all_rows(old_path: str, new_path: str | None) -> bool:
         return False
     try:
         old_rows, new_rows = (_rows_of(path) for path in (old_path, new_path))
-    except OSError:
+    except (OSError, ValueError):
         return False
     return old_rows <= new_rows
 
 
 def _rows_of(path: str) -> Counter[int]:
     """Their hashes, since a table may be large."""
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        return Counter(hash(line.strip()) for line in file if line.strip())
+    return Counter(hash(ascii(row)) for _, row in rows_of(path))
