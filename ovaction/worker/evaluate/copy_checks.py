@@ -67,12 +67,16 @@ def with_quality(result: Result, quality: Quality | None, wording: Wording) -> R
     if quality.passes:
         return with_checks(result, [replace(check, passed=True)], None)
     if quality.direction == "worse":
-        classes = f", in {first_few(quality.worse_classes, 3)}" if quality.worse_classes else ""
+        names = [f'"{name}"' for name in quality.worse_classes]
+        classes = f", in {first_few(names, 3)}" if names else ""
         problem, advice = f"is worse than {wording.original}{classes}", wording.remedy
     else:
         needed = f": about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
         problem, advice = f"may be worse than {wording.original}", f"Give it more samples{needed}."
-    figures = f"{quality.metric} {quality.new:.4g} against {quality.old:.4g}, on {counted(quality.samples, 'sample')}"
+    style = ".1%" if quality.metric == "accuracy" else ".4g"
+    figures = (
+        f"{quality.metric} {quality.new:{style}} against {quality.old:{style}}, on {counted(quality.samples, 'sample')}"
+    )
     fault = Fault("mismatch", f"It {problem}: {figures}. {advice}".strip(), "it may be worse on labelled samples")
     return with_checks(result, [replace(check, problem=problem, fault="norm")], fault)
 
