@@ -38,6 +38,10 @@ class ImageInputs:
         if framing is None or mean is None or std is None:
             raise _unknown(known, {"size": framing, "mean": mean, "std": std}, rule, is_grey=sizes.get("C", 1) == 1)
 
+        if fixed and framing.result != fixed:
+            fix = f"Make its size, or its crop, {list(fixed)}."
+            raise bad_data(f"The rule preprocess gives images of another size than the model takes. {fix}")
+
         self.framing = replace(framing, grey="C" not in self._layout or sizes.get("C") == 1)
         self._scale = 1 if takes_bytes else _either(rule.scale, known.scale)
         self._mean, self._std = (_for_channels(values, self.framing.grey) for values in (mean, std))

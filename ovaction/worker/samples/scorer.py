@@ -26,7 +26,9 @@ class Watched(Mapping[str, Any]):
     def __init__(self, values: Mapping[str, Any], seen: set[str]) -> None:
         self._values, self._seen = values, seen
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str | int) -> Any:
+        """By name, or by position as runtimes give outputs."""
+        key = list(self._values)[key] if isinstance(key, int) else key
         if key not in self._values:
             raise KeyError(f"{key!r} is none of: {first_few(list(self._values), 12)}")
         self._seen.add(key)
@@ -93,7 +95,8 @@ class Scorer:
             ]
             place = f" line {lines[-1]}" if lines else ""
             subject = f"The scorer {name_of(self._path)}{place}{doing}"
-            raise fault_of_foreign_code(error, "bad-test-data", subject) from None
+            fault = fault_of_foreign_code(error, "bad-test-data", subject)
+            raise (bad_data(fault.message, "the scorer fails") if fault.reason == "bad-test-data" else fault) from None
 
 
 def _as_mapping(sample: Sample, side_files: SideFiles) -> Watched:

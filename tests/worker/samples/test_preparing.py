@@ -118,6 +118,10 @@ def test_the_rule_crops_reorders_and_normalises(tmp_path):
     np.testing.assert_allclose(pixels[0], (PHOTO[2:4, 1:3, ::-1] * 0.5 - [1, 2, 3]) / 2)
 
 
+def test_a_rule_for_another_size_than_the_inputs_is_told_the_right_one(tmp_path):
+    assert "[6, 4]" in refusal(tmp_path, "uint8[n,6,4,3]", {"val/a.png": PHOTO}, preprocess=Preprocess(size=9)).message
+
+
 CONVNEXT = {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 16, "crop_pct": 0.875, "resample": 3}
 VIT = {"preprocessor_config.json": {"size": 16, "resample": 2, **IMAGENET}, "config.json": {"model_type": "vit"}}
 CLIP = {"size": {"shortest_edge": 18}, "crop_size": {"height": 15, "width": 15}, "resample": 3}

@@ -252,7 +252,7 @@ def test_the_other_sides_scorer_judges_and_vouches_for_what_it_reads(study):
 def test_a_scorer_may_prepare_samples_and_needs_no_labels(study):
     scorer = (
         "def prepare(sample):\n    return {'x': [len(sample['text']), 0]}\n"
-        "def score(outputs, sample):\n    return outputs['y'].sum()\n"
+        "def score(outputs, sample):\n    return outputs[0].sum()\n"
     )
     quality = study(None, (classifier(), {"val/a.txt": "ab\nabcd\n", "score.py": scorer}), None).quality
     assert (quality.samples, quality.new) == (2, 3)
