@@ -56,7 +56,7 @@ def main(results, count=18_000):
                 step()
                 page.evaluate(DRAWN)
                 seconds.setdefault(name, []).append(time.perf_counter() - started)
-            assert page.locator(".model[open] .name").inner_text() == run.models[-1].id
+            assert page.locator(".wanted .name").inner_text().startswith(run.models[-1].id)
             page.close()
     print(f"| step | ms until it is drawn, median of {ROUNDS} |\n| --- | --- |")
     for name, times in seconds.items():

@@ -14,9 +14,11 @@ from ovaction.reports.coverage import coverage_in_brief, operator_coverage, unte
 from ovaction.reports.diff import differs
 from ovaction.reports.evidence import target
 from ovaction.reports.facts import HELP, facts, remarks, tally
-from ovaction.reports.headlines import blamed, unchecked
+from ovaction.reports.headlines import blamed, headline_of, unchecked
 from ovaction.reports.outline import noteworthy
 from ovaction.reports.page_rows import Fields, Rows
+
+MANY_ROWS = 200
 
 
 class Home(Record, frozen=True):
@@ -66,6 +68,7 @@ def page_data(run: Run) -> Fields:
         "untested": untested_operators(run),
         "help": HELP,
         "ran": run.mode == "run",
+        "manyRows": MANY_ROWS,
         "edges": HISTOGRAM_EDGES,
         "tally": "" if run.diff else " ".join([tally(run), *remarks(run)]),
         "facts": {label: value for label, value in facts(run).items() if not (run.diff and label == "Fail on")},
@@ -90,25 +93,26 @@ def _home_of(model: Judged, run: Run) -> Home:
 
 
 def _section(home: Home, models: list[Judged], rows: Rows) -> Fields:
-    if not (home.by_cause and len(models) > FEW_MODELS):
-        in_order = worst_first(models) if home.rank in ("grave", "news") else models
-        return {"home": home, "groups": [{"models": list(map(rows.of, in_order))}]}
-    groups = grouped(models)
-    return {
-        "home": home,
-        "groups": [
+    if home.by_cause and len(models) > FEW_MODELS:
+        causes = grouped(models)
+        groups = [
             {"title": group.title, "code": group.code, "cause": group.cause, "models": list(map(rows.of, group.models))}
-            for group in groups
-        ],
-        "stages": by_stage(groups) if overview(groups) else None,
-    }
+            for group in causes
+        ]
+        return {"home": home, "groups": groups, "stages": by_stage(causes) if overview(causes) else None}
+    # All that close the gate are drawn, so very many are folded by their label.
+    is_folded = home.rank == "grave" and len(models) > MANY_ROWS
+    by_title: defaultdict[str, list[Fields]] = defaultdict(list)
+    for model in worst_first(models) if home.rank in ("grave", "news") else models:
+        by_title[headline_of(model).label if is_folded else ""].append(rows.of(model))
+    return {"home": home, "groups": [{"title": title, "models": listed} for title, listed in by_title.items()]}
 
 
 def _notices(run: Run) -> list[Fields]:
     if run.diff:
         weakened = [Item("only the old side has it.", names=(entry.id,)) for entry in run.removed]
     else:
-        answer = {section.title: section.entries for section in contents_of(run).answer}
+        answer = {section.title: section.entries for section in contents_of(replace(run, models=())).answer}
         weakened = list(answer.get("Weakened checks", ()))
     warnings = [Item(warning) for warning in run.warnings if warning not in run.alerts]
     notices: list[Fields] = [

@@ -18,7 +18,6 @@ function modelInAddress() {
   return results.find((model) => resultOf(model) === place.result) ?? results[0];
 }
 
-const MANY_ROWS = 200;
 const isInView = ({ home }) => home.rank === "grave" || home.rank === "news";
 
 // `sections` hold only the models that were found. `wanted` is the one in the address.
@@ -54,15 +53,15 @@ function sectionView({ home: { title, tone, rank }, count, groups, stages }, ope
   const wantedGroup = groups.find((group) => group.models.includes(wanted));
   const row = (model) => modelRow(model, model === wanted || model === only, model === wanted);
   const draw = (group) => {
-    const key = JSON.stringify([title, group.code, group.cause]);
+    const key = JSON.stringify([title, group.title, group.code, group.cause]);
     const rows = () => pagedList(key, "div.rows", within(page, group.models, wanted), row, page);
     if (!group.title) return el("div.card", rows());
     const summary = [
       el("span.what", el("b", group.title), " ", el("span.cause", group.cause)),
-      el("span.tag", group.code),
+      group.code && el("span.tag", group.code),
       el(`span.count.${tone}`, whole(group.models.length)),
     ];
-    const startsOpen = group === wantedGroup || found <= 10 || (groups.length <= 5 && Math.min(shown, page) <= MANY_ROWS);
+    const startsOpen = group === wantedGroup || found <= 10 || (groups.length <= 5 && Math.min(shown, page) <= data.manyRows);
     return fold(key, "details.card.group", summary, rows, startsOpen);
   };
   const content = () => [

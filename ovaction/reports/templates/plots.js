@@ -67,7 +67,8 @@ function driftAlongGraph({ tensors, first_moved, traced_set }) {
     el(
       "figcaption",
       `Drift of tensors from input to output${traced_set ? `, on ${traced_set}` : ""}`,
-      tensors.some((tensor) => tensor.drift === null) && `; the hatched ones are ${NO_DRIFT}`,
+      ". The first that moves is in colour",
+      tensors.some((tensor) => tensor.drift === null) && `, and hatched ones are ${NO_DRIFT}`,
     ),
   );
 }

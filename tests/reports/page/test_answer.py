@@ -92,6 +92,13 @@ def test_no_model_that_closes_the_gate_waits_for_a_later_page(show):
     expect(page.locator("details:not([open], .model, .acceptance), .more:not([hidden])")).to_have_count(0)
 
 
+def test_hundreds_of_changes_are_folded_by_label_and_a_fold_holds_all_of_its_own(show):
+    page = show(run_of(*(changed(f"c{i}") for i in range(300)), changed("broken", concerns=("interface",))))
+    expect(page.locator(".group .count")).to_have_text(["1", "300"])
+    page.locator(".group > summary").last.click()
+    expect(page.locator(".model")).to_have_count(300)
+
+
 def test_many_regressions_are_not_grouped_under_a_miss_that_they_had_before(show):
     new_miss = replace(MISS, output="b")
     fields = {"checks": (MISS, new_miss), "regressed_check": new_miss, "cause": "slightly off"}
