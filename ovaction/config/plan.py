@@ -200,7 +200,7 @@ class _Layers:
                 f"inputs from the test data. {fix} to use them, or remove them."
             )
         plan = Plan(model, settings, warnings=tuple(self.warnings), **values)
-        return _with_samples(_with_scorer(_with_side_files(plan, self.options), self.options), self.options)
+        return _with_samples(_with_scorer(with_side_files(plan, self.options), self.options), self.options)
 
     def _set_tolerance(self, name: str, value: float | None, source: str) -> None:
         if value is not None:
@@ -218,7 +218,7 @@ class _Layers:
         return replace(rule, file=rule.file and os.path.abspath(self.options.config_folder / rule.file))
 
 
-def _with_side_files(plan: Plan, options: Options) -> Plan:
+def with_side_files(plan: Plan, options: Options) -> Plan:
     if not plan.side_files:
         return plan
     model, warnings = plan.model, plan.warnings

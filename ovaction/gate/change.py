@@ -197,7 +197,8 @@ def _tokens(before: Entry, after: Entry, measured: Measured) -> list[str]:
         return [_token(of_the_model)]
     whole = _token(f"{of_the_model} {digest_of([was, now])} {measured.other_content}")
     # Configs hold tokens from before side files counted.
-    return [whole, _token(of_the_model)] if before.digest != after.digest or circumstances else [whole]
+    is_of_the_model = (before.digest != after.digest or circumstances) and not measured.other_content
+    return [whole, _token(of_the_model)] if is_of_the_model else [whole]
 
 
 def _token(facts: str) -> str:

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from ovaction.cache.store import Store
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan, plan_for, ruled
+from ovaction.config.plan import Plan, plan_for, ruled, with_side_files
 from ovaction.containment import is_inside
 from ovaction.errors import ConfigError, SourceError
 from ovaction.models import Model
+from ovaction.records.runs import Weakening
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import Zoo, gather, plan_zoo, with_sources
 from ovaction.run.resources import RunResources
@@ -22,7 +23,7 @@ from ovaction.sources.sides.gaps import CommitGaps, Gaps
 from ovaction.sources.sides.opening import Sides, open_commit, open_source
 from ovaction.sources.sides.sameness import Sameness
 from ovaction.sources.sides.side import Side
-from ovaction.sources.sides.successors import find_moves, find_successors, named_predecessors
+from ovaction.sources.sides.successors import find_moves, find_successors, named_predecessors, served_predecessors
 from ovaction.sources.source import Source
 from ovaction.text import first_few, one_line
 
@@ -37,6 +38,7 @@ class OtherSide:
     removed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)  # of models for which nothing could be compared
+    weakened: list[Weakening] = field(default_factory=list)  # by how models are paired
     own_config: bool = False  # that of a commit; any other side shares ours
 
 
@@ -113,6 +115,7 @@ class _Pairing:
         self._gaps = CommitGaps(sides, self._sameness, mirror) if mirror else Gaps(sides, self._sameness)
         self._other = OtherSide(sides.label, _with_wheel(sides.theirs), notes=sides.notes, alerts=sides.alerts)
         self._other.own_config = mirror is not None
+        self._untested: set[str] = set()  # ids that are no models by the other side's `formats`
 
     def gather(self) -> tuple[Zoo, OtherSide]:
         ours, theirs, other = self._ours, self._theirs, self._other
@@ -128,6 +131,7 @@ class _Pairing:
         with _on_the_other_side(other.label):
             found = self._find_theirs(zoo, [*their_local, *shared])
         self._gaps.check_sources()
+        self._check_lost_irs(zoo, sources, found)
         self._pair(zoo, found)
         running = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
         self._gaps.check_unpaired([plan.model for plan in running if plan.model.id not in other.plans])
@@ -165,11 +169,28 @@ class _Pairing:
         theirs = self._theirs
         remote = theirs.fetch(self._sides.their_remote, needed.__contains__)
         models = theirs.find_models([*sources, *remote], more_roots).models
+        # An IR that only now counts as a model may have been there all along.
+        if irs := {model.id for model in zoo.found if model.is_ir} - {model.id for model in models}:
+            models += [model for model in theirs.find_irs([*sources, *remote], more_roots) if model.id in irs]
+            self._untested = irs
         models += [model for model in zoo.found if self._is_in_same_folder(os.path.dirname(model.path))]
         unfetched = [model_id for source in (*sources, *remote) for model_id in source.unfetched]
         self._other.ids = sorted({*(model.id for model in models), *unfetched})
         self._other.notes += [note for source in remote for note in source.notes]
         return {model.id: model for model in models}
+
+    def _check_lost_irs(self, zoo: Zoo, sources: list[Source], found: dict[str, Model]) -> None:
+        """A source's first ONNX model must not end the testing of its IRs unasked."""
+        options = self._ours.options
+        lost = set(filter(options.selects, (model.id for model in found.values() if model.is_ir))) - set(zoo.ids)
+        lost = {model_id for model_id in lost if not ruled("derived_from", model_id, self._theirs.options)}
+        if not lost or options.config.formats or self._theirs.options.config.formats:
+            return
+        if still_there := [model.id for model in self._ours.find_irs(sources) if model.id in lost]:
+            raise SideError(
+                f"Can't compare {one_line(first_few(still_there, 3), 300)}: its source now holds an ONNX model, "
+                'so its IRs are no longer models. Set formats = ["onnx", "ir"], or ["onnx"] to leave them out.'
+            )
 
     def _newly_opened(self, zoo: Zoo, found: dict[str, Model]) -> list[str]:
         """Where those of a commit's links lead that left its sources, and that this change mends."""
@@ -213,10 +234,13 @@ class _Pairing:
     def _was_tested(self, their_id: str) -> bool:
         """If not, the other side vouches for nothing, and the same model runs as a new one."""
         options = self._theirs.options
-        return options.selects(their_id) and not ruled("skip", their_id, options)
+        return options.selects(their_id) and not ruled("skip", their_id, options) and their_id not in self._untested
 
     def _their_plan(self, model: Model, found: dict[str, Model], ours: Plan) -> Plan:
         plan = replace(plan_for(model, self._theirs.placed), skip=ours.skip)
+        # What our rules call a side file was one there too, so an edit of it doesn't pass as "added".
+        if more := tuple(glob for glob in ours.side_files if glob not in plan.side_files):
+            plan = replace(plan, model=with_side_files(replace(plan, side_files=more), self._theirs.placed).model)
         try:
             return with_sources([plan], list(found.values()), self._theirs.placed)[0] if plan.derived_from else plan
         except ConfigError as error:
@@ -241,6 +265,7 @@ class _Pairing:
         if len(zoo.ids) == len(self._other.ids) == len(gone) == len(added) == 1:
             return {added[0].id: gone[0]}
         paired = {new: found[old] for new, old in self._named_predecessors(zoo).items() if old in found}
+        self._note_chosen(paired, gone, added)
 
         def the_rest() -> tuple[list[Model], list[Model]]:
             taken = {model.id for model in paired.values()}
@@ -254,6 +279,21 @@ class _Pairing:
                 doubt = f'Nothing was compared for "{new}", which is new and may succeed {first_few(candidates, 3)}.'
                 self._other.alerts.append(f"{one_line(doubt)} If it does, name the one in a rule's `replaces`.")
         return paired | successors.certain
+
+    def _note_chosen(self, paired: dict[str, Model], gone: list[Model], added: list[Model]) -> None:
+        """Where `replaces` takes a model away from the one that it would have been compared with."""
+        chosen = [new for new in paired if ruled("replaces", new, self._ours.options)]
+        if not chosen:
+            return
+        taken = {model.id for model in paired.values()}
+        free = [model for model in gone if model.id not in taken and not model.refusal]
+        open_ones = [model for model in added if (model.id in chosen or model.id not in paired) and not model.refusal]
+        found = {new: old.id for new, old in find_successors(free, open_ones, self._contents).certain.items()}
+        found |= served_predecessors([model.id for model in added], self._other.ids)
+        for new in filter(self._ours.options.wants, chosen):
+            if found.get(new, paired[new].id) != paired[new].id:
+                detail = f'`replaces` compares it with "{paired[new].id}", in place of "{found[new]}".'
+                self._other.weakened.append(Weakening("changed reference", new, one_line(detail)))
 
     def _add_undownloaded(self, zoo: Zoo) -> None:
         for model_id in filter(self._ours.options.wants, zoo.unfetched):

@@ -183,7 +183,8 @@ class _Flow:
         if other and other.own_config:
             before = Standard(self._earlier_terms(other), other.options, other.ids, before.gone)
         after = Standard({plan.model.id: Terms(plan=plan) for plan in self.zoo.plans}, self._options)
-        return joined(self._examiner.weakened if self._examiner else (), weakenings(before, after, redact))
+        found = self._examiner.weakened if self._examiner else ()
+        return joined(found, weakenings(before, after, redact), other.weakened if other else ())
 
     def _earlier_terms(self, other: "OtherSide") -> dict[str, Terms]:
         """A model that the other side didn't run gets the plan that its config would have given it."""

@@ -102,6 +102,14 @@ def _holds_pointers(folder: str, contents: Contents, ignored: Collection[str], b
     return False
 
 
+def _holds_onnx(folder: str) -> bool:
+    entries = (entry for entry in _scan(folder) if not layout.is_hidden(entry.name))
+    return any(
+        _holds_onnx(entry.path) if entry.is_dir(follow_symlinks=False) else layout.is_surely_onnx(entry.name)
+        for entry in entries
+    )
+
+
 def _scan(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as scan:
@@ -211,7 +219,7 @@ def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[
     if not all(folder is not None and survey.is_plain(folder) for folder in folders.values()):
         return set()
     for source, folder in folders.items():
-        if not survey.holds_onnx(folder or ""):
+        if not (survey.holds_onnx(folder or "") and _holds_onnx(source.path)):
             continue  # its models may be IRs
         theirs.holding_onnx.add(source.path)
         known, top = set(survey.same), ours.path_for(source.path)

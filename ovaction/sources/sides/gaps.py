@@ -15,6 +15,7 @@ from ovaction.containment import is_inside
 from ovaction.models import Model
 from ovaction.sources import layout
 from ovaction.sources.content import LFS_FIX, kind_of
+from ovaction.sources.discover.side_files import may_be_side_file
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import checkout_of, index_of
 from ovaction.sources.git.revision import SideError, TreeEntry
@@ -87,8 +88,8 @@ class CommitGaps(Gaps):
                 self._check_absent_submodule(path)
         pointed_at = (path.removesuffix(_POINTER) for path in tracked if path.endswith(_POINTER))
         for path in pointed_at:
-            if layout.may_be_model(path) and self._is_searched(path) and not os.path.lexists(path):
-                self._check_pointers(path)
+            if self._is_searched(path) and not os.path.lexists(path):
+                self._check_unpulled(path)
         archives = [path for path in self._sources if layout.is_archive(path) and is_inside(path, self._checkout)]
         self._check_untracked({os.path.relpath(path): path for path in archives})
 
@@ -99,7 +100,10 @@ class CommitGaps(Gaps):
     def check_pair(self, old: Model, new: Model) -> None:
         if old.downloaded:
             return  # it has all that the commit's run had
-        for path in (*self._sameness.weights_of(new), *new.side_files.values()):
+        # New samples alone need no verdict, but they must not be the only judges of a new model.
+        is_same = (old.is_ir, new.is_ir) == (False, False) and self._sameness.same_at(old.path, new.path)
+        is_same = is_same and not self._sameness.weights_of(new)
+        for path in (*self._sameness.weights_of(new), *new.side_files.values(), *(() if is_same else new.samples)):
             self._check_pointers(self._as_checked_out(path))
         super().check_pair(old, new)
 
@@ -120,6 +124,18 @@ class CommitGaps(Gaps):
 
     def _mends(self, files: Sequence[str]) -> bool:
         return all(self._is_tracked(self._as_checked_out(path)) for path in files)
+
+    def _check_unpulled(self, path: str) -> None:
+        name = os.path.basename(path)
+        try:
+            self._check_pointers(path)
+        except SideError:
+            if layout.may_be_model(name) or layout.may_be_ir(name) or may_be_side_file(name):
+                raise
+            self._sides.alerts.append(
+                f"Nothing was compared for {one_line(os.path.relpath(path))}, whose DVC pointer has changed and which "
+                "wasn't pulled. If it holds no model, exclude it."
+            )
 
     def _check_untracked(self, paths: dict[str, str]) -> None:
         for path in paths.values():

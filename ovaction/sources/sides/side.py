@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 from ovaction.config.options import DEFAULT_OUT, Disk, Options
 from ovaction.config.schema import Rule
 from ovaction.containment import is_inside
+from ovaction.models import Model
 from ovaction.sources import layout
 from ovaction.sources.discover.finding import Found, find_models
 from ovaction.sources.fetch.fetching import fetch_sources, is_local, redact, split_name
@@ -103,6 +104,11 @@ class Side(Disk):
 
     def find_models(self, sources: Sequence[Source], more_roots: Iterable[str] = ()) -> Found:
         return find_models(sources, self.placed, self.ignored if self.mirror else (), more_roots)
+
+    def find_irs(self, sources: Sequence[Source], more_roots: Iterable[str] = ()) -> list[Model]:
+        """Whatever `formats` says."""
+        options = replace(self.placed, config=replace(self.placed.config, formats=("ir",)))
+        return find_models(sources, options, self.ignored if self.mirror else (), more_roots).models
 
     def _fetch_local(self, spec: str) -> list[Source]:
         prefix, path = self.local[spec]

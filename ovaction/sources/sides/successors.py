@@ -28,7 +28,7 @@ def named_predecessors(our_ids: Collection[str], their_ids: Collection[str], opt
     """Those that ids and rules settle. `replaces` is spent once the other side has the model itself."""
     known = set(their_ids)
     new_ids = [model_id for model_id in our_ids if model_id not in known and options.selects(model_id)]
-    named = _served_predecessors(new_ids, their_ids)
+    named = served_predecessors(new_ids, their_ids)
     for model_id in new_ids:
         earlier = ruled("replaces", model_id, options)
         if earlier in known:
@@ -41,7 +41,7 @@ def named_predecessors(our_ids: Collection[str], their_ids: Collection[str], opt
     return named
 
 
-def _served_predecessors(new_ids: Collection[str], their_ids: Collection[str]) -> dict[str, str]:
+def served_predecessors(new_ids: Collection[str], their_ids: Collection[str]) -> dict[str, str]:
     """For NAME/3/FILE, the other side's highest version below it, which is what was being served."""
     versions: dict[str, dict[int, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for old in filter(None, map(_SERVED.fullmatch, their_ids if new_ids else ())):

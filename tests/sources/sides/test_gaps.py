@@ -149,3 +149,40 @@ def test_a_submodule_that_is_not_checked_out_gives_no_verdict_once_it_moves():
     with pytest.raises(NoVerdictError, match="git submodule update --init models/vendor"):
         pair("models")
     assert pair("models", exclude=["^vendor/"]).unchanged == {"kept.onnx"}
+
+
+IRS = {"models/a/net.xml": IR, "models/a/net.bin": "w"}
+
+
+def test_a_first_onnx_model_does_not_end_the_testing_of_irs_unasked():
+    commit(IRS)
+    change({"models/a/net.bin": "v", "models/b/helper.onnx": NEG})
+    with pytest.raises(NoVerdictError, match="formats"):
+        pair("models")
+
+
+@pytest.mark.parametrize("edit", [{"models/b/helper.onnx": None}, {"ovaction.toml": 'formats = ["onnx", "ir"]'}])
+def test_an_ir_that_only_now_is_a_model_is_compared(edit):
+    commit(IRS | {"models/b/helper.onnx": NEG})
+    change(edit | {"models/a/net.bin": "v"})
+    assert pair("models").other.plans["a/net.xml"].model.id == "a/net.xml"
+
+
+def test_samples_in_dvc_that_change_with_the_model_give_no_verdict():
+    config = '[[model]]\nmatch = "net.onnx"\nsamples = "val.csv"\nlabels = "label"'
+    commit({"ovaction.toml": config, ".gitignore": "val.csv", "models/val.csv": "x,label\n1,0"})
+    commit({"models/net.onnx": NEG, "models/val.csv.dvc": pointer("a")})
+    change({"models/val.csv.dvc": pointer("b")})
+    pair("models")
+    change({"models/net.onnx": EXTERNAL})
+    with pytest.raises(NoVerdictError, match="DVC"):
+        pair("models")
+
+
+def test_a_changed_pointer_that_was_not_pulled_is_never_passed_over():
+    commit(KEPT | {"models/folder.dvc": pointer("a"), "models/labels.txt.dvc": pointer("a")})
+    change({"models/folder.dvc": pointer("b")})
+    assert "models/folder" in pair("models").other.alerts[0]
+    change({"models/labels.txt.dvc": pointer("b")})
+    with pytest.raises(NoVerdictError, match="labels"):
+        pair("models")

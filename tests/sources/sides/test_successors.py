@@ -136,3 +136,19 @@ def test_each_removed_model_has_one_successor_or_is_listed_once_whatever_the_sha
     shards = [pair("after", against="before", shard=f"{index}/2") for index in (1, 2)]
     assert successors(shards[0]) | successors(shards[1]) == successors(whole)
     assert sorted(shards[0].other.removed + shards[1].other.removed) == whole.other.removed
+
+
+@pytest.mark.parametrize(("old", "new", "stays"), [("net/1", "net/2", True), ("ranker", "ranker_v2", False)])
+def test_a_replaces_that_passes_over_the_predecessor_is_a_weakened_check(old, new, stays):
+    handy = model(5)
+    commit(files({old: model(), "handy": handy}), "models")
+    change(files({new: handy} | ({} if stays else {old: None})), "models")
+    change({"ovaction.toml": rule(f"{new}/*", 'replaces = "handy/model.onnx"')})
+    (weakening,) = pair("models").other.weakened
+    assert f'in place of "{old}/model.onnx"' in weakening.detail
+
+
+def test_a_side_file_that_only_the_new_rule_names_is_found_on_the_other_side_too():
+    commit({"models/a/model.onnx": NEG, "models/a/rules.json": "1"})
+    change({"models/a/rules.json": "2", "ovaction.toml": rule("a/*", 'side-files = ["rules.json"]')})
+    assert "rules.json" in pair("models").other.plans["a/model.onnx"].model.side_files
