@@ -200,7 +200,7 @@ class _Layers:
                 f"inputs from the test data. {fix} to use them, or remove them."
             )
         plan = Plan(model, settings, warnings=tuple(self.warnings), **values)
-        return _with_samples(_with_scorer(with_side_files(plan, self.options), self.options), self.options)
+        return with_samples(_with_scorer(with_side_files(plan, self.options), self.options), self.options)
 
     def _set_tolerance(self, name: str, value: float | None, source: str) -> None:
         if value is not None:
@@ -245,7 +245,7 @@ def _with_scorer(plan: Plan, options: Options) -> Plan:
     return replace(plan, model=replace(plan.model, scorer=path))
 
 
-def _with_samples(plan: Plan, options: Options) -> Plan:
+def with_samples(plan: Plan, options: Options) -> Plan:
     is_scored = bool(plan.settings.labels or plan.scorer)
     if not plan.samples:
         unused = "It has labels or a scorer, but no samples, so nothing was scored. Name them with samples."

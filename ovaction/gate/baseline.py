@@ -48,6 +48,7 @@ class History:
     def __init__(self, entries: Mapping[Key, Entry], place: str, gone: Collection[Entry] = ()) -> None:
         """`place` starts a sentence about the entries. `gone` are those whose ids no model has now."""
         self.place, self._entries = place, entries
+        self.predecessors: Mapping[str, str] = {}  # the id of each new model's earlier version, where that is known
         self._ids = {entry.id for entry in entries.values()}
         self._gone: defaultdict[object, list[Entry]] = defaultdict(list)
         for entry in gone:
@@ -61,7 +62,8 @@ class History:
         return cls({entry.key: entry for entry in entries}, "In the baseline", gone)
 
     def before(self, after: Entry) -> Entry | None:
-        entry = self._entries.get(after.key) or self._moved(after)
+        earlier_id = self.predecessors.get(after.id, after.id)
+        entry = self._entries.get((earlier_id, after.device, after.precision)) or self._moved(after)
         if entry is None or entry.status == "skipped":
             return None
         if entry.may_be_error and after.reason == "execute-error":

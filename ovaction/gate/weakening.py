@@ -19,7 +19,7 @@ from ovaction.records.runs import Weakening
 from ovaction.records.terms import Record
 from ovaction.text import first_few
 
-Role = Literal["test data", "tolerance", "inputs", "samples", "scorer"]
+Role = Literal["test data", "tolerance", "inputs", "samples", "labels", "scorer"]
 Files = dict[Role, Mapping[str, object]]  # by name, anything that differs where the content does
 
 
@@ -106,6 +106,8 @@ def _of_the_files(subject: str, before: Files, after: Files) -> Iterator[Weakeni
             yield Weakening(f"changed {role}", subject, f"Changed or removed: {first_few(lost, 3)}.")
         elif role == "test data" and new and not old:
             yield Weakening(f"changed {role}", subject, "New data takes the place of what it was compared with.")
+        elif role == "labels" and new and not old:
+            yield Weakening("new labels", subject, "The change brings the first samples that judge it.")
 
 
 def _of_the_plan(before: Plan, after: Plan, of_the_run: Sequence[Weakening]) -> Iterator[Weakening]:

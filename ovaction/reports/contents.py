@@ -58,6 +58,9 @@ class Contents:
     background: list[Section]
 
 
+WEAKENED = "Weakened checks"
+
+
 def contents_of(run: Run) -> Contents:
     name = namer(run)
     models = worst_first(filter(noteworthy, run.models))
@@ -67,7 +70,7 @@ def contents_of(run: Run) -> Contents:
     answer = [
         Section("Important warnings", [Item(alert, tone="warn") for alert in run.alerts], in_view=10),
         Section("Models that close the gate", list(stopped), in_view=FEW_MODELS),
-        Section("Weakened checks", [*_weakenings(run.weakened), *_removals(run)], in_view=10),
+        Section(WEAKENED, [*_weakenings(run.weakened), *_removals(run)], in_view=10),
         Section("Other models", list(_by_line(passing, name)), in_view=5),
         Section("Warnings", [Item(warning, tone="warn") for warning in warnings], in_view=3),
     ]

@@ -9,7 +9,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 from ovaction.reports.causes import FEW_MODELS, by_stage, grouped, overview
 from ovaction.reports.commands import acceptance, repeat_commands
-from ovaction.reports.contents import Item, contents_of, worst_first
+from ovaction.reports.contents import WEAKENED, Item, contents_of, worst_first
 from ovaction.reports.coverage import coverage_in_brief, operator_coverage, untested_operators
 from ovaction.reports.diff import differs
 from ovaction.reports.evidence import target
@@ -113,10 +113,10 @@ def _notices(run: Run) -> list[Fields]:
         weakened = [Item("only the old side has it.", names=(entry.id,)) for entry in run.removed]
     else:
         answer = {section.title: section.entries for section in contents_of(replace(run, models=())).answer}
-        weakened = list(answer.get("Weakened checks", ()))
+        weakened = list(answer.get(WEAKENED, ()))
     warnings = [Item(warning) for warning in run.warnings if warning not in run.alerts]
     notices: list[Fields] = [
-        {"title": "Removed" if run.diff else "Weakened checks", "tone": "warn", "items": weakened},
+        {"title": "Removed" if run.diff else WEAKENED, "tone": "warn", "items": weakened},
         {"title": "Warnings", "tone": "warn", "items": warnings},
         {"title": "Notes", "tone": "idle", "items": [Item(note) for note in run.notes]},
     ]

@@ -20,7 +20,8 @@ from ovaction.run.gathering import Zoo
 from ovaction.run.pairing import OtherSide
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tested, Tester, unopened
-from ovaction.text import counted
+from ovaction.sources.git.revision import SideError
+from ovaction.text import counted, one_line
 
 if TYPE_CHECKING:
     from ovaction.pool.scheduler import Task
@@ -99,6 +100,8 @@ class AgainstExaminer(Examiner):
         for plan in plans:
             old = self._old[plan.model.id] = results[old_plans[plan.model.id].model.id]
             self._entries[plan.key] = old.entry
+            if self._options.diff and old.result.failed and old.result.stage == "validate":
+                raise SideError(one_line(f'Can\'t compare with "{old.plan.model.id}". {old.result.message}', 1000))
 
     def _against_the_old(self, plan: Plan) -> Plan:
         old = self._old.get(plan.model.id)

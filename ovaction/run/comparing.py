@@ -136,7 +136,14 @@ def files_of_both(old: Plan, new: Plan, digester: Digester) -> tuple[Files, File
     scorers = [
         {"its file": digester.as_last_read(plan.model.scorer)} if plan.model.scorer else {} for plan in (old, new)
     ]
-    return {"samples": was, "scorer": scorers[0]}, {"samples": now, "scorer": scorers[1]}
+    is_other_model = digester.as_last_read(old.model.path) != digester.as_last_read(new.model.path)
+    first_labels = {"its first": True} if is_other_model and _is_judged(new) and not _is_judged(old) else {}
+    theirs: Files = {"samples": was, "labels": {}, "scorer": scorers[0]}
+    return theirs, {"samples": now, "labels": first_labels, "scorer": scorers[1]}
+
+
+def _is_judged(plan: Plan) -> bool:
+    return bool(plan.model.samples and (plan.settings.labels or plan.model.scorer))
 
 
 def _samples(plan: Plan) -> dict[str, str]:

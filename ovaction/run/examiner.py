@@ -59,7 +59,7 @@ class Examiner:
         self._resources.finish()
 
     def _take(self, tested: Tested) -> None:
-        self._conclude(tested, Measured())
+        self._conclude(tested, Measured(is_successor=tested.plan.model.id in self._history.predecessors))
 
     def _conclude(self, tested: Tested, measured: Measured) -> None:
         model_id = tested.plan.model.id

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ovaction.cache.store import Store
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan, plan_for, ruled, with_side_files
+from ovaction.config.plan import Plan, plan_for, ruled, with_samples, with_side_files
 from ovaction.containment import is_inside
 from ovaction.errors import ConfigError, SourceError
 from ovaction.models import Model
@@ -241,6 +241,10 @@ class _Pairing:
         # What our rules call a side file was one there too, so an edit of it doesn't pass as "added".
         if more := tuple(glob for glob in ours.side_files if glob not in plan.side_files):
             plan = replace(plan, model=with_side_files(replace(plan, side_files=more), self._theirs.placed).model)
+        if model.id != ours.model.id and ours.samples and not plan.samples:
+            # A rule that names only the successor must not set the predecessor's samples aside.
+            settings = replace(plan.settings, labels=ours.settings.labels, preprocess=ours.settings.preprocess)
+            plan = with_samples(replace(plan, samples=ours.samples, settings=settings), self._theirs.placed)
         try:
             return with_sources([plan], list(found.values()), self._theirs.placed)[0] if plan.derived_from else plan
         except ConfigError as error:

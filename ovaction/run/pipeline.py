@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ovaction.config.options import Options
-from ovaction.config.plan import plan_for, unmatched_rules
+from ovaction.config.plan import plan_for, ruled, unmatched_rules
 from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled
 from ovaction.gate.baseline import Baseline
 from ovaction.gate.judge import conclude
@@ -76,10 +76,23 @@ def examiner_for(
     resources: RunResources, zoo: Zoo, other: "OtherSide | None", gate: Gate, progress: Progress
 ) -> Examiner:
     if other is None:
-        return Examiner(resources, history_of(gate.baseline, zoo.ids, physical_cores()), progress)
+        history = history_of(gate.baseline, zoo.ids, physical_cores())
+        history.predecessors = _predecessors_in(gate.baseline, zoo.ids, resources.options)
+        return Examiner(resources, history, progress)
     from ovaction.run.against import AgainstExaminer
 
     return AgainstExaminer(resources, other, progress, zoo)
+
+
+def _predecessors_in(baseline: Baseline | None, ids: Sequence[str], options: Options) -> dict[str, str]:
+    """Unless a rule asks for it, a baseline from before successors were paired knows of none."""
+    entries = {entry.id: entry for entry in baseline.models} if baseline else {}
+    if not entries or entries.keys() >= set(ids):
+        return {}
+    from ovaction.sources.sides.successors import named_predecessors
+
+    named = named_predecessors(ids, entries, options).items()
+    return {new: old for new, old in named if entries[old].checks_up_to >= 3 or ruled("replaces", new, options)}
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:

@@ -28,7 +28,7 @@ _OF_ONE_MODEL = ".onnx.json"
 # sentence-transformers says here how a model's output becomes one vector.
 _POOLING = "1_Pooling"
 # Hub repositories keep a model in onnx/ and model servers in 1/, below its side files.
-_INNER_FOLDER = re.compile(r"onnx|openvino|[0-9]+", re.IGNORECASE)
+_INNER_FOLDER = re.compile(r"onnx|openvino|[0-9]+|model\.onnx", re.IGNORECASE)
 
 
 @functools.lru_cache(4096)

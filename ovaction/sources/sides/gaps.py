@@ -105,6 +105,9 @@ class CommitGaps(Gaps):
         is_same = is_same and not self._sameness.weights_of(new)
         for path in (*self._sameness.weights_of(new), *new.side_files.values(), *(() if is_same else new.samples)):
             self._check_pointers(self._as_checked_out(path))
+        added = {f"{name} of {new.id}": path for name, path in new.side_files.items() if name not in old.side_files}
+        paths = {name: self._as_checked_out(path) for name, path in added.items()}
+        self._check_untracked({name: path for name, path in paths.items() if is_inside(path, self._checkout)})
         super().check_pair(old, new)
 
     def check_links(self, old: Model, new: Model) -> None:
