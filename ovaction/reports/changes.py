@@ -57,29 +57,12 @@ def agreement(share: float) -> str:
     return f"{math.floor(1000 * share + 1e-9) / 10:g}%" if 0 <= share <= 1 else "unknown"
 
 
-def concerns(change: Change) -> list[str]:
-    """Why a model is `changed`, in a few words of our own for each reason."""
-    words = {
-        "interface": "interface breaks",
-        "outputs": f"drift of {percent(change.drift)}" if change.drift else "outputs not comparable",
-        "quality": "not shown to be as good",
-        "side-files": "side files differ",
-        "time": f"{change.time_ratio or 0:.2f} times the time",
-        "memory": f"{change.memory_ratio or 0:.2f} times the memory",
-    }
-    return [words[concern] for concern in change.concerns]
-
-
-def concerns_in_words(model: Judged) -> str:
-    return ", ".join(concerns(model.change)) if model.change else ""
-
-
 def on_set(name: str) -> str:
     return f" on {name}" if name else ""
 
 
-def change_lines(model: Judged) -> list[str]:
-    """Only what differs, and what couldn't be compared."""
+def change_lines(model: Judged, said: str) -> list[str]:
+    """Only what differs, and what couldn't be compared. `said` is the headline above, which they don't repeat."""
     change = model.change
     if change is None:
         return []
@@ -88,7 +71,7 @@ def change_lines(model: Judged) -> list[str]:
     lines += [f"Interface: {difference}" for difference in change.interface]
     lines += _side_file_lines(change)
     if change.difference and not change.difference.identical:
-        lines += _output_lines(change.difference, change.max_drift)
+        lines += _output_lines(change.difference, change.max_drift, said)
         lines += _file_lines(change.difference)
     if change.timing:
         lines += _timing_lines(change.timing)
@@ -156,7 +139,7 @@ def moved_outputs(difference: ModelDifference) -> list[OutputDrift]:
     return sorted(moved, key=lambda output: (not output.problem, -(output.drift or 0)))
 
 
-def _output_lines(difference: ModelDifference, max_drift: float | None) -> Iterator[str]:
+def _output_lines(difference: ModelDifference, max_drift: float | None, said: str) -> Iterator[str]:
     lost = difference.lost
     if lost:
         sets = counted(lost.count, "set")
@@ -166,7 +149,8 @@ def _output_lines(difference: ModelDifference, max_drift: float | None) -> Itera
     if difference.on_reference:
         yield "OpenVINO runs neither version, so they were compared on the reference."
     moved = moved_outputs(difference)
-    yield from map(_output_line, moved[:MAX_OUTPUTS])
+    for output in moved[:MAX_OUTPUTS]:
+        yield _where_it_moves(output) if output_in_brief(output) in said else _output_line(output)
     if len(moved) > MAX_OUTPUTS:
         yield f"{counted(len(moved) - MAX_OUTPUTS, 'other output')} moved too."
     if max_drift is not None and any(output.drift and not output.problem for output in moved):
@@ -182,6 +166,12 @@ def output_in_brief(output: OutputDrift) -> str:
     if output.problem or output.drift is None:
         return f'output "{output.output}" {output.problem or "was not compared"}'
     return f'output "{output.output}" drifts by {percent(output.drift)}'
+
+
+def _where_it_moves(output: OutputDrift) -> str:
+    if output.only_aimed:
+        return "The usual inputs don't show it."
+    return f"It shows most{on_set(output.data_set)}." if output.data_set else ""
 
 
 def _output_line(output: OutputDrift) -> str:
@@ -216,7 +206,7 @@ def _graph_lines(graph: GraphDifference) -> Iterator[str]:
         share = f"{graph.changed_weight_count:,} of {graph.weight_count:,}"
         yield f"Weights that differ ({share}): {', '.join(names)}."
     if graph.first_moved is not None:
-        first = first_moved(graph)
+        first = _first_moved(graph)
         line = f'The first tensor that moves is "{graph.first_moved}"'
         if first:
             line += (
@@ -225,7 +215,7 @@ def _graph_lines(graph: GraphDifference) -> Iterator[str]:
         yield f"{line}."
 
 
-def first_moved(graph: GraphDifference) -> TensorDrift | None:
+def _first_moved(graph: GraphDifference) -> TensorDrift | None:
     return next((tensor for tensor in graph.tensors if tensor.name == graph.first_moved), None)
 
 

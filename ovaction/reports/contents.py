@@ -84,7 +84,8 @@ def contents_of(run: Run) -> Contents:
     def details(model: Judged) -> list[Detail]:
         command = explain_command(run, model) if blamed(model) else ""
         search: list[Detail] = ["To find the node at fault:", Block("sh", command)] if command else []
-        return evidence_of(model) + search
+        # Among many failures, a model's own headline isn't shown.
+        return evidence_of(model, said="" if model.failed else headline_of(model).text) + search
 
     return Contents(
         answer=[section for section in answer if section.entries],

@@ -31,7 +31,7 @@ def diff_lines(run: Run) -> Iterator[Line]:
     elif len(run.models) == 1 and not (run.removed or run.models[0].new):
         model = as_named_by_the_user(run.models[0])
         yield item_line(diff_item(model))[0], style
-        yield from detail_lines([] if model.unchanged else evidence_of(model), "  ")
+        yield from detail_lines([] if model.unchanged else evidence_of(model, said=diff_item(model).text), "  ")
     else:
         yield from _of_several(run, style)
     remarks = [not_checked(run), diff_hint(run.models), *(f"Warning: {text}" for text in run.warnings), *run.notes]
@@ -75,7 +75,7 @@ def _of_several(run: Run, style: str) -> Iterator[Line]:
     for model in listed[:MAX_LISTED]:
         yield item_line(replace(diff_item(model), names=(model.id,)), "  ")
         if len(differing) <= MAX_EXPLAINED and not model.unchanged:
-            yield from detail_lines(evidence_of(model), "    ")
+            yield from detail_lines(evidence_of(model, said=diff_item(model).text), "    ")
     if listed[MAX_LISTED:]:
         yield f"  ... and {len(listed) - MAX_LISTED:,} more; --out writes reports with all", "dim"
     if run.removed:

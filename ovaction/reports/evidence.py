@@ -7,7 +7,7 @@ from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, 
 from ovaction.records.runs import Judged
 from ovaction.reports.changes import change_lines, lost_sets, percent, was_compared
 from ovaction.reports.commands import Block
-from ovaction.reports.headlines import REASONS, blamed, headline_of, later_miss, miss_in_brief, unchecked
+from ovaction.reports.headlines import REASONS, has_other_oracle, headline_of, later_miss, miss_in_brief, unchecked
 from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
 from ovaction.text import first_few, printable, shape_in_words
 
@@ -16,8 +16,6 @@ Detail = str | Block
 MAX_BOUNDS = 8
 MAX_INPUTS = 8
 MAX_FINDINGS = 8
-
-__all__ = ["REASONS", "blamed", "unchecked"]
 
 
 def reason_code(model: Judged) -> str:
@@ -40,13 +38,17 @@ def precision_in_words(model: Judged) -> str:
 
 def details(model: Judged) -> str:
     """The headline and all that is known of a result, as plain text. For a log, pass it through `log_safe`."""
-    lines = [str(headline_of(model)), *evidence_of(model, in_full=True), advice(model)]
+    headline = str(headline_of(model))
+    lines = [headline, *evidence_of(model, in_full=True, said=headline), advice(model)]
     return printable("\n".join(line.text if isinstance(line, Block) else line for line in lines if line))
 
 
-def evidence_of(model: Judged, in_full: bool = False) -> list[Detail]:
-    """What closed the gate comes first. Only `in_full` gives the inputs and the bounds of a test that passed."""
-    own, compared = _own_test(model), _comparisons(model)
+def evidence_of(model: Judged, in_full: bool = False, said: str = "") -> list[Detail]:
+    """What closed the gate comes first. Only `in_full` gives the inputs and the bounds of a test that passed.
+
+    `said` is a headline that the reader has just seen, which the evidence then doesn't repeat.
+    """
+    own, compared = _own_test(model), _comparisons(model, said)
     own_test_leads = model.failed and model.verdict != "changed" and not lost_sets(model)
     lines = [*own, *compared] if own_test_leads else [*compared, *own]
     if (leading_failure(model.checks) and model.reason != "cache-mismatch") or in_full:
@@ -82,8 +84,9 @@ def _own_test(model: Judged) -> list[Detail]:
     if model.rule:
         # The rule would ask for the very shapes that the new version fails on.
         lines = [] if lost_sets(model) else [*lines, suggested_rule(model)]
-    if model.reason == "no-reference" and was_compared(model):
-        lines = ["No reference runs it, so its values were held only to those of the other version."]
+    if model.reason == "no-reference" and has_other_oracle(model):
+        oracle = "the other version" if was_compared(model) else "the labels"
+        lines = [f"No reference runs it, so its answers were held only to {oracle}."]
     elif unchecked(model):
         lines.append(f"It passed at {model.stage}: no value was checked against a reference.")
     regressed = later_miss(model)
@@ -96,22 +99,14 @@ def _own_test(model: Judged) -> list[Detail]:
     return [*lines, *diagnosis_lines(model)]
 
 
-def _comparisons(model: Judged) -> list[Detail]:
+def _comparisons(model: Judged, said: str) -> list[Detail]:
     findings = sorted(model.findings, key=lambda finding: not finding.problem)
-    lines: list[Detail] = [*quality_lines(model.quality)] if model.quality else []
+    lines: list[Detail] = [*quality_lines(model.quality, said)] if model.quality else []
     lines += decoding_lines(model.decoding) if model.decoding else []
     lines += map(finding_line, findings[:MAX_FINDINGS])
     if findings[MAX_FINDINGS:]:
         lines.append(f"{len(findings) - MAX_FINDINGS:,} more findings are in results.json.")
-    return [*lines, *change_lines(model)]
-
-
-def detail_lines(model: Judged) -> list[Detail]:
-    return evidence_of(model, in_full=True)
-
-
-def message(model: Judged) -> str:
-    return model.message
+    return [*lines, *change_lines(model, said)]
 
 
 def suggested_rule(model: Judged) -> Block:

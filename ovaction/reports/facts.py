@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from ovaction.records.changes import Timing
 from ovaction.records.runs import Judged, Run, Selection
-from ovaction.reports.changes import UNTIMED, says_something, was_compared
+from ovaction.reports.changes import UNTIMED, says_something
 from ovaction.reports.evidence import precision_in_words, target
-from ovaction.reports.headlines import blamed, unchecked
+from ovaction.reports.headlines import blamed, has_other_oracle, unchecked
 from ovaction.reports.outline import Counts, extent, listed, mood
 from ovaction.text import counted, first_few, one_line, printable
 
@@ -20,7 +20,7 @@ def not_checked(run: Run) -> str:
     tested = [model for model in run.models if not model.unchanged and run.mode == "run"]
     lacking: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in tested:
-        for gap in _gaps(model):
+        for gap in _gaps(model, notes_in_view=run.diff and len(run.models) == 1):
             lacking[gap].append(model)
     gaps = []
     for gap, models in lacking.items():
@@ -32,16 +32,16 @@ def not_checked(run: Run) -> str:
     return f"Not checked: {'; '.join(gaps)}." if gaps else ""
 
 
-def _gaps(model: Judged) -> Iterator[str]:
+def _gaps(model: Judged, notes_in_view: bool) -> Iterator[str]:
     difference = model.change.difference if model.change else None
     if model.status == "skipped":
         yield "anything (skipped)"
     elif difference and difference.on_reference:
         yield "behaviour on OpenVINO"
     elif unchecked(model):
-        yield "reference values" if was_compared(model) else "any value"
-    if difference and difference.notes:
-        yield "some parts"
+        yield "agreement with a reference" if has_other_oracle(model) else "any value"
+    if difference and difference.notes and not notes_in_view:
+        yield "what the evidence says was left out"
     if model.change and model.change.timing and not model.failed:
         yield from _unmeasured(model.change.timing)
 
@@ -81,7 +81,9 @@ def remarks(run: Run) -> list[str]:
     if run.mode == "validate":
         lines.append("The files were only validated: OpenVINO was not loaded, and no value was checked.")
     elif counts.unchecked:
-        lines.append(f"No value was checked for {counts.unchecked:,} of the {counts.passed:,} that passed.")
+        lines.append(
+            f"No value was checked against a reference for {counts.unchecked:,} of the {counts.passed:,} that passed."
+        )
     if counts.unchanged:
         lines.append("Unchanged models were not run.")
     lines += _timing_in_brief(run)

@@ -30,7 +30,7 @@ REASONS: dict[Reason, str] = {
     "unsupported-op": "Unsupported operator",
     "import-error": "Import failed",
     "compile-error": "Compiling failed",
-    "bad-test-data": "The test data can't be used",
+    "bad-test-data": "Its samples or test data can't be used",
     "execute-error": "Inference failed",
     "mismatch": "Outputs differ",
     "cache-mismatch": "Its cache disagrees with a full pass",
@@ -74,6 +74,11 @@ def blamed(model: Judged) -> bool:
 
 def unchecked(model: Judged) -> bool:
     return model.status == "passed" and model.stage != "compare"
+
+
+def has_other_oracle(model: Judged) -> bool:
+    """Whether labels or its other version judged its outputs, whatever came of its own test."""
+    return bool(model.quality) or changes.was_compared(model)
 
 
 def changed_under_xfail(model: Judged) -> bool:

@@ -9,7 +9,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 from ovaction.reports.changes import says_something
 from ovaction.reports.evidence import other_precision
-from ovaction.reports.headlines import blamed, changed_under_xfail, unchecked
+from ovaction.reports.headlines import blamed, changed_under_xfail, has_other_oracle, unchecked
 from ovaction.text import counted
 
 Mood = Literal["passed", "caution", "failed", "cancelled"]
@@ -80,7 +80,8 @@ def mood(run: Run) -> Mood:
     if run.conclusion == "failure":
         return "failed"
     counts = Counts.of(run)
-    nothing_compared = run.mode == "run" and counts.total > counts.unchanged and not counts.compared
+    something_compared = counts.compared or any(map(has_other_oracle, run.models))
+    nothing_compared = run.mode == "run" and counts.total > counts.unchanged and not something_compared
     in_doubt = run.weakened or run.alerts or nothing_compared or _lacking_precisions(run)
     return "caution" if in_doubt or any(map(blamed, run.models)) else "passed"
 
@@ -141,6 +142,8 @@ def _good_news(run: Run, counts: Counts) -> str:
     else:
         lead = f"{counts.passed:,} of {extent(tested)} passed"
         caveat = f"{counts.unchecked:,} with no value checked" if counts.compared else "no value was checked"
+        if any(unchecked(model) and has_other_oracle(model) for model in tested):
+            caveat += " against a reference"
     return listed(
         (counts.better, f"{counted(counts.better, 'model')} got better"),
         (counts.better < len(tested), lead),

@@ -65,29 +65,32 @@ def _class_losses(quality: Quality) -> dict[str, str]:
     return {f'"{one_line(name, 60)}"': lost.get(name, "samples") for name in quality.worse_classes}
 
 
-def quality_lines(quality: Quality) -> Iterator[str]:
-    subject = f"{METRICS[quality.metric].capitalize()} on {counted(quality.samples, 'sample')}"
-    new = figure(quality.metric, quality.new)
-    if quality.old is None:
-        yield f"{subject}: {new}."
-        return
-    direction = f" ({quality.direction.replace('-', ' ')})" if quality.direction else ""
+def quality_lines(quality: Quality, said: str = "") -> Iterator[str]:
+    """The first gives the figures, unless `said`, the headline above, has them."""
+    is_said = quality_in_brief(quality) in said
+    samples, new = counted(quality.samples, "sample"), figure(quality.metric, quality.new)
     counts = "" if quality.fixed is None else f" {quality.fixed:,} fixed, {quality.broke or 0:,} broken."
-    yield f"{subject}: was {figure(quality.metric, quality.old)}, is {new}{direction}.{counts}"
+    if is_said:
+        yield counts and f"Of {samples}:{counts}"
+    else:
+        figures = new if quality.old is None else f"was {figure(quality.metric, quality.old)}, is {new}"
+        direction = f" ({quality.direction.replace('-', ' ')})" if quality.direction else ""
+        yield f"{METRICS[quality.metric].capitalize()} on {samples}: {figures}{direction}.{counts}"
     if quality.low is not None and quality.high is not None:
         yield _bounds(quality, quality.low, quality.high)
-    if quality.worse_classes:
+    unnamed_classes = quality.worse_classes[1:] if is_said else quality.worse_classes
+    if unnamed_classes:
         losses = [f"{name} {loss}" for name, loss in _class_losses(quality).items()]
         yield f"Lost beyond chance: {first_few(losses, MAX_CLASSES)}."
-    if quality.broken and not quality.passes:
+    if quality.broken and not quality.passes and quality.metric != "perplexity":
         samples = [f"{one.name} (was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
         yield f"Among the broken: {', '.join(samples)}."
 
 
 def _bounds(quality: Quality, low: float, high: float) -> str:
     in_points = quality.metric == "accuracy"
-    span = f"{100 * low:.1f} and {100 * high:.1f} points" if in_points else f"{low:.3g} and {high:.3g}"
-    line = f"The true change lies between {span} (each bound at 95%)"
+    span = " and ".join(f"{100 * one:.1f}" if in_points else figure(quality.metric, one) for one in (low, high))
+    line = f"The true change in {METRICS[quality.metric]} lies between {span}{' points' * in_points} (each at 95%)"
     if quality.max_drop is None:
         return f"{line}."
     allowed = f"{100 * quality.max_drop:g}" if in_points else percent(quality.max_drop)

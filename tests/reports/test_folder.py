@@ -27,8 +27,8 @@ from ovaction.records.runs import Run, Shard
 from ovaction.records.terms import Reason
 from ovaction.reports import outline
 from ovaction.reports.console import print_summary
-from ovaction.reports.evidence import REASONS
 from ovaction.reports.folder import MAX_RESULTS_BYTES, read_results, write_reports
+from ovaction.reports.headlines import REASONS
 
 RUNS = {
     "mixed": mixed_run(),
