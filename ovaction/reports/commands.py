@@ -10,7 +10,6 @@ from ovaction.config.options import DEFAULT_OUT
 from ovaction.config.rules import accept_rule, tokens_to_accept
 from ovaction.config.schema import DEFAULT_CONFIG
 from ovaction.config.settings import flags_of
-from ovaction.records.checks import leading_failure
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 
@@ -49,7 +48,7 @@ def command_line(command: Sequence[str]) -> str:
 
 def explain_command(run: Run, model: Judged) -> str:
     """For a mismatch that has no diagnosis; else empty. It has the run's sources and settings."""
-    if model.reason != "mismatch" or model.diagnosis or run.backend or not leading_failure(model.checks):
+    if model.reason != "mismatch" or model.diagnosis or run.backend or (model.quality and not model.quality.passes):
         return ""
     on_device = [part for part in run.parts if part.device == model.device]
     at_precision = [part for part in on_device if part.precision == model.precision]

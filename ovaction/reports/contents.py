@@ -79,7 +79,6 @@ def contents_of(run: Run) -> Contents:
     remarks = [where_they_stop, not_checked(run), " ".join(_advice(models))]
     # An example of each cause comes before a second of any.
     examples = [model for turn in zip_longest(*stopped.values()) for model in turn if model]
-    explained = [*examples, *(model for model in passing if not model.unchanged and evidence_of(model))]
 
     def details(model: Judged) -> list[Detail]:
         command = explain_command(run, model) if blamed(model) else ""
@@ -87,6 +86,7 @@ def contents_of(run: Run) -> Contents:
         # Among many failures, a model's own headline isn't shown.
         return evidence_of(model, said="" if model.failed else headline_of(model).text) + search
 
+    explained = [*examples, *(model for model in passing if not model.unchanged and details(model))]
     return Contents(
         answer=[section for section in answer if section.entries],
         remarks=[remark for remark in remarks if remark],

@@ -7,7 +7,15 @@ from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, 
 from ovaction.records.runs import Judged
 from ovaction.reports.changes import change_lines, lost_sets, percent, was_compared
 from ovaction.reports.commands import Block
-from ovaction.reports.headlines import REASONS, has_other_oracle, headline_of, later_miss, miss_in_brief, unchecked
+from ovaction.reports.headlines import (
+    REASONS,
+    fails_its_source,
+    has_other_oracle,
+    headline_of,
+    later_miss,
+    miss_in_brief,
+    unchecked,
+)
 from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
 from ovaction.text import first_few, printable, shape_in_words
 
@@ -51,7 +59,8 @@ def evidence_of(model: Judged, in_full: bool = False, said: str = "") -> list[De
     own, compared = _own_test(model), _comparisons(model, said)
     own_test_leads = model.failed and model.verdict != "changed" and not lost_sets(model)
     lines = [*own, *compared] if own_test_leads else [*compared, *own]
-    if (leading_failure(model.checks) and model.reason != "cache-mismatch") or in_full:
+    misses_values = leading_failure(model.checks) and model.reason != "cache-mismatch" and not fails_its_source(model)
+    if misses_values or in_full:
         lines += [*generated_inputs(model), *bounds(model)]
     lines += [f"Warning: {warning}" for warning in model.warnings]
     return [line for line in lines if line]

@@ -81,6 +81,12 @@ def has_other_oracle(model: Judged) -> bool:
     return bool(model.quality) or changes.was_compared(model)
 
 
+def fails_its_source(model: Judged) -> bool:
+    """By its labelled samples, so that no node and no generated input is at fault."""
+    quality = model.quality
+    return bool(quality and not quality.passes and quality.compared_with in ("source", "onnx"))
+
+
 def changed_under_xfail(model: Judged) -> bool:
     return model.verdict == "known" and model.xfail is not None and bool(model.note)
 
@@ -145,8 +151,9 @@ def _faults(model: Judged) -> Iterator[_Fact]:
 
 
 def _failure(model: Judged) -> str:
-    if model.quality and not model.quality.passes and model.quality.compared_with in ("source", "onnx"):
-        return quality_in_brief(model.quality)
+    if model.quality and fails_its_source(model):
+        how = "worse" if model.quality.direction == "worse" else "maybe worse"
+        return f"it is {how} than what it was made from: {quality_in_brief(model.quality)}"
     if model.reason == "cache-mismatch" and model.decoding and model.decoding.mismatch:
         return cache_mismatch_in_brief(model.decoding.mismatch)
     check = model.regressed_check or leading_failure(model.checks)

@@ -83,8 +83,8 @@ def quality_lines(quality: Quality, said: str = "") -> Iterator[str]:
         losses = [f"{name} {loss}" for name, loss in _class_losses(quality).items()]
         yield f"Lost beyond chance: {first_few(losses, MAX_CLASSES)}."
     if quality.broken and not quality.passes and quality.metric != "perplexity":
-        samples = [f"{one.name} (was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
-        yield f"Among the broken: {', '.join(samples)}."
+        examples = [f"{one.name} (was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
+        yield f"Among the broken: {', '.join(examples)}."
 
 
 def _bounds(quality: Quality, low: float, high: float) -> str:
