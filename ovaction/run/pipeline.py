@@ -66,6 +66,7 @@ def gather_sides(resources: RunResources, gate: Gate, progress: Progress) -> "tu
     """The files of both sides last until `resources` closes."""
     options = resources.options
     if not options.config.against or options.until == "validate":
+        resources.warm_up()
         return gather(resources, progress), None
     from ovaction.run.pairing import gather_both
 

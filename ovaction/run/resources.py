@@ -67,6 +67,11 @@ class RunResources(contextlib.ExitStack):
         self.callback(pool.close)
         return pool
 
+    def warm_up(self) -> None:
+        """With nothing cached, the workers are sure to be needed, so they start while the models are found."""
+        if not self.options.config.openvino and (self.options.no_cache or not self._results_folder.exists()):
+            self.pool.launch()
+
     def list_external_data(self, path: str) -> list[str]:
         with self._listing:
             ending = self.pool.call(ListData(path), _SETUP_SECONDS)

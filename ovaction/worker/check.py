@@ -4,6 +4,7 @@ import contextlib
 import os
 from typing import Any
 
+import onnx
 from msgspec.structs import replace
 
 from ovaction.models import Model
@@ -11,7 +12,6 @@ from ovaction.protocol import Check, Checked
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
-from ovaction.side_files.meaning import summaries_of
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import bad_data
 from ovaction.worker.cases.own_sets import ModelSets, SetFinder, has_samples_to_prepare
@@ -116,8 +116,7 @@ class ModelTest:
         self._externals += _externals_of_source(self._job.model)
         self.size = model.size
         if self._job.until != "validate":
-            metadata = {text_of(entry.key): text_of(entry.value) for entry in model.proto.metadata_props}
-            self._learn(side_files=summaries_of(self._job.model.side_files, metadata))
+            self._learn(side_files=_summaries(self._job.model, model.proto))
         return model
 
     def _executed(self, version: Version, session: LocalSession) -> Result:
@@ -221,3 +220,11 @@ def _with_quality(result: Result, version: Version, session: LocalSession) -> Re
     except Fault as fault:
         return failed(result, fault)
     return replace(result, quality=study.quality, warnings=(*result.warnings, *study.notes))
+
+
+def _summaries(model: Model, proto: onnx.ModelProto) -> dict[str, Any]:
+    if not (model.side_files or proto.metadata_props):
+        return {}  # and the parsers needn't load
+    from ovaction.side_files.meaning import summaries_of
+
+    return summaries_of(model.side_files, {text_of(entry.key): text_of(entry.value) for entry in proto.metadata_props})

@@ -64,6 +64,8 @@ class SampleStudy:
 
         labels = [version.settings.labels for version in self._versions if version.settings.labels]
         scorer = _judging_scorer(old, new)
+        if new.model.scorer and not scorer:
+            self.notes.append("The new scorer counts once this is merged. The other side's labels judged the change.")
         theirs = self._samples_of_other_side(old, labels[0] if labels else None) if old else iter(())
         ours = samples_of(new.model, labels[-1] if labels else None, new.interface.inputs)
         self._entries = entries_of(theirs, ours, context)
