@@ -67,6 +67,11 @@ def _migrated(entry: Entry, file_format: int) -> Entry:
     return replace(entry, id=unicodedata.normalize("NFC", entry.id), checks_up_to=made_with, side_files=side_files)
 
 
+def pairs_successors(entry: Entry) -> bool:
+    """Whether the release that wrote the entry held NAME/2/ to NAME/1/."""
+    return entry.checks_up_to >= 3
+
+
 def history_of(baseline: Baseline | None, present_ids: Collection[str], cores: int) -> History:
     """The baseline, as it applies on this machine."""
     entries = baseline.models if baseline else ()

@@ -1,4 +1,4 @@
-"""The command line: its grammar, and a file for each command."""
+"""The command line: its grammar, and its commands."""
 
 from ovaction.cli.dispatch import main
 

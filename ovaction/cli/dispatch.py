@@ -86,11 +86,11 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
 
             return bisect_command(options_of(args, argv), args.good, args.bad)
         case "baseline":
-            from ovaction.cli.baseline import baseline_command
+            from ovaction.cli.without_models import baseline_command
 
             return baseline_command(args.results, args.to)
         case "merge":
-            from ovaction.cli.merge import merge_command
+            from ovaction.cli.without_models import merge_command
 
             return merge_command(args.folders, Options(out=args.out))
         case "comment":
@@ -98,7 +98,7 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
 
             return comment_command(args.folder, args.comment_key, args.comment)
         case "tune":
-            from ovaction.cli.tune import tune_command
+            from ovaction.cli.without_models import tune_command
 
             return tune_command(args.results, args.all, options_of(args, argv))
         case "cache":
@@ -106,6 +106,6 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
 
             return cache_command(options_of(args, argv).cache_dir, args.prune, _size(args.max_size), args.older_than)
         case _:
-            from ovaction.cli.schema import schema_command
+            from ovaction.cli.without_models import schema_command
 
             return schema_command()

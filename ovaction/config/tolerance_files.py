@@ -52,14 +52,6 @@ class Recorded(msgspec.Struct, frozen=True):
         return max((bound.rtol for bound in bounds), default=None), max((bound.atol for bound in bounds), default=None)
 
 
-class FolderTolerances(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A `data.json` as `ovaction record` writes it."""
-
-    rtol: Tolerance | None = None
-    atol: Tolerance | None = None
-    ovaction: Recorded | None = None
-
-
 class ToleranceFile(msgspec.Struct):
     tolerances: dict[str, float] = {}  # rtol and atol, where it sets them
     recorded: Recorded | None = None

@@ -26,7 +26,7 @@ from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
 from ovaction.run.whole import whole_of
 from ovaction.sources.fetch.fetching import redact
-from ovaction.stored import history_of, load_baseline, notes_on
+from ovaction.stored import history_of, load_baseline, notes_on, pairs_successors
 from ovaction.text import counted, printable
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _predecessors_in(baseline: Baseline | None, ids: Sequence[str], options: Opt
     from ovaction.sources.sides.successors import named_predecessors
 
     named = named_predecessors(ids, entries, options).items()
-    return {new: old for new, old in named if entries[old].checks_up_to >= 3 or ruled("replaces", new, options)}
+    return {new: old for new, old in named if pairs_successors(entries[old]) or ruled("replaces", new, options)}
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:
