@@ -72,7 +72,7 @@ def quality_of(old: Sheet | None, new: Sheet, entries: Sequence[Entry], max_drop
             alone = _quality(metric, old, new, own, max_drop)
             quality, chosen = (alone, own) if alone.direction == "worse" else (quality, chosen)
 
-    sees = quality.direction != "no-worse" or _beats_chance(quality, new.marker)
+    sees = not quality.passes or _beats_chance(quality, new.marker)
     return replace(
         quality,
         broken=_broken(metric, old, new, chosen, quality, hidden),

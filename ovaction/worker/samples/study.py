@@ -126,7 +126,7 @@ class SampleStudy:
             settings = [version.settings for version in self._versions]
             max_drop, hidden = min(each.max_drop for each in settings), any(each.hide_samples for each in settings)
             self.quality = quality_of(old.sheet if old else None, new.sheet, self._entries, max_drop, hidden)
-            if self.quality.direction == "no-worse" and not self.quality.outputs:
+            if self.quality.direction and not self.quality.outputs:
                 self.notes.append("Both versions do no better than guessing, so the labels vouch for nothing.")
 
     def _samples_of_other_side(self, old: Version, labels: str | None) -> Iterator[Sample]:

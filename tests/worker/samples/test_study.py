@@ -151,6 +151,15 @@ def test_labels_vouch_for_nothing_where_both_versions_only_guess(study):
     assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("no-worse", (), 1)
 
 
+def test_a_gain_below_chance_vouches_for_nothing(study):
+    """The labels count from 1 and the models from 0, so only a wrong answer can match."""
+    files = {"val/a.csv": table("a,b,label", [(a, b, label + 1) for a, b, label in ROWS])}
+    steps = "s = Add(x, b) y = ArgMax<axis=1, keepdims=0>(s)"
+    old, new = (parsed("(float[n,2] x) => (int64[n] y)", steps, b=[0, bias]) for bias in (0, 9))
+    found = study((old, files), (new, files))
+    assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("better", (), 1)
+
+
 def test_a_side_file_that_a_rule_overrides_is_not_vouched_for(study):
     side = (colour_namer(), COLOURS | PLAIN | NAMES)
     quality = study(side, side, "folder", preprocess=Preprocess(mean=0, std=1), max_drop=0.2).quality
