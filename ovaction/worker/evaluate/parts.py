@@ -84,6 +84,10 @@ class Parts:
                     else f"drifts by {100 * drift:.3g}% on its own scale"
                 )
                 yield Finding("drift of a part", output, drift, is_share=True, part=name, problem=problem)
+            # Sound columns dilute a lost one. A quantizer may rightly round a faint one to 0.
+            elif not is_coarse and max_drift < 1 and (lost := columns.lost(part)).size:
+                name = _in_words(lost, axis, columns.rank)
+                yield Finding("drift of a part", output, 1.0, is_share=True, part=name, problem="is now always 0")
         for column in columns.relabelled():
             share = float(columns.unequal[column] / columns.rows)
             if share > max_drift:
@@ -153,6 +157,12 @@ class _Columns:
             return bool(is_small and peaks[part].max() > _NEGLIGIBLE * min(1, peaks[top]))
 
         return [] if self.sums_to_one else [np.sort(part) for part in groups if has_own_scale(part)]
+
+    def lost(self, part: Any) -> Any:
+        """Its columns that mostly held a value, and are now always 0."""
+        peaks = np.maximum(-self.lowest[part], self.highest[part])
+        were_live = (self.nonzero[part] > max(_ENOUGH_ROWS, self.rows / 2)) & (peaks > _NEGLIGIBLE)
+        return part[were_live & (self.new_peak[part] == 0)]
 
     def is_faint(self, part: Any) -> bool:
         is_unlikely = self.lowest[part].min() >= 0 and self.total[part].mean() < _UNLIKELY * self.rows

@@ -19,6 +19,13 @@ def channels_first(scales):
     return detector(scales, "y = Transpose<perm=[0,2,1]>(b)", "n,{},50")
 
 
+def faint(scales):
+    """As YOLO's scores are nearly all close to 0."""
+    steps = "m = MatMul(w, x) h = Add(m, b) s = Sigmoid(h) y = Mul(s, k)"
+    weights = {"w": noise(84, 8) / 2, "b": F([0] * 4 + [-6] * 80)[:, None], "k": F(scales)[:, None]}
+    return parsed(steps, "(float[1,8,500] x) => (float[1,84,500] y)", **weights)
+
+
 def with_classes(first):
     classes = "a = ArgMax<axis=-1>(m) i = Add(a, first) c = Cast<to=1>(i)"
     steps = f"m = MatMul(x, w) b = Mul(m, k) {classes} y = Concat<axis=-1>(b, c)"
@@ -38,6 +45,7 @@ def one_row(scales):
         (detector([*BOXES, 0.002]), detector([*BOXES, 0]), "column 4", 1),
         (detector(BOXES + [1] * 81), detector([*BOXES, 0] + [1] * 80), "column 4", 1),
         (channels_first(BOXES + [1] * 80), channels_first(BOXES + [0.5] * 80), "channels 4 to 83", 0.5),
+        (faint(BOXES + [1] * 80), faint([*BOXES, 0] + [1] * 79), "channel 4", 1),
         (one_row([1000, 1000, 1]), one_row([1000, 1000, 0.5]), "column 2", 0.5),
         (with_classes(1), with_classes(2), "column 4", None),
     ],
