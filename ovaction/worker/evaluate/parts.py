@@ -48,11 +48,12 @@ class Parts:
                 by_axis[axis] = None  # it is a batch or a length
 
     def _has_columns(self, output: OutputPair, axis: int) -> bool:
-        """Fields lie along the last axis, or along the first after the batch."""
+        """Fields lie along the last axis, the first after the batch, or a fixed one that is short or comes first."""
         rank, declared = output.old.ndim, self._old.interface.outputs[output.position].shape
         dim = declared[axis] if declared and len(declared) == rank else "?"
         input_dims = {each for port in self._old.interface.inputs for each in port.shape or () if isinstance(each, str)}
-        return axis in (-1, 1 - rank) and 1 < output.old.shape[axis] <= _WIDEST and dim not in input_dims - {"?"}
+        is_likely = axis in (-1, 1 - rank) or (isinstance(dim, int) and (dim <= _FEW or axis == -rank))
+        return is_likely and 1 < output.old.shape[axis] <= _WIDEST and dim not in input_dims - {"?"}
 
     @property
     def findings(self) -> list[Finding]:

@@ -26,6 +26,11 @@ def faint(scales):
     return parsed(steps, "(float[1,8,500] x) => (float[1,84,500] y)", **weights)
 
 
+def laid_out(shape, after, score):
+    ports = f"(float[{shape}] x) => (float[{shape}] y)"
+    return parsed("s = Sigmoid(x) y = Mul(s, k)", ports, k=F([*BOXES, score]).reshape(5, *[1] * after))
+
+
 def with_classes(first):
     classes = "a = ArgMax<axis=-1>(m) i = Add(a, first) c = Cast<to=1>(i)"
     steps = f"m = MatMul(x, w) b = Mul(m, k) {classes} y = Concat<axis=-1>(b, c)"
@@ -46,6 +51,8 @@ def one_row(scales):
         (detector(BOXES + [1] * 81), detector([*BOXES, 0] + [1] * 80), "column 4", 1),
         (channels_first(BOXES + [1] * 80), channels_first(BOXES + [0.5] * 80), "channels 4 to 83", 0.5),
         (faint(BOXES + [1] * 80), faint([*BOXES, 0] + [1] * 79), "channel 4", 1),
+        (laid_out("5,100", 1, 1), laid_out("5,100", 1, 0), "channel 4", 1),
+        (laid_out("1,3,5,20,20", 2, 1), laid_out("1,3,5,20,20", 2, 0), "channel 4", 1),
         (one_row([1000, 1000, 1]), one_row([1000, 1000, 0.5]), "column 2", 0.5),
         (with_classes(1), with_classes(2), "column 4", None),
     ],
