@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from ovaction.records.results import Finding
-from ovaction.worker.cases.generate.operators import names
+from ovaction.worker.cases.generate.operators import PASS_THROUGH, names
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.formats.dataflow import downstream
 from ovaction.worker.formats.graph import text_of, weight_names
@@ -23,7 +23,7 @@ _CHOOSERS = names("ArgMax ArgMin TopK NonMaxSuppression LabelEncoder CategoryMap
 
 
 def label_outputs(version: Version) -> set[int]:
-    """The positions of the outputs that hold labels, if they hold integers."""
+    """The positions of the outputs that hold labels, if they hold whole numbers."""
     graph = version.graph
     chosen = downstream(version.file.proto, _chooses)
     makers, tables = {name: node for node in graph.node for name in node.output}, weight_names(graph)
@@ -33,12 +33,29 @@ def label_outputs(version: Version) -> set[int]:
             return False
         return bool(_LABEL.search(text_of(name))) or name in chosen or _is_looked_up(name, makers, tables)
 
-    integers = [position for position, port in enumerate(version.interface.outputs) if "int" in port.dtype]
+    integers = [
+        position
+        for position, port in enumerate(version.interface.outputs)
+        if "int" in port.dtype or _is_an_index(graph.output[position].name, makers, tables)
+    ]
     return {position for position in integers if is_label(graph.output[position].name)}
 
 
 def _chooses(node: onnx.NodeProto) -> bool:
     return node.op_type in _CHOOSERS or text_of(node.op_type).endswith("Classifier")
+
+
+def _is_an_index(name: str, makers: dict[str, onnx.NodeProto], tables: set[str]) -> bool:
+    """One that was only cast, moved about or shifted, as where all outputs must be floats."""
+    for _ in makers:
+        node = makers.get(name)
+        if node is None or not node.input:
+            break
+        is_shift = node.op_type == "Add" and not tables.isdisjoint(node.input[1:])
+        if not (is_shift or node.op_type in PASS_THROUGH):
+            return node.op_type in ("ArgMax", "ArgMin") or (node.op_type == "TopK" and name != node.output[0])
+        name = node.input[0]
+    return False
 
 
 def _is_looked_up(name: str, makers: dict[str, onnx.NodeProto], tables: set[str]) -> bool:

@@ -61,7 +61,7 @@ class OutputPairs:
     def _pair(self, index: int, new: Value, old: Value) -> OutputPair:
         with contextlib.suppress(ValueError, TypeError):
             new, old = _after_steps(new, self._steps[index]), _after_steps(old, self._steps[index])
-        is_label = index in self.labels and isinstance(old, np.ndarray) and not is_float(old)
+        is_label = index in self.labels and isinstance(old, np.ndarray) and _is_whole(old)
         return OutputPair(index, label_of(self._new.output_names[self.positions[index]]), new, old, is_label)
 
 
@@ -183,6 +183,10 @@ class Movements:
             return None
         grade = grade_of(self._sets.precision, self._old.computed_types)
         return Bound(grade.rtol, grade.share * movement.distance.magnitude, grade.name, relative_rms=grade.share)
+
+
+def _is_whole(values: Value) -> bool:
+    return not is_float(values) or bool((values % 1 == 0).all())
 
 
 def _after_steps(value: Value, steps: Sequence[PostprocessStep]) -> Value:

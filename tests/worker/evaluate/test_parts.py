@@ -96,6 +96,12 @@ def test_labels_are_judged_by_agreement(compared, rows):
     assert [(finding.value, finding.is_share) for finding in found.findings] == [(0, True)]
 
 
+def test_labels_that_are_cast_to_floats_are_labels_too(differ):
+    steps = "a = ArgMax<axis=-1, keepdims=0>(x) c = Cast<to=1>(a) y = Add(c, first)"
+    old, new = (parsed(steps, "(float[n,8] x) => (float[n] y)", first=F(first)) for first in (900, 905))
+    assert only(differ(old, new, max_drift=0.01)).drift == 1
+
+
 def near_tie(seed):
     weights = noise(8, 5)
     weights[:, 1] = weights[:, 0] * (1 + noise(8, seed=seed) / 3000)
