@@ -69,6 +69,7 @@ HIDDEN = {
         "255",
     ),
     "sentinel": (parsed(SENTINEL, missing=F(-999), fill=F(0)), parsed(SENTINEL, missing=F(-999), fill=F(1)), "-999"),
+    "missing values": (parsed("n = IsNaN(x) y = Where(n, fill, x)", fill=F(0)), parsed("y = Identity(x)"), "NaN"),
     "branch": (branch(BRIGHT, "t = Neg(x)", limit=F(5e6)), branch(BRIGHT, "t = Abs(x)", limit=F(5e6)), "above"),
     "bright pixels": (pixels("y = Cast<to=1>(x)"), pixels("s = Cast<to=3>(x) y = Cast<to=1>(s)"), "range"),
     "wide integers": (

@@ -64,7 +64,13 @@ class Aim:
 
     def sets(self, weights: Sequence[WeightPair], widest: float) -> Iterator[AimedSet]:
         """The most pointed come first. With few bits, floats lie only around thresholds, and those below `widest`."""
-        makers = [self._rows(weights), self._thresholds(widest), self._sizes(), self._whole_ranges(widest)]
+        makers = [
+            self._rows(weights),
+            self._thresholds(widest),
+            self._missing(),
+            self._sizes(),
+            self._whole_ranges(widest),
+        ]
         sweeps = (dataclasses.replace(aimed, is_sweep=True) for aimed in self._magnitudes() if aimed)
         for maker in [*makers, sweeps] if widest == math.inf else makers:
             for aimed in filter(None, maker):
@@ -153,6 +159,18 @@ class Aim:
         for side, sign in () if threshold.is_equality else (("above", 1), ("below", -1)):
             draws = {at: functools.partial(self._ranges[at].beside, value, sign) for at in positions}
             yield self._filled(f"{subject} {side} {value:.7g}", draws, extreme=True)
+
+    def _missing(self) -> Iterator[AimedSet]:
+        """NaN is a valid value of an input that the old version tests for it."""
+        origins = [origin_of(node.input[0], self._old) for node in self._old.nodes if node.op_type == "IsNaN"]
+        tested = {origin.input for origin in origins if origin}
+        positions = [at for at, valid in self._ranges.items() if at in tested and valid.is_real and valid.is_data]
+        inputs = list(self._base)
+        for position in positions:
+            inputs[position] = inputs[position].copy()
+            inputs[position].flat[::3] = np.nan
+        if positions:
+            yield AimedSet(_name("missing values (NaN)"), inputs)
 
     def _whole_ranges(self, widest: float) -> Iterator[AimedSet | None]:
         integers = {position: valid for position, valid in self._ranges.items() if valid.is_data and not valid.is_real}
