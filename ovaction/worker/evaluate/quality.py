@@ -76,9 +76,16 @@ def quality_of(old: Sheet | None, new: Sheet, entries: Sequence[Entry], max_drop
     return replace(
         quality,
         broken=_broken(metric, old, new, chosen, quality, hidden),
-        outputs=tuple(sorted(map(label_of, new.marker.outputs))) if sees else (),
+        outputs=tuple(sorted(map(label_of, _vouched_for(old.marker, new.marker)))) if sees else (),
         side_files=tuple(sorted(new.side_files.used)) if sees else (),
     )
+
+
+def _vouched_for(old: Marker | None, new: Marker) -> set[str]:
+    """Accuracy doesn't see a softmax come or go, but a caller with a threshold does."""
+    if not (isinstance(old, ByClass) and isinstance(new, ByClass)):
+        return new.outputs
+    return new.outputs - ((old.shares ^ new.shares) & old.outputs)
 
 
 def _quality(

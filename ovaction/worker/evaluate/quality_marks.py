@@ -88,6 +88,7 @@ class ByClass:
         self.count = None if _is_label(value) else max(value.size, 2)
         self.classes = classes_for(() if self._is_text else labels, side_files)
         self._gives_logit = "logit" in output.lower()
+        self.shares = set(outputs)  # the outputs whose values all lay between 0 and 1
         if self.classes.file and not self._is_text:
             side_files.used.add(self.classes.file)
 
@@ -105,6 +106,7 @@ class ByClass:
     def read(self, entry: Entry, outputs: Outputs) -> int | float | str | None:
         value = outputs[self.output]
         self.outputs = {name for name in self.outputs if name == self.output or _says_the_same(outputs[name], value)}
+        self.shares = {name for name in self.shares & self.outputs if _are_shares(outputs[name])}
         if self._is_text:
             return as_text(value.item())
         if _is_label(value):
@@ -168,6 +170,10 @@ def _likelihood(name: str, value: Value) -> int:
 
 def _is_label(value: Value) -> bool:
     return bool(value.size == 1 and value.dtype.kind in "iubOUS")
+
+
+def _are_shares(value: Value) -> bool:
+    return is_float(value) and not ((value < -_SAME_PROBABILITY) | (value > 1 + _SAME_PROBABILITY)).any()
 
 
 def _says_the_same(other: Value, marked: Value) -> bool:

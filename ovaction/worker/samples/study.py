@@ -127,7 +127,8 @@ class SampleStudy:
             max_drop, hidden = min(each.max_drop for each in settings), any(each.hide_samples for each in settings)
             self.quality = quality_of(old.sheet if old else None, new.sheet, self._entries, max_drop, hidden)
             if self.quality.direction and not self.quality.outputs:
-                self.notes.append("Both versions do no better than guessing, so the labels vouch for nothing.")
+                why = "both versions do no better than guessing, or only one gives probabilities"
+                self.notes.append(f"The labels vouch for no output: {why}.")
 
     def _samples_of_other_side(self, old: Version, labels: str | None) -> Iterator[Sample]:
         try:

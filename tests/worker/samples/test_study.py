@@ -151,6 +151,12 @@ def test_labels_vouch_for_nothing_where_both_versions_only_guess(study):
     assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("no-worse", (), 1)
 
 
+def test_labels_do_not_vouch_for_a_softmax_that_is_gone(study):
+    soft = parsed("(float[n,2] x) => (float[n,2] y)", "y = Softmax(x)")
+    quality = study((soft, DATA), (classifier(), DATA), max_drop=0.1).quality
+    assert (quality.direction, quality.outputs) == ("no-worse", ())
+
+
 def test_a_gain_below_chance_vouches_for_nothing(study):
     """The labels count from 1 and the models from 0, so only a wrong answer can match."""
     files = {"val/a.csv": table("a,b,label", [(a, b, label + 1) for a, b, label in ROWS])}
