@@ -11,7 +11,7 @@ from ovaction.records.quality import BrokenSample, Quality, QualityMetric
 from ovaction.text import one_line
 from ovaction.worker.cases.datasets import Value, bad_data
 from ovaction.worker.evaluate.comparison import label_of
-from ovaction.worker.evaluate.quality_marks import ByClass, ByScorer, Mark, Marker, marker_for
+from ovaction.worker.evaluate.quality_marks import ByClass, ByScorer, Mark, Marker, is_one_to_one, marker_for
 from ovaction.worker.evaluate.statistics import quality_of_hits, quality_of_scores
 from ovaction.worker.faults import Fault
 from ovaction.worker.samples.entries import Entry
@@ -82,10 +82,11 @@ def quality_of(old: Sheet | None, new: Sheet, entries: Sequence[Entry], max_drop
 
 
 def _vouched_for(old: Marker | None, new: Marker) -> set[str]:
-    """Accuracy doesn't see a softmax come or go, but a caller with a threshold does."""
+    """Accuracy doesn't see a softmax come or go, or the scores beside a label change places, but a caller does."""
     if not (isinstance(old, ByClass) and isinstance(new, ByClass)):
         return new.outputs
-    return new.outputs - ((old.shares ^ new.shares) & old.outputs)
+    reordered = {name for name, tops in new.tops.items() if not is_one_to_one(tops | old.tops[name])}
+    return new.outputs - ((old.shares ^ new.shares) & old.outputs) - reordered
 
 
 def _quality(

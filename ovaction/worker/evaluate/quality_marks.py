@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -88,6 +89,8 @@ class ByClass:
         self.count = None if _is_label(value) else max(value.size, 2)
         self.classes = classes_for(() if self._is_text else labels, side_files)
         self._gives_logit = "logit" in output.lower()
+        # Of scores beside a label that isn't their index: each top column, with the label that came with it.
+        self.tops: dict[str, set[tuple[int, object]]] = defaultdict(set)
         self.shares = set(outputs)  # the outputs whose values all lay between 0 and 1
         if self.classes.file and not self._is_text:
             side_files.used.add(self.classes.file)
@@ -105,7 +108,7 @@ class ByClass:
 
     def read(self, entry: Entry, outputs: Outputs) -> int | float | str | None:
         value = outputs[self.output]
-        self.outputs = {name for name in self.outputs if name == self.output or _says_the_same(outputs[name], value)}
+        self.outputs = {name for name in self.outputs if name == self.output or self._follows(name, outputs)}
         self.shares = {name for name in self.shares & self.outputs if _are_shares(outputs[name])}
         if self._is_text:
             return as_text(value.item())
@@ -118,6 +121,14 @@ class ByClass:
             return int(scores.argmax())
         self._gives_logit |= not 0 <= scores[0] <= 1
         return float(scores[0])
+
+    def _follows(self, name: str, outputs: Outputs) -> bool:
+        other, marked = outputs[name], outputs[self.output]
+        are_scores = isinstance(other, np.ndarray) and is_float(other) and other.size > 1 and _SCORES.search(name)
+        if not (are_scores and _is_label(marked)):
+            return _says_the_same(other, marked)
+        self.tops[name].add((int(other.argmax()), marked.item()))
+        return is_one_to_one(self.tops[name])
 
     def mark(self, entry: Entry, reading: int | float | str | None) -> Mark:
         if reading is None:
@@ -170,6 +181,10 @@ def _likelihood(name: str, value: Value) -> int:
 
 def _is_label(value: Value) -> bool:
     return bool(value.size == 1 and value.dtype.kind in "iubOUS")
+
+
+def is_one_to_one(pairs: Collection[tuple[int, object]]) -> bool:
+    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
 def _are_shares(value: Value) -> bool:

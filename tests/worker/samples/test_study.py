@@ -151,6 +151,24 @@ def test_labels_vouch_for_nothing_where_both_versions_only_guess(study):
     assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("no-worse", (), 1)
 
 
+def namer(bias=0, columns=((1, 0), (0, 1)), names='"cat", "dog"'):
+    """As scikit-learn's models give a class's name, and the probabilities of all."""
+    steps = f"""s = Add(x, b) a = ArgMax<axis=1, keepdims=0>(s) names = Constant<value=string[2] {{{names}}}>()
+        label = Gather(names, a) p = Softmax(s) probabilities = MatMul(p, w)"""
+    return parsed("(float[n,2] x) => (string[n] label, float[n,2] probabilities)", steps, b=[bias, 0], w=columns)
+
+
+def pets(*names):
+    return {"val/a.csv": table("a,b,label", [(a, b, names[label]) for a, b, label in ROWS + HARD])}
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_name_vouches_for_its_probabilities_while_they_keep_their_order(study, swapped):
+    files, columns = pets("cat", "dog"), np.eye(2)[:: -1 if swapped else 1]
+    quality = study((namer(1), files), (namer(0, columns), files)).quality
+    assert (quality.direction, "probabilities" in quality.outputs) == ("better", not swapped)
+
+
 def test_labels_do_not_vouch_for_a_softmax_that_is_gone(study):
     soft = parsed("(float[n,2] x) => (float[n,2] y)", "y = Softmax(x)")
     quality = study((soft, DATA), (classifier(), DATA), max_drop=0.1).quality
