@@ -1,7 +1,9 @@
 """The metric of labelled samples: how good each version's answers are, and which way they went."""
 
 import contextlib
+import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.quality_marks import ByClass, ByScorer, Mark, Marker, is_one_to_one, marker_for
 from ovaction.worker.evaluate.statistics import quality_of_hits, quality_of_scores
 from ovaction.worker.faults import Fault
+from ovaction.worker.samples.classes import plain
 from ovaction.worker.samples.entries import Entry
 from ovaction.worker.samples.pictures import thumbnail
 from ovaction.worker.samples.preparing import is_picture
@@ -22,6 +25,7 @@ from ovaction.worker.samples.side_files import SideFiles
 
 _MOST_BROKEN = 48
 _MOST_CHARACTERS = 300
+_TELLING = 8  # samples of one label
 _FAILED = Mark(None, "fails")
 
 
@@ -53,6 +57,8 @@ def quality_of(old: Sheet | None, new: Sheet, entries: Sequence[Entry], max_drop
     """`new` has at least one reading. Where the old version can't be marked alike, this is the new figure alone."""
     assert new.marker
     metric = new.marker.metric
+    if isinstance(new.marker, ByClass) and new.marker.count is None:
+        _refuse_misspelt(old if old and old.readings else new, new)
     counted = []
     if old and old.marker and old.marker.metric == metric and any(map(old.knows, entries)):
         # A label that neither version knows is a mistake of the other side, which this one has corrected.
@@ -79,6 +85,25 @@ def quality_of(old: Sheet | None, new: Sheet, entries: Sequence[Entry], max_drop
         outputs=tuple(sorted(map(label_of, _vouched_for(old.marker, new.marker)))) if sees else (),
         side_files=tuple(sorted(new.side_files.used)) if sees else (),
     )
+
+
+def _refuse_misspelt(old: Sheet, new: Sheet) -> None:
+    """A label output doesn't list its classes. A label is none of them if the answer to it is always another word."""
+    marks: dict[tuple[Sheet, str], list[Mark]] = defaultdict(list)
+    for sheet, entry in itertools.product(dict.fromkeys((old, new)), new.readings):
+        if entry.in_new and entry in sheet.readings:
+            marks[sheet, entry.label or ""].append(sheet.mark(entry))
+    given = {plain(mark.answer) for each in marks.values() for mark in each}
+    labels = {plain(label) for _, label in marks}
+    known = {label for (_, label), each in marks.items() if any(mark.value for mark in each)}
+    right = {mark.answer for each in marks.values() for mark in each if mark.value}
+    for (_, label), each in marks.items():
+        [(usual, count)] = Counter(mark.answer for mark in each).most_common(1)
+        is_stray = not (label in known or plain(label) in given or usual in right or plain(usual) in labels)
+        if is_stray and count >= max(_TELLING, 0.75 * len(each)):
+            problem = f'The label "{one_line(label, 100)}" matches no class of the model'
+            fix = f'which answers "{one_line(usual, 100)}" for it. Correct the label, or remove its samples.'
+            raise bad_data(f"{problem}, {fix}", "a label matches no class")
 
 
 def _vouched_for(old: Marker | None, new: Marker) -> set[str]:

@@ -169,6 +169,13 @@ def test_a_name_vouches_for_its_probabilities_while_they_keep_their_order(study,
     assert (quality.direction, "probabilities" in quality.outputs) == ("better", not swapped)
 
 
+def test_a_misspelt_label_is_an_error_with_a_label_output_too(study):
+    with pytest.raises(Fault, match='"dogs"'):
+        study((namer(1), pets("cat", "dogs")), (namer(), pets("cat", "dogs")))
+    files = pets("Cat", "Dog")
+    assert study((namer(), files), (namer(names='"cat", "wolf"'), files)).quality.direction == "worse"
+
+
 def test_labels_do_not_vouch_for_a_softmax_that_is_gone(study):
     soft = parsed("(float[n,2] x) => (float[n,2] y)", "y = Softmax(x)")
     quality = study((soft, DATA), (classifier(), DATA), max_drop=0.1).quality
