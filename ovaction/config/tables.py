@@ -65,7 +65,9 @@ def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:
     first = next(lines, "")
     csv.field_size_limit(MAX_LINE)
     # Excel separates with semicolons wherever a comma is the decimal mark.
-    reader = csv.reader(itertools.chain([first], lines), delimiter=max(",;\t", key=first.count), strict=True)
+    delimiter = max(",;\t", key=first.count)
+    is_hint = first.strip("\r\n") == f"sep={delimiter}"  # as files that are made for Excel start
+    reader = csv.reader(itertools.chain(["" if is_hint else first], lines), delimiter=delimiter, strict=True)
     filled = (cells for cells in reader if any(map(str.strip, cells)))
     try:
         header = _header(next(filled, []), reader.line_num)

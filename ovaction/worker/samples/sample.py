@@ -41,6 +41,8 @@ def _what_is_wrong(path: str, error: Exception, kind: str, fix: str) -> str:
         return f"can't be opened ({reason.strerror}). Put the file in its place."
     if impostor and impostor.kind in ("empty", "lfs-pointer", "web-page"):
         return f"is {impostor}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"can't be read as {kind}. {fix}"  # the error would quote the file's content
     return f"can't be read as {kind} ({native_text(error).replace(path, name_of(path))}). {fix}"
 
 

@@ -234,6 +234,7 @@ def test_texts_are_lines_and_the_column_text(tmp_path):
         ("a.csv", "a,label,b\n1.5,1,-2\n"),
         ("a.csv", '\ufeffa;label;b\r\n"1.5";1;-2\r\n;;\r\n'),
         ("a.csv", "\n,a, label ,b,\n0, 15E-1,1,-2,\n"),
+        ("a.csv", "sep=;\r\na;label;b\r\n1.5;1;-2\r\n"),
         ("a.csv", 'label,x\n1,"[1.5, -2]"'),
         ("a.jsonl", '{"a": 1.5, "b": -2, "label": 1}\n\n'),
         ("a.jsonl", '{"x": [1.5, -2], "id": "first", "label": 1}'),
@@ -291,3 +292,8 @@ def test_a_sample_keeps_its_values_and_fits_once_the_batch_is_filled(shape, decl
     if found is not None:
         assert np.prod(found) == np.prod(shape)
         assert fits(found, tuple(declared)) or fits(found, (1, *declared[1:]))
+
+
+def test_a_table_in_another_encoding_is_not_quoted(tmp_path):
+    files = {"val/a.csv": "a,b,label\nprivate,é,1".encode("cp1252")}
+    assert "private" not in refusal(tmp_path, "float[n,2]", files, labels="label").message
