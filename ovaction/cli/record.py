@@ -25,7 +25,8 @@ def record_command(options: Options, overwrite: bool) -> int:
         raise ConfigError("record takes the expected outputs from the reference. Use --reference onnxruntime or onnx.")
     outcomes: list[Result] = []
     with RunResources(options) as resources:
-        plans = [plan for plan in gather(resources, Progress()).plans if not plan.skip and not plan.model.is_ir]
+        selected = [plan for plan in gather(resources, Progress()).plans if not plan.skip]
+        plans = [plan for plan in selected if not plan.model.is_ir]
         if any(plan.model.downloaded for plan in plans):
             raise SourceError(
                 "record writes beside the model, so it needs a folder. Download or unpack the source first."
@@ -35,7 +36,9 @@ def record_command(options: Options, overwrite: bool) -> int:
     recorded = sum(not outcome.failed for outcome in outcomes)
     kept = len(plans) - len(wanted)
     had_data = f" {kept} already had test data, whose outputs --overwrite would renew." if kept else ""
-    print(f"Recorded {recorded} of {counted(len(wanted), 'model')}.{had_data}")
+    irs = len(selected) - len(plans)
+    left_out = f" No reference runs an IR, so {counted(irs, 'model')} got no data." if irs else ""
+    print(f"Recorded {recorded} of {counted(len(wanted), 'model')}.{had_data}{left_out}")
     return int(any(outcome.failed and outcome.reason != "nondeterministic" for outcome in outcomes))
 
 

@@ -143,3 +143,10 @@ def test_frontend_ir_is_judged_by_labels_too(run):
     (model,) = json.loads((root / "second/results.json").read_text())["models"]
     assert model["status"] == "passed"
     assert (model["quality"]["direction"], model["quality"]["compared_with"]) == ("no-worse", "onnx")
+
+
+def test_samples_that_fail_both_routes_are_reported_once(run):
+    samples = ("--samples", "zoo/images/photos/*/*.png", "--labels", "missing", "--out", "third")
+    ovaction(run.out.parent, "run", "zoo/images/odd/model.onnx", "--frontend", "ir", *samples)
+    (model,) = json.loads((run.out.parent / "third/results.json").read_text())["models"]
+    assert model["message"].count('"missing"') == 1

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import openvino as ov
 import pytest
 from zoos import MISMATCH, PASSED, W, X, add, graph_model, node, ovaction, tensor, times, value, write, write_set
 
@@ -122,3 +123,8 @@ def test_a_recording_knows_its_precision_and_a_run_at_another_says_so(steps):
     assert recording(steps, "native")["ovaction"]["precision"] == device_precision(Settings(precision="native"))
     assert steps.changed.models["native"]["warnings"] == []
     assert "recorded for bf16, and this run computes in f32" in steps.changed.models["coarse"]["warnings"][0]
+
+
+def test_an_ir_is_said_to_be_left_out(tmp_path):
+    ov.save_model(ov.Core().read_model(OLD.SerializeToString()), tmp_path / "model.xml")
+    assert "an IR" in ovaction(tmp_path, "record", "model.xml").output

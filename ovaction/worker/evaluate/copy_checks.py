@@ -84,6 +84,8 @@ def with_quality(result: Result, quality: Quality | None, wording: Wording) -> R
 def failed(result: Result, fault: Fault) -> Result:
     """After an earlier failure, this one only adds to what is said."""
     if result.failed and fault.reason != "out-of-memory":
+        if fault.message == result.message:
+            return result
         if result.rule:
             # The message ends by leading up to the rule.
             return replace(result, warnings=(*result.warnings, fault.message))
