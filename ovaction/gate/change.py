@@ -131,7 +131,7 @@ def _outputs_count(before: Entry, after: Entry, measured: Measured, compared: Co
     if difference.lost or (difference.problem and plan.settings.compared_later):
         return True
     if before.digest == after.digest and not measured.other_content:
-        if measured.only_the_release_differs and any(check.gave_output for check in after.checks):
+        if measured.only_the_release_differs and after.has_truth:
             return False  # its own checks hold it to the truth, which the older release may have missed by more
         return outputs_moved(compared, max_drift)
     is_mended = before.failed and not before.gives_outputs and not after.failed

@@ -70,6 +70,12 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             return self.stage not in IMPORT_STAGES
         return self.reason == "bad-test-data" or any(check.gave_output for check in self.checks)
 
+    @property
+    def has_truth(self) -> bool:
+        """A decoder that passes with no value checked has checks too, but they only hold it to itself."""
+        is_unchecked = self.status == "passed" and self.stage != "compare"
+        return not is_unchecked and any(check.gave_output for check in self.checks)
+
     def stops_before(self, other: "Entry") -> bool:
         return STAGES.index(self.stage) < STAGES.index(other.stage)
 

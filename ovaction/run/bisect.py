@@ -191,7 +191,7 @@ class Bisection:
         """It runs on both releases and no value of it is checked, as with an IR, which no reference can run."""
         entry = observation.tested.entry
         on_good = self._on_good[entry.id].entry
-        return entry.status == "passed" and entry.gives_outputs and on_good.gives_outputs and not entry.checks
+        return entry.status == "passed" and entry.gives_outputs and on_good.gives_outputs and not entry.has_truth
 
     def _hold_to_the_good(self, comparer: Comparer, tested: Tested, observations: dict[str, Observation]) -> Task:
         model_id = tested.plan.model.id

@@ -84,7 +84,7 @@ def needs_comparing(old: Tested, new: Tested, measured: Measured) -> bool:
         return True
     if not (old.entry.gives_outputs and new.entry.gives_outputs):
         return False
-    if measured.only_the_release_differs and _have_equal_errors(old, new):
+    if measured.only_the_release_differs and new.entry.has_truth and _have_equal_errors(old, new):
         return False  # it would cost two more compilations for each model of the zoo
     return bool(measured.circumstances or old.plan.model.samples)
 

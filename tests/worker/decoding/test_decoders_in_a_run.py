@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from decoders import WIDTH, as_text, blurred, decoder, deploy, sampled_tokens, save_stateful
+from wheels import own_build
 from zoos import ovaction, write
 
 RULES = """
@@ -59,3 +60,23 @@ def test_a_stateful_ir_is_held_to_the_onnx_model_that_it_came_from(models):
     model = models["text/source/openvino_model.xml"]
     assert (model["verdict"], model["quality"]["direction"], model["decoding"]["same_token"]) == ("ok", "no-worse", 1)
     assert model["quality"]["old"] == pytest.approx(models["text/source"]["quality"]["new"])
+
+
+SIGMOID_FOR_SOFTMAX = """
+get_version = lambda: "2099.1.0-7-mine"
+from openvino import opset13
+def _compile(self, model, *more, compile=Core.compile_model):
+    for op in model.get_ops():
+        if op.get_type_name() == "Softmax":
+            op.output(0).replace(opset13.sigmoid(op.input_value(0)).output(0))
+    return compile(self, model, *more)
+Core.compile_model = _compile
+"""
+
+
+def test_the_older_release_is_the_oracle_of_a_stateful_ir_that_agrees_with_itself(tmp_path):
+    save_stateful(decoder(), tmp_path)
+    wheel = own_build(tmp_path, SIGMOID_FOR_SOFTMAX)
+    flags = ("--against", f"openvino:{wheel.name}", "--max-slowdown", "0")
+    (model,) = ovaction(tmp_path, "run", "openvino_model.xml", *flags).models.values()
+    assert (model["verdict"], model["decoding"]["cache_agrees"]) == ("changed", True)
