@@ -138,7 +138,7 @@ def _worse_than_any(values: Collection[float], metric: QualityMetric) -> float:
 def _beats_chance(quality: Quality, marker: Marker) -> bool:
     """Where both versions only guess, as with wrong preprocessing, no damage would show."""
     if not isinstance(marker, ByClass):
-        return quality.metric == "error" or quality.new != 0
+        return quality.metric == "error" or bool(quality.new or quality.old)
     chance = 1 / (marker.count or max(len(quality.classes), 2))
     return quality.new > chance + 2 * math.sqrt(chance * (1 - chance) / quality.samples)
 
