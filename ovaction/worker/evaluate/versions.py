@@ -187,7 +187,8 @@ class _Comparison:
         self._admit_blind_spots(pair)
         if aimed:
             moved += self._add_aimed(aimed)
-        self._trace(pair, moved)
+        if not self._would_pass():
+            self._trace(pair, moved)
 
     def _record_outputs(self, pair: Pair) -> None:
         self.findings, self.quality = pair.findings, pair.quality
@@ -255,7 +256,7 @@ class _Comparison:
         return bool(self.quality and output.output in self.quality.outputs and not output.only_aimed)
 
     def _would_pass(self) -> bool:
-        """Trying weights for reach takes time, which is wasted on a model that is changed anyway."""
+        """Only then are weights worth trying for reach, and only otherwise is the graph worth tracing."""
         is_vouched_for = bool(self.quality and self.quality.passes)
         outputs = self.difference.outputs
         return all(passes(each, self._max_drift) or (is_vouched_for and self._is_scored(each)) for each in outputs)

@@ -49,11 +49,18 @@ def answers(
         session = _with_streams(version, cores) or session
     turn = threading.Lock() if version.hooks.backend or version.uses_strings else contextlib.nullcontext()
 
+    # A new infer request for each sample would cost a seventh more. One that failed, or keeps a state, isn't reused.
+    idle_requests: dict[int, Callable[[list[Value]], list[Value]]] = {}  # by thread
+
     def answer(entry: Entry) -> Answer:
         try:
             feed = prepare(entry.read(), pixels)
             with turn:
-                return feed.of_one(session.run(feed.inputs))
+                request = idle_requests.pop(threading.get_ident(), None)
+                request = request or (session.run if version.is_stateful else session.new_request())
+                outputs = request(feed.inputs)
+            idle_requests[threading.get_ident()] = request
+            return feed.of_one(outputs)
         except Fault as fault:
             return detached(fault)
 
