@@ -1,6 +1,8 @@
 """From arguments to a command, and from its ending to an exit code."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +19,10 @@ from ovaction.text import log_safe, printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # The process is ours. Collecting the records of a large zoo, which hold no cycles, would slow a cached run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with cancellable():
             out = reports_folder(arguments)
