@@ -12,7 +12,8 @@ from ovaction.records.terms import Record
 from ovaction.sources.address import parse_address
 from ovaction.sources.content import LfsPointer
 from ovaction.sources.fetch.download import download
-from ovaction.sources.fetch.network import PASSING_STATUSES, DownloadError, TryAgain, in_parallel, wait_asked_in
+from ovaction.sources.fetch.network import PASSING_STATUSES, DownloadError, TryAgain, wait_asked_in
+from ovaction.sources.fetch.parallel import in_parallel
 from ovaction.sources.git.revision import Destination, SideError
 from ovaction.sources.source import DownloadProgress
 from ovaction.text import one_line

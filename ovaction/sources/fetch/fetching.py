@@ -12,7 +12,7 @@ from ovaction.config.options import Options
 from ovaction.errors import MissingSourceError, SourceError
 from ovaction.sources import layout
 from ovaction.sources.address import redact
-from ovaction.sources.fetch.network import Abandoned, in_parallel
+from ovaction.sources.fetch.parallel import Abandoned, in_parallel
 from ovaction.sources.source import DownloadProgress, Fetching, ListExternalData, Source, explaining_disk_errors
 
 __all__ = ["fetch_sources", "is_local", "redact", "split_name"]

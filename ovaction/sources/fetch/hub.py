@@ -18,7 +18,7 @@ from ovaction.sources.discover.side_files import SideFiles
 from ovaction.sources.discover.unused import Unused
 from ovaction.sources.fetch.archive import unpack_file
 from ovaction.sources.fetch.hub_client import NotCached, Snapshot, list_repo, parse_hub_path
-from ovaction.sources.fetch.network import in_parallel
+from ovaction.sources.fetch.parallel import in_parallel
 from ovaction.sources.source import Fetching, Source
 
 # Only its keys tell whether an .npz is test data, but one with another name may be gigabytes of weights.

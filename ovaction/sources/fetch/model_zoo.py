@@ -17,7 +17,8 @@ from ovaction.errors import SourceError, did_you_mean
 from ovaction.files import read_limited
 from ovaction.sources.address import parse_address, redact
 from ovaction.sources.discover.finding import find_models
-from ovaction.sources.fetch.network import NotFoundError, UnauthorizedError, UnreachableError, in_parallel
+from ovaction.sources.fetch.network import NotFoundError, UnauthorizedError, UnreachableError
+from ovaction.sources.fetch.parallel import in_parallel
 from ovaction.sources.fetch.web import Expected, Fetched, Remote
 from ovaction.sources.source import Fetching, Source, left_out
 

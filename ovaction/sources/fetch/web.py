@@ -15,7 +15,8 @@ from ovaction.sources.address import Address, parse_address
 from ovaction.sources.content import is_packed, refuse_stand_in
 from ovaction.sources.fetch.archive import find_unpacked, unpack_once
 from ovaction.sources.fetch.download import download, is_unchanged
-from ovaction.sources.fetch.network import NotFoundError, in_parallel
+from ovaction.sources.fetch.network import NotFoundError
+from ovaction.sources.fetch.parallel import in_parallel
 from ovaction.sources.fetch.receipt import Receipt, Version, recall, remember
 from ovaction.sources.source import Fetching, Source, below_folder, left_out
 

@@ -15,7 +15,7 @@ from typing import IO
 from ovaction.files import hand_over
 from ovaction.sources.address import redact
 from ovaction.sources.content import LfsPointer
-from ovaction.sources.fetch.network import in_parallel
+from ovaction.sources.fetch.parallel import in_parallel
 from ovaction.sources.git.revision import Destination, SideError, TreeEntry, by_folder, kind_of, text_of
 from ovaction.sources.source import DownloadProgress
 from ovaction.text import one_line
