@@ -89,6 +89,9 @@ class Parts:
             elif not is_coarse and max_drift < 1 and (lost := columns.lost(part)).size:
                 name = _in_words(lost, axis, columns.rank)
                 yield Finding("drift of a part", output, 1.0, is_share=True, part=name, problem="is now always 0")
+        if not is_coarse and max_drift < 1 and (woken := columns.woken()).size:
+            name = _in_words(woken, axis, columns.rank)
+            yield Finding("drift of a part", output, None, part=name, problem="was always 0, and now holds values")
         for column in columns.relabelled():
             share = float(columns.unequal[column] / columns.rows)
             if share > max_drift:
@@ -112,6 +115,7 @@ class _Columns:
         self.size, self.rank, self.rows = size, rank, 0
         self.total, self.squares, self.error, self.nonzero, self.unequal = np.zeros((5, size))
         self.lowest, self.highest, self.new_peak = np.full(size, np.inf), np.full(size, -np.inf), np.zeros(size)
+        self.new_nonzero = np.zeros(size)
         self.is_whole, self.sums_to_one = np.ones(size, bool), True
 
     def add(self, new: Value, old: Value) -> None:
@@ -128,6 +132,7 @@ class _Columns:
         self.squares += np.square(old).sum(axis=0)
         self.error += np.square(new - old).sum(axis=0)
         self.nonzero += np.count_nonzero(old, axis=0)
+        self.new_nonzero += np.count_nonzero(np.abs(new) > _NEGLIGIBLE, axis=0)
         self.unequal += np.count_nonzero(new != old, axis=0)
         self.lowest, self.highest = np.minimum(self.lowest, old.min(axis=0)), np.maximum(self.highest, old.max(axis=0))
         self.new_peak = np.maximum(self.new_peak, np.abs(new).max(axis=0))
@@ -164,6 +169,11 @@ class _Columns:
         peaks = np.maximum(-self.lowest[part], self.highest[part])
         were_live = (self.nonzero[part] > max(_ENOUGH_ROWS, self.rows / 2)) & (peaks > _NEGLIGIBLE)
         return part[were_live & (self.new_peak[part] == 0)]
+
+    def woken(self) -> Any:
+        """Columns that were always 0, and now mostly hold a value. Among many, one may be a feature that was dead."""
+        are_live = self.new_nonzero > max(_ENOUGH_ROWS, self.rows / 2)
+        return np.flatnonzero(are_live & (self.nonzero == 0) & (self.size <= _FEW))
 
     def is_faint(self, part: Any) -> bool:
         is_unlikely = self.lowest[part].min() >= 0 and self.total[part].mean() < _UNLIKELY * self.rows

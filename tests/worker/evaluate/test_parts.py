@@ -55,6 +55,8 @@ def one_row(scales):
         (laid_out("1,3,5,20,20", 2, 1), laid_out("1,3,5,20,20", 2, 0), "channel 4", 1),
         (one_row([1000, 1000, 1]), one_row([1000, 1000, 0.5]), "column 2", 0.5),
         (with_classes(1), with_classes(2), "column 4", None),
+        (detector([*BOXES, 0]), detector([*BOXES, 1]), "column 4", None),
+        (channels_first([0, *BOXES]), channels_first([0.01, *BOXES]), "channel 0", None),
     ],
 )
 def test_a_part_with_its_own_scale_is_judged_by_itself(compared, old, new, part, value):
@@ -75,6 +77,7 @@ def probabilities(end, bias):
         (detector([*BOXES, 1]), detector([*BOXES, 1], rounding=1.002)),
         (detector([*BOXES, 1]), detector([*BOXES, 0.995])),
         (detector([*BOXES, 1e-9]), detector([*BOXES, 0])),
+        (detector([*BOXES, 0]), detector([*BOXES, 1e-9])),
         (probabilities("y = Softmax(h)", -12), probabilities("y = Softmax(h)", -13)),
         (probabilities("y = Sigmoid(h)", -14), probabilities("y = Sigmoid(h)", -15)),
     ],
