@@ -42,6 +42,15 @@ def branch(test, then, **weights):
     return parsed(steps, **weights)
 
 
+def flagged(steps, **weights):
+    return parsed(steps, "(float[n,32] x, bool[n,32] chosen) => (float[n,32] y)", **weights)
+
+
+def share_of(flags, least):
+    steps = f"{flags} c = Cast<to=1>(f) s = ReduceSum(c, last) d = Max(s, least) y = Div(x, d)"
+    return flagged(steps, last=[-1], least=F(least))
+
+
 def renamed(model):
     return onnx.compose.add_prefix(model, "new/", rename_inputs=False, rename_outputs=False)
 
@@ -78,6 +87,8 @@ HIDDEN = {
         "range",
     ),
     "silence": (parsed(UNIT, epsilon=F(1e-12)), parsed(UNIT, epsilon=F(0)), "zeros"),
+    "no flag set": (share_of("f = Identity(chosen)", 1), share_of("f = Identity(chosen)", 0), "flags false"),
+    "every flag set": (share_of("f = Not(chosen)", 1), share_of("f = Not(chosen)", 0), "flags true"),
     "epsilon": (*(parsed(NORMALISED.format(each), ones=np.ones(8, F)) for each in (1e-6, 1e-9)), "0.001"),
     "batch": (parsed("y = Identity(x)"), parsed(FIRST_ROWS, zero=0, one=1, limit=15), "batch"),
 }
@@ -142,6 +153,10 @@ HARMLESS = {
     "more positions": (placed(noise(512, 8)[:128]), placed(noise(512, 8))),
     "an index out of range": (parsed(LOOKUP, rows=W[0]), parsed(LOOKUP, rows=W.ravel()[:16])),
     "an overflow mended": (parsed("e = Exp(x) s = Add(e, one) y = Div(e, s)", one=F(1)), parsed("y = Sigmoid(x)")),
+    "a mask by another name": tuple(
+        flagged("m = Where(chosen, zero, far) h = Add(x, m) y = Softmax(h)", zero=F(0), far=F(far))
+        for far in (-1e9, -1e12)
+    ),
     "weights that cancel": tuple(parsed("n = Mul(x, k) y = MatMul(n, w)", k=F(k), w=W / F(k)) for k in (1, 2)),
 }
 

@@ -63,6 +63,12 @@ def range_of(given: Input, rule: InputRule | None, sets_sizes: bool) -> Range | 
     return Range(low, high, given.is_real, is_data, chooses_rows and not is_convention, not role.divisor)
 
 
+def holds_flags(given: Input, rule: InputRule | None) -> bool:
+    """Booleans that may be all alike. A lone one is a switch, which the usual sets try both ways."""
+    is_free = rule is None or (rule.value is None and not rule.file and not rule.range)
+    return is_free and given.dtype.kind == "b" and given.unit.size > 1 and not (given.is_mask or given.role.steers)
+
+
 def _limits_of(given: Input) -> tuple[float, float]:
     name = given.dtype.name
     if name in NARROW_INTEGERS:

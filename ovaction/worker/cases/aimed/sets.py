@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ovaction.text import one_line
-from ovaction.worker.cases.aimed.ranges import range_of
+from ovaction.worker.cases.aimed.ranges import holds_flags, range_of
 from ovaction.worker.cases.aimed.sizes import other_sizes
 from ovaction.worker.cases.aimed.targets import Threshold, origin_of, thresholds_of
 from ovaction.worker.cases.aimed.weights import WeightPair
@@ -61,6 +61,7 @@ class Aim:
         given = self._generator.described([value.shape for value in self._base])
         ranges = [range_of(each, settings.inputs.get(each.name), each.name in sizing) for each in given]
         self._ranges = {position: found for position, found in enumerate(ranges) if found}
+        self._flags = [at for at, each in enumerate(given) if holds_flags(each, settings.inputs.get(each.name))]
 
     def sets(self, weights: Sequence[WeightPair], widest: float) -> Iterator[AimedSet]:
         """The most pointed come first. With few bits, floats lie only around thresholds, and those below `widest`."""
@@ -190,6 +191,16 @@ class Aim:
             yield self._filled(tries, dict.fromkeys(floats, _between(low, high)), extreme=True)
         plain = [position for position, valid in self._ranges.items() if valid.is_data or valid.chooses_rows]
         yield self._filled("all zeros", dict.fromkeys(plain, np.zeros_like))
+        yield from self._uniform_flags()
+
+    def _uniform_flags(self) -> Iterator[AimedSet]:
+        """Flags that lead to a softmax may be its mask under another name, and no mask may hide everything."""
+        attended = [name for node in self._old.nodes if node.op_type == "Softmax" for name in node.input]
+        masks = self._old.sources(attended) if self._flags else ()
+        positions = [at for at in self._flags if self._old.inputs[at] not in masks]
+        for word, flag in (("false", False), ("true", True)) if positions else ():
+            inputs = [np.full_like(value, flag) if at in positions else value for at, value in enumerate(self._base)]
+            yield AimedSet(_name(f"all flags {word}"), inputs)
 
     def _sizes(self) -> Iterator[AimedSet]:
         if self._recipe:
