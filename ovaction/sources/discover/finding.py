@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import is_derived
 from ovaction.errors import SourceError
-from ovaction.models import Model, weights_of_ir
+from ovaction.models import IR_SUFFIX, Model, weights_of_ir
 from ovaction.sources import layout
 from ovaction.sources.content import kind_of
 from ovaction.sources.discover.folder import (
@@ -98,6 +98,7 @@ class _Walk:
             path = f"{self._top}/{below}"
             folder, _, name = path.rpartition("/")
             is_ir = layout.may_be_ir(name)
+            self._refuse_weights(path)
             if (folder, is_ir) not in folders:
                 names = self._links.names(folder)
                 is_rival = layout.may_be_ir if is_ir else layout.may_be_model
@@ -107,6 +108,12 @@ class _Walk:
             # The user chose this file, wherever it leads.
             self._links.trust(path)
             yield self._with_side_files(folders[folder, is_ir].model(name))
+
+    def _refuse_weights(self, path: str) -> None:
+        graph = os.path.splitext(path)[0] + IR_SUFFIX
+        if path == weights_of_ir(graph) and os.path.isfile(graph) and self._looks_like_ir(graph):
+            weights, model = map(os.path.basename, (path, graph))
+            raise SourceError(f'"{weights}" holds only the weights of an IR. Name "{model}" instead.')
 
     def _all(self) -> Iterator[Model]:
         pending: list[tuple[str, tuple[str, ...]]] = [(self._top, (self._real_top,))]

@@ -7,6 +7,7 @@ from sources.pairs import NEG, change
 from sources.servers import IR, found, rules
 from zoos import X, tensor
 
+from ovaction.errors import SourceError
 from ovaction.sources.discover.model_ports import ports_of
 
 IRS = {"ir/net.xml": IR, "ir/net.bin": b"", "pom.xml": b"<project/>", "pom.bin": b"", "a.xml": b'<net version="1.9">'}
@@ -28,6 +29,13 @@ def test_an_ir_is_a_model_where_formats_says_so_or_its_source_has_no_other(hub, 
     hub.push(files) if is_on_hub else change(files, "zoo")
     models = found("hf://acme/zoo" if is_on_hub else "zoo", **flags)
     assert [name.removeprefix("acme/zoo/") for name in models] == expected
+
+
+def test_weights_that_are_named_as_a_model_lead_to_their_ir():
+    change(IRS | {"pom.bin": NEG}, "zoo")
+    with pytest.raises(SourceError, match=r"net\.xml"):
+        found("zoo/ir/net.bin")
+    assert list(found("zoo/pom.bin")) == ["zoo/pom.bin"]
 
 
 def test_an_ir_that_lost_its_weights_or_its_content_is_still_a_model():
