@@ -15,7 +15,7 @@ from ovaction.records.quality import Quality
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 from ovaction.side_files.differences import side_file_changes
-from ovaction.side_files.summary import Meaning, digest_of
+from ovaction.side_files.summary import IR_METADATA, METADATA, Meaning, digest_of
 
 
 class Circumstances(NamedTuple):
@@ -59,6 +59,8 @@ def change_between(before: Entry, after: Entry, measured: Measured, plan: Plan) 
         return None
     if quality and quality.direction and quality.passes:
         side_files = [replace(one, harmless=True) if one.file in quality.side_files else one for one in side_files]
+    if plan.model.is_ir:
+        side_files = [replace(one, file=IR_METADATA) if one.file == METADATA else one for one in side_files]
     found: dict[Concern, bool] = {
         "interface": any(one.breaks for one in interface),
         "quality": quality is not None and not quality.passes,

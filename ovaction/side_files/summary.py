@@ -11,6 +11,7 @@ from ovaction.text import printable
 Meaning = Any
 
 METADATA = "metadata_props"  # the name under which a model's own metadata counts as a side file
+IR_METADATA = "rt_info"  # what reports call that of an IR
 
 MAX_SUMMARY_CHARACTERS = 6000
 _LEAST_ROOM = 300  # for a table to be kept key by key

@@ -1,5 +1,6 @@
 import re
 
+import openvino
 import pytest
 from zoos import W, ovaction, tensor, times, write
 
@@ -40,6 +41,15 @@ def test_a_copy_under_another_name_is_the_same_and_out_gets_the_reports(folder):
 @pytest.mark.parametrize("sides", [("old.onnx", "missing.onnx"), ("missing.onnx", "new.onnx"), ("", "new.onnx")])
 def test_a_side_that_is_not_there_gives_no_verdict(folder, sides):
     assert ovaction(folder, "diff", *sides).code == 2
+
+
+def test_irs_that_differ_only_in_their_metadata_are_told_so_in_an_irs_words(folder):
+    model = openvino.Core().read_model("old.onnx")
+    for name, labels in {"old.xml": "cat dog", "new.xml": "dog cat"}.items():
+        model.set_rt_info(labels, ["model_info", "labels"])
+        openvino.save_model(model, name)
+    done = ovaction(folder, "diff", "old.xml", "new.xml", "--out", "reports")
+    assert (done.code, [one["file"] for one in done.models["new.xml"]["change"]["side_files"]]) == (1, ["rt_info"])
 
 
 def test_a_named_config_says_how_to_run_the_models_but_not_which_or_what_passes(folder):
