@@ -355,7 +355,8 @@ def test_the_other_sides_answers_are_recalled_until_what_shaped_them_changes(tmp
         old = version(tmp_path / "old", colour_namer(), COLOURS | NAMES | files, context, labels="folder")
         new = version(tmp_path / "new", colour_namer({"a": "b"}), COLOURS | NAMES | PLAIN, context, labels="folder")
         session, runs = old.compiled(), []
-        run, session.run = session.run, lambda inputs: runs.append(1) or run(inputs)
+        new_request = session.new_request
+        session.new_request = lambda: lambda inputs: runs.append(1) or new_request()(inputs)
         found = study_module.SampleStudy(old, new, [], context)
         found.ask_old(session)
         found.ask_new(new.compiled())
