@@ -74,6 +74,7 @@ class Parts:
         # With few bits, some parts always drift more than the whole.
         is_coarse = has_few_bits(self._old.file.proto) or has_few_bits(self._new.file.proto)
         allowed = max(max_drift, _ROUNDING, columns.drift(np.arange(columns.size)) * (3 if is_coarse else 1))
+        zeros_count = not is_coarse and max_drift < 1  # a quantizer may rightly round a faint column to 0
         for part in columns.parts():
             least = max(allowed, _GROSS) if columns.is_faint(part) else allowed
             if columns.drift(part) > least and not columns.may_be_chance(part):
@@ -85,11 +86,11 @@ class Parts:
                     else f"drifts by {100 * drift:.3g}% on its own scale"
                 )
                 yield Finding("drift of a part", output, drift, is_share=True, part=name, problem=problem)
-            # Sound columns dilute a lost one. A quantizer may rightly round a faint one to 0.
-            elif not is_coarse and max_drift < 1 and (lost := columns.lost(part)).size:
+            # Sound columns dilute a lost one.
+            elif zeros_count and (lost := columns.lost(part)).size:
                 name = _in_words(lost, axis, columns.rank)
                 yield Finding("drift of a part", output, 1.0, is_share=True, part=name, problem="is now always 0")
-        if not is_coarse and max_drift < 1 and (woken := columns.woken()).size:
+        if zeros_count and (woken := columns.woken()).size:
             name = _in_words(woken, axis, columns.rank)
             yield Finding("drift of a part", output, None, part=name, problem="was always 0, and now holds values")
         for column in columns.relabelled():
@@ -115,7 +116,7 @@ class _Columns:
         self.size, self.rank, self.rows = size, rank, 0
         self.total, self.squares, self.error, self.nonzero, self.unequal = np.zeros((5, size))
         self.lowest, self.highest, self.new_peak = np.full(size, np.inf), np.full(size, -np.inf), np.zeros(size)
-        self.new_nonzero = np.zeros(size)
+        self.new_live = np.zeros(size)
         self.is_whole, self.sums_to_one = np.ones(size, bool), True
 
     def add(self, new: Value, old: Value) -> None:
@@ -132,7 +133,8 @@ class _Columns:
         self.squares += np.square(old).sum(axis=0)
         self.error += np.square(new - old).sum(axis=0)
         self.nonzero += np.count_nonzero(old, axis=0)
-        self.new_nonzero += np.count_nonzero(np.abs(new) > _NEGLIGIBLE, axis=0)
+        if self.size <= _FEW:  # among many columns, one that wakes may be a feature that was dead
+            self.new_live += np.count_nonzero(np.abs(new) > _NEGLIGIBLE, axis=0)
         self.unequal += np.count_nonzero(new != old, axis=0)
         self.lowest, self.highest = np.minimum(self.lowest, old.min(axis=0)), np.maximum(self.highest, old.max(axis=0))
         self.new_peak = np.maximum(self.new_peak, np.abs(new).max(axis=0))
@@ -167,13 +169,15 @@ class _Columns:
     def lost(self, part: Any) -> Any:
         """Its columns that mostly held a value, and are now always 0."""
         peaks = np.maximum(-self.lowest[part], self.highest[part])
-        were_live = (self.nonzero[part] > max(_ENOUGH_ROWS, self.rows / 2)) & (peaks > _NEGLIGIBLE)
+        were_live = self._are_most_rows(self.nonzero[part]) & (peaks > _NEGLIGIBLE)
         return part[were_live & (self.new_peak[part] == 0)]
 
     def woken(self) -> Any:
-        """Columns that were always 0, and now mostly hold a value. Among many, one may be a feature that was dead."""
-        are_live = self.new_nonzero > max(_ENOUGH_ROWS, self.rows / 2)
-        return np.flatnonzero(are_live & (self.nonzero == 0) & (self.size <= _FEW))
+        """Columns that were always 0, and now mostly hold a value."""
+        return np.flatnonzero(self._are_most_rows(self.new_live) & (self.nonzero == 0))
+
+    def _are_most_rows(self, counts: Any) -> Any:
+        return counts > max(_ENOUGH_ROWS, self.rows / 2)
 
     def is_faint(self, part: Any) -> bool:
         is_unlikely = self.lowest[part].min() >= 0 and self.total[part].mean() < _UNLIKELY * self.rows

@@ -46,7 +46,7 @@ def range_of(given: Input, rule: InputRule | None, sets_sizes: bool) -> Range | 
     """None for an input that must keep its usual values. With `sets_sizes`, a large one could take any memory."""
     role, rule = given.role, rule or InputRule()
     chooses_rows = bool(role.indexes or role.depth)
-    is_fixed = rule.value is not None or rule.file or role.exactly or role.distinct or role.setting or role.scales
+    is_fixed = _gives_values(rule) or role.exactly or role.distinct or role.setting or role.scales
     has_a_job = given.convention not in (None, "state", "positions", "type ids") or role.mask or given.is_lengths
     # An integer may be a row's number by a detour, so it still gets the values that the graph names.
     is_parameter = role.parameter and given.is_real
@@ -65,8 +65,12 @@ def range_of(given: Input, rule: InputRule | None, sets_sizes: bool) -> Range | 
 
 def holds_flags(given: Input, rule: InputRule | None) -> bool:
     """Booleans that may be all alike. A lone one is a switch, which the usual sets try both ways."""
-    is_free = rule is None or (rule.value is None and not rule.file and not rule.range)
+    is_free = rule is None or not (_gives_values(rule) or rule.range)
     return is_free and given.dtype.kind == "b" and given.unit.size > 1 and not (given.is_mask or given.role.steers)
+
+
+def _gives_values(rule: InputRule) -> bool:
+    return rule.value is not None or bool(rule.file)
 
 
 def _limits_of(given: Input) -> tuple[float, float]:

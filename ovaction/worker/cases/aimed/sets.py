@@ -195,10 +195,14 @@ class Aim:
 
     def _uniform_flags(self) -> Iterator[AimedSet]:
         """Flags that lead to a softmax may be its mask under another name, and no mask may hide everything."""
+        if not self._flags:
+            return
         attended = [name for node in self._old.nodes if node.op_type == "Softmax" for name in node.input]
-        masks = self._old.sources(attended) if self._flags else ()
+        masks = self._old.sources(attended)
         positions = [at for at in self._flags if self._old.inputs[at] not in masks]
-        for word, flag in (("false", False), ("true", True)) if positions else ():
+        if not positions:
+            return
+        for word, flag in ("false", False), ("true", True):
             inputs = [np.full_like(value, flag) if at in positions else value for at, value in enumerate(self._base)]
             yield AimedSet(_name(f"all flags {word}"), inputs)
 
