@@ -1,8 +1,9 @@
 """replay.py REVISION WORK [CASE ...]: checks that a refactoring changed no result.
 
 Runs the same zoos through that revision and through the working folder, and prints where the two results.json differ,
-times aside. WORK keeps the zoos and the revision's results for the next time. The cases are `corpus`, `real`, and the
-groups of ../shared/cases.py and ../shared/changes.py. A field that the revision doesn't write is no difference.
+times aside. WORK keeps the zoos and the revision's results for the next time. The cases are `corpus`, `real`,
+`labelled`, `decoders`, and the groups of ../shared/cases.py and ../shared/changes.py. A field that the revision doesn't
+write is no difference.
 """
 
 import json
@@ -17,6 +18,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 SHARED = CHECKOUT.parent / "shared"
 ZOO_GROUPS = ("core", "external", "layouts", "ordinary", "generated", "corners", "faults")
 CHANGE_GROUPS = ("checks", "outputs", "hidden", "unreached", "small-parts")
+CONFIGURED = ("labelled", "decoders")
 FLAGS = {"corners": ["--corners"], "small-parts": ["--max-drift", "0.01"]}
 # What the clock and the machine's load decide, and the command, which names a temporary cache.
 TIMES = {"seconds", "stage_seconds", "inference_seconds", "peak_memory", "memory_growth", "timing", "command"}
@@ -29,6 +31,8 @@ def recipe(case):
         return [SHARED / "cases.py", "write", case, "."], ["zoo", "--timeout", "20", "--memory-limit", "2G"]
     if case in CHANGE_GROUPS:
         return [SHARED / "changes.py", "write", case, "."], ["after", "--against", "before"]
+    if case in CONFIGURED:
+        return [SHARED / f"{case}.py", "write", "."], ["after", "--against", "before"]
     return [CHECKOUT / "benchmarks/fetch_zoo.py", case, "zoo"], ["zoo"]
 
 
@@ -82,7 +86,7 @@ def replay(case, revision, work):
 
 def main(revision, work, *cases):
     differing = 0
-    for case in cases or (*ZOO_GROUPS, *CHANGE_GROUPS, "real", "corpus"):
+    for case in cases or (*ZOO_GROUPS, *CHANGE_GROUPS, *CONFIGURED, "real", "corpus"):
         found = replay(case, revision, Path(work).resolve())
         print("\n".join(found) or f"{case}: the same", flush=True)
         differing += len(found)
