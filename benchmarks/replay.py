@@ -3,7 +3,7 @@
 Runs the same zoos through that revision and through the working folder, and prints where the two results.json differ,
 times aside. WORK keeps the zoos and the revision's results for the next time. The cases are `corpus`, `real`,
 `labelled`, `decoders`, and the groups of ../shared/cases.py and ../shared/changes.py. A field that the revision doesn't
-write is no difference.
+write is no difference, and neither is one that $IGNORE names.
 """
 
 import json
@@ -23,6 +23,7 @@ FLAGS = {"corners": ["--corners"], "small-parts": ["--max-drift", "0.01"]}
 # What the clock and the machine's load decide, and the command, which names a temporary cache.
 TIMES = {"seconds", "stage_seconds", "inference_seconds", "peak_memory", "memory_growth", "timing", "command"}
 TIMES |= {"time_ratio", "memory_ratio"}
+IGNORED = TIMES | set(os.environ.get("IGNORE", "").split())
 
 
 def recipe(case):
@@ -54,7 +55,7 @@ def repeatable(model):
 
 def differences(old, new, path):
     if isinstance(old, dict) and isinstance(new, dict):
-        for key in old.keys() - TIMES:
+        for key in old.keys() - IGNORED:
             yield from differences(old[key], new.get(key, "(missing)"), f"{path} {key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):

@@ -20,7 +20,6 @@ class DataSet(Record, frozen=True):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     npz: str | None = None
-    since: int = 1  # as in OutputCheck
 
     @property
     def files(self) -> tuple[str, ...]:

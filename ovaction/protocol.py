@@ -142,11 +142,9 @@ class MakeData(Record, frozen=True):
 class MadeSet(Record, frozen=True):
     name: str
     origin: Origin
-    since: int  # as in OutputCheck
     inputs: tuple[bytes, ...]  # as in GivenSet
     outputs: tuple[bytes, ...]
     bounds: Bounds
-    format_1_bounds: Bounds = {}  # where `since` is 1: what the release of that baseline format held the set to
 
 
 class MadeData(Message, frozen=True):

@@ -1,7 +1,8 @@
 """The baseline and `results.json` as files. What an older format lacks is made up for here, and nowhere else."""
 
+import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from ovaction.config.rules import rule_text
 from ovaction.errors import ConfigError
 from ovaction.files import decode_versioned, read_limited
-from ovaction.gate.baseline import Baseline, History
+from ovaction.gate.baseline import Baseline
 from ovaction.gate.entries import Entry
 from ovaction.records.runs import FORMAT, Environment, Judged, Run
 
@@ -20,8 +21,8 @@ _BASELINE_FIX = (
     "then: ovaction baseline ovaction-report --to FILE"
 )
 _FORMAT_1_NOTE = (
-    "The baseline has format 1, with one status for each model. Write it again with `ovaction baseline`, and the gate "
-    "will also compare each check, the size of known errors, the bounds and the interface, and follow moved models."
+    "The baseline has format 1, which lists no checks, so every failure of a model that passed then counts. To write "
+    "it again, run with --no-baseline, then: ovaction baseline ovaction-report --to FILE"
 )
 _FORMAT_2_NOTE = (
     "The baseline has format 2, so side files such as tokenizers and class names were not compared. "
@@ -51,7 +52,7 @@ def load_baseline(path: Path) -> Baseline:
 
 
 def parse_baseline(content: bytes, name: str) -> Baseline:
-    stored = decode_versioned(content, Baseline, FORMAT, f"The baseline {name}", _BASELINE_FIX)
+    stored = decode_versioned(_without_since(content), Baseline, FORMAT, f"The baseline {name}", _BASELINE_FIX)
     baseline = replace(stored, models=tuple(_migrated(entry, stored.format) for entry in stored.models))
     entries = baseline.by_key()
     for entry in baseline.models:
@@ -60,28 +61,16 @@ def parse_baseline(content: bytes, name: str) -> Baseline:
     return baseline
 
 
+def _without_since(content: bytes) -> bytes:
+    """Formats 2 and 3 date some checks. Within a string, a quote has a backslash before it, so only the key matches."""
+    return re.sub(rb',\s*"since"\s*:\s*\d+|(?<=\{)\s*"since"\s*:\s*\d+\s*,', b"", content)
+
+
 def _migrated(entry: Entry, file_format: int) -> Entry:
-    # A merge has the format of its oldest part, but only entries of format 1 lack a digest.
-    made_with = max(file_format, 2) if entry.digest else 1
-    side_files = entry.side_files if made_with >= 3 else None
-    return replace(entry, id=unicodedata.normalize("NFC", entry.id), checks_up_to=made_with, side_files=side_files)
-
-
-def pairs_successors(entry: Entry) -> bool:
-    """Whether the release that wrote the entry held NAME/2/ to NAME/1/."""
-    return entry.checks_up_to >= 3
-
-
-def history_of(baseline: Baseline | None, present_ids: Collection[str], cores: int) -> History:
-    """The baseline, as it applies on this machine."""
-    entries = baseline.models if baseline else ()
-    if cores == 1:
-        # There, the release that wrote format 1 got garbage in place of a run-time error.
-        entries = tuple(
-            replace(entry, may_be_error=True) if entry.reason == "mismatch" and not entry.digest else entry
-            for entry in entries
-        )
-    return History.of_baseline(entries, present_ids)
+    knows_side_files = file_format >= 3 and entry.digest
+    return replace(
+        entry, id=unicodedata.normalize("NFC", entry.id), side_files=entry.side_files if knows_side_files else None
+    )
 
 
 def notes_on(baseline: Baseline, environment: Environment, models: Iterable[Judged]) -> list[str]:
@@ -105,7 +94,7 @@ def encode_baseline(baseline: Baseline) -> bytes:
 
 
 def _lines_of(entry: Entry) -> str:
-    outline = _line(replace(entry, interface=None, checks=(), side_files={}, checks_up_to=FORMAT))
+    outline = _line(replace(entry, interface=None, checks=(), side_files={}))
     parts = [outline.removesuffix("}")]
     if entry.interface:
         parts.append(f'"interface": {_line(entry.interface)}')

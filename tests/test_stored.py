@@ -25,8 +25,9 @@ def test_a_stored_config_baseline_and_recording_still_run(tmp_path, stored):
 
 
 def holds(whole, part):
+    """`since` dated a check, and means nothing from format 4 on."""
     if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+        return all(key in whole and holds(whole[key], value) for key, value in part.items() if key != "since")
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part

@@ -23,7 +23,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 class Content(Record, frozen=True):
     whole: bytes  # of its identity
-    data: str | None  # the test data alone, as far as baselines of format 1 knew it
+    data: str | None  # the test data alone
     size: int
     stamps: tuple[tuple[str, Stamp], ...] = ()  # of each file, from before it was read
 
@@ -41,7 +41,7 @@ class Digester:
         digests = {path: self._of_file(path, stamp) for path, stamp in stamps.items()}
         whole = hashlib.sha256(ascii((identity.outline, [digests[path] for path in paths])).encode())
         whole.update(msgspec.msgpack.encode(identity.settings, order="deterministic"))
-        data = [digests[path] for data_set in model.data.sets if data_set.since == 1 for path in data_set.files]
+        data = [digests[path] for path in model.data.files]
         return Content(whole.digest(), _short(data) if data else None, stamps[model.path].size, tuple(stamps.items()))
 
     def of_model(self, model: Model, named: Sequence[tuple[int, bytes]]) -> str | None:

@@ -63,7 +63,7 @@ def _files_of(model: Model) -> Iterator[File]:
 
 
 def _layout_of(model: Model) -> tuple[object, ...]:
-    sets = [(each.name, each.since, len(each.files)) for each in model.data.sets]
+    sets = [(each.name, len(each.files)) for each in model.data.sets]
     refusal = model.refusal and model.refusal.reason
     return sets, model.data.problem, len(model.samples), refusal, model.original and _layout_of(model.original)
 

@@ -38,7 +38,6 @@ class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
     recorded_precision: str | None = None
     from_reference: bool = False  # the expected values are raw outputs too, so post-processing applies to both
     problem: str | None = None  # a tolerance file beside the model can't be understood
-    since: int = 1  # as in OutputCheck: 2 where a tolerance comes from a file that format 1's release didn't read
 
     @property
     def sets_tolerance(self) -> bool:
@@ -166,7 +165,6 @@ class _Layers:
                 )
             return
         self.warnings += found.warnings
-        self.values["since"] = max(found.since, self.values.get("since", 1))
         if found.problem:
             self.values["problem"] = found.problem
         for key, value in found.tolerances.items():

@@ -27,11 +27,6 @@ _SPELLINGS = {
 _LOOKS_LIKE_TOLERANCE = re.compile(r"tolerance|(?<![a-z])(?:[ra]|rel|abs)?[_ -]?tol(?![a-z])", re.IGNORECASE)
 _KEY_AND_VALUE = re.compile(r"[\s\"'-]*([a-z][\w -]*?)[\"']?(?:\s*[:=]\s*|\s+(?=[-+.\d])|$)(.*)", re.IGNORECASE)
 _JSON_KEY = re.compile(r"""(?:^|[{,])[ \t]{0,40}["']?(\w[\w -]{0,40})["']? ?[:=]""", re.MULTILINE)
-# Any other spelling came later, and so gives a check a higher `since`.
-_FIRST_SPELLINGS = {
-    "data.json": r'"[ra]tol"',
-    "config.txt": r"\s*(relative_)?per_sample_tolerance\s*:.*",
-}
 
 
 class Recorded(msgspec.Struct, frozen=True):
@@ -55,7 +50,6 @@ class Recorded(msgspec.Struct, frozen=True):
 class ToleranceFile(msgspec.Struct):
     tolerances: dict[str, float] = {}  # rtol and atol, where it sets them
     recorded: Recorded | None = None
-    since: int = 1  # as in OutputCheck
     warnings: list[str] = []
     problem: str | None = None
 
@@ -91,14 +85,14 @@ def parse_tolerances(name: str, content: bytes) -> ToleranceFile:
     found = ToleranceFile()
     try:
         entries = _json_entries(name, text, found) if name.lower().endswith(".json") else _line_entries(text)
-        for key, value, as_written in entries:
-            _add(found, name, key, value, as_written)
+        for key, value in entries:
+            _add(found, name, key, value)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        return ToleranceFile(since=found.since, problem=_not_understood(name, error))
+        return ToleranceFile(problem=_not_understood(name, error))
     return found
 
 
-def _json_entries(name: str, text: str, found: ToleranceFile) -> list[tuple[str, Any, str]]:
+def _json_entries(name: str, text: str, found: ToleranceFile) -> list[tuple[str, Any]]:
     try:
         table = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -112,7 +106,7 @@ def _json_entries(name: str, text: str, found: ToleranceFile) -> list[tuple[str,
     nested = json.dumps([value for value in table.values() if isinstance(value, dict | list)])
     if any(_letters(key) in _SPELLINGS for key in _JSON_KEY.findall(nested)):
         found.warnings.append(f"A tolerance inside a table or list of {name} was not read. Move it to the top level.")
-    return [(key, value, f'"{key}"') for key, value in table.items()]
+    return list(table.items())
 
 
 def _recorded(table: object) -> Recorded:
@@ -122,24 +116,22 @@ def _recorded(table: object) -> Recorded:
     return msgspec.convert(table, Recorded, strict=False)
 
 
-def _line_entries(text: str) -> list[tuple[str, Any, str]]:
+def _line_entries(text: str) -> list[tuple[str, Any]]:
     entries = []
     for line in filter(_LOOKS_LIKE_TOLERANCE.search, text.splitlines()):
         without_comment = re.split(r"#|//|;", line.strip()[:200], maxsplit=1)[0].strip()
         pair = _KEY_AND_VALUE.fullmatch(without_comment)
         key, value = pair.groups() if pair else (without_comment, "")
-        entries.append((key, value.strip("\"', \t"), line))
+        entries.append((key, value.strip("\"', \t")))
     return entries
 
 
-def _add(found: ToleranceFile, name: str, key: str, value: Any, as_written: str) -> None:
+def _add(found: ToleranceFile, name: str, key: str, value: Any) -> None:
     meaning = _SPELLINGS.get(_letters(key))
     if meaning is None:
         if _LOOKS_LIKE_TOLERANCE.search(key) and not found.warnings:
             found.warnings.append(f'"{one_line(key, 60)}" in {name} was not read as a tolerance. Write rtol or atol.')
         return
-    if not re.fullmatch(_FIRST_SPELLINGS.get(name, "(?!)"), as_written):
-        found.since = 2
     if value is None:
         return
     number = _number(key, value)

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Self
 
-from msgspec.structs import replace
-
 from ovaction.errors import ConfigError
 from ovaction.gate.entries import Entry, Key, entry_of_judged
 from ovaction.records.runs import Run
@@ -64,11 +62,7 @@ class History:
     def before(self, after: Entry) -> Entry | None:
         earlier_id = self.predecessors.get(after.id, after.id)
         entry = self._entries.get((earlier_id, after.device, after.precision)) or self._moved(after)
-        if entry is None or entry.status == "skipped":
-            return None
-        if entry.may_be_error and after.reason == "execute-error":
-            return replace(entry, stage=after.stage, reason=after.reason)
-        return entry
+        return None if entry is None or entry.status == "skipped" else entry
 
     def lacks(self, model_id: str) -> bool:
         """Whether it knows models, and this one on no device."""

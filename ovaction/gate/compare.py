@@ -45,7 +45,7 @@ class CheckPairs:
             self._names = earlier_names(before.interface.outputs, after.interface.outputs)
         self._later = {(check.set, self.earlier_output(check)): check for check in after.checks}
         self._still_made = {(name, _whole_output(output)) for name, output in self._later}
-        self._is_unchanged = (before.digest, before.data) == (after.digest, after.data)
+        self._is_unchanged = bool(before.digest) and (before.digest, before.data) == (after.digest, after.data)
 
     def earlier_output(self, check: CheckEntry) -> str:
         return self._names.get(check.output, check.output)
@@ -60,20 +60,13 @@ class CheckPairs:
         return (check.set, _whole_output(check.output)) in self._still_made
 
     def only_looks_harder(self, check: CheckEntry) -> bool:
-        """Whether this check is new on a model and data that, as far as can be told, are not."""
-        is_of_a_later_release = check.since > self._before.checks_up_to
-        if not self._before.digest or (is_of_a_later_release and self._is_unchanged):
-            return is_of_a_later_release
-        if not self._is_unchanged or self._may_have_other_data(check):
+        """Whether the earlier entry doesn't list this check, though neither the model nor its data has changed."""
+        if not self._is_unchanged or any(_may_be_one_check(earlier, check) for earlier in self._before.checks):
             return False
-        return not any(_may_be_one_check(earlier, check) for earlier in self._before.checks)
-
-    def _may_have_other_data(self, check: CheckEntry) -> bool:
-        """The digest of the data leaves out samples, the source, and the layouts that came later than the first."""
-        if check.origin == "shipped":
-            same_set = [earlier for earlier in self._before.checks if earlier.set == check.set]
-            return check.since > 1 and not any(earlier.inputs == check.inputs for earlier in same_set)
-        return check.origin != "generated"
+        if check.origin in ("shipped", "generated"):
+            return True
+        # No digest covers samples or a source, so only their inputs can show that they were there before.
+        return check.origin == "sample" and any(earlier.inputs == check.inputs for earlier in self._before.checks)
 
 
 def _may_be_one_check(earlier: CheckEntry, check: CheckEntry) -> bool:
@@ -134,8 +127,7 @@ def _of_failure(before: Entry, after: Entry, place: str) -> Trend:
     newly_fatal = after.status not in ("failed", before.status)
     worse = [check for check in held if _worsening(check, pairs, before)]
     if not before.failed or newly_fatal or after.stops_before(before):
-        # As in the result's message: the oldest kind first, and of those, a set that didn't run.
-        first = min(worse or held, key=lambda check: (check.since, check.gave_output), default=None)
+        first = min(worse or held, key=after.rank_of, default=None)
         return Trend("worse", _was(before, place), first)
     if worse:
         more = f" {counted(len(worse) - 1, 'other check')} got worse too." if worse[1:] else ""

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ovaction.records.checks import Bound, CheckFault, Origin, OutputCheck
 from ovaction.records.quality import Quality
 from ovaction.records.results import Interface, Result
-from ovaction.records.runs import FORMAT, Judged
+from ovaction.records.runs import Judged
 from ovaction.records.terms import IMPORT_STAGES, STAGES, Precision, Reason, Record, Stage, Status
 from ovaction.side_files.summary import Meaning, digest_of
 from ovaction.text import round_up
@@ -23,7 +23,6 @@ class CheckEntry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=
     inputs: str = ""
     expected: str = ""
     bound: Bound | None = None  # None: compared exactly
-    since: int = 1
 
     @property
     def gave_output(self) -> bool:
@@ -51,9 +50,6 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     checks: tuple[CheckEntry, ...] = ()
     side_files: dict[str, Meaning] | None = {}  # a summary of each; None where they are unknown
     labelled: Labelled | None = None
-    # These two are never stored: they tell what the release that made a stored entry couldn't see.
-    checks_up_to: int = FORMAT  # the highest `since` of the checks that it made
-    may_be_error: bool = False  # its mismatch may have been a run-time error
 
     @property
     def key(self) -> Key:
@@ -75,6 +71,11 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """A decoder that passes with no value checked has checks too, but they only hold it to itself."""
         is_unchecked = self.status == "passed" and self.stage != "compare"
         return not is_unchecked and any(check.gave_output for check in self.checks)
+
+    def rank_of(self, check: CheckEntry) -> tuple[bool, bool]:
+        """Sorts failing checks as a result's message does: the plainest inputs first, then a set that didn't run."""
+        is_plain = check.origin == "shipped" or check.set == self.checks[0].set
+        return not is_plain, check.gave_output
 
     def stops_before(self, other: "Entry") -> bool:
         return STAGES.index(self.stage) < STAGES.index(other.stage)
@@ -123,5 +124,4 @@ def _check_entry(check: OutputCheck) -> CheckEntry:
         inputs=check.inputs,
         expected=check.expected,
         bound=bound,
-        since=check.since,
     )

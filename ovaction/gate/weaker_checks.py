@@ -39,7 +39,7 @@ def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]
     if not after.failed:
         yield from _of_labelled(before.labelled, after.labelled)
     # Of raw samples only a few are checked, and any new one may change which.
-    before = replace(before, checks=tuple(one for one in before.checks if one.origin != "sample" or one.since < 3))
+    before = replace(before, checks=tuple(check for check in before.checks if not _is_of_a_raw_sample(check, before)))
     pairs = CheckPairs(before, after)
     # A failure that ends the model's tests loses checks too, but it has a verdict to say so.
     if not after.failed or after.stage == "compare":
@@ -51,6 +51,11 @@ def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]
         old, new = loosened[0]
         change = f"{_bound(old)} becomes {_bound(new)}"
         yield "looser tolerance", f'Output "{new.output}": {change}.{_others(len(loosened) - 1)}'
+
+
+def _is_of_a_raw_sample(check: CheckEntry, entry: Entry) -> bool:
+    """Only an .npz without labels is a set of inputs as it stands."""
+    return check.origin == "sample" and (entry.labelled is not None or not check.set.lower().endswith(".npz"))
 
 
 def _of_labelled(old: Labelled | None, new: Labelled | None) -> Iterator[tuple[str, str]]:

@@ -29,12 +29,6 @@ def visible_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def physical_cores() -> int:
-    """Two threads of one core count once."""
-    cpus = Path("/sys/devices/system/cpu")
-    return len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in os.sched_getaffinity(0)})
-
-
 def usable_cores(root: Path = Path("/")) -> int:
     cores = visible_cores()
     for group in _cgroups("cpu", root):

@@ -1,6 +1,6 @@
 """A check is one output on one set of inputs. Also what is known of generated and recorded sets."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from ovaction.records.terms import Record
@@ -54,7 +54,6 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     origin: Origin = "shipped"
     inputs: str = ""  # a digest of the set's inputs
     expected: str = ""  # a digest of the expected output, where it is shipped
-    since: int = 1  # the first baseline format whose release made this check, and held it to this much
     only_reused: bool = False  # it fails on an infer request that has run before, and passes on a fresh one
     drift: float | None = None  # against a source: |got - expected| / |expected|, where that can be told
     unstable: bool = False  # its values differ from run to run: they are random, or memory that was never set
@@ -68,10 +67,14 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
 HISTOGRAM_EDGES = tuple(10.0**power for power in range(-3, 7))
 
 
-def leading_failure(checks: Iterable[OutputCheck]) -> OutputCheck | None:
-    """The check that a result's message is about: the oldest kind first, and of those, a set that didn't run."""
-    failed = (check for check in checks if not check.passed)
-    return min(failed, key=lambda check: (check.since, check.compared), default=None)
+def leading_failure(checks: Sequence[OutputCheck]) -> OutputCheck | None:
+    """The check that a result's message is about. The plainest inputs come first, then a set that didn't run."""
+
+    def rank(check: OutputCheck) -> tuple[bool, bool]:
+        is_plain = check.origin == "shipped" or check.data_set == checks[0].data_set
+        return check.only_reused or not is_plain, check.compared
+
+    return min((check for check in checks if not check.passed), key=rank, default=None)
 
 
 def bound_in_words(bound: Bound, with_source: bool = True) -> str:
@@ -96,4 +99,3 @@ class RecordedSet(Record, frozen=True, omit_defaults=True):
     made_from: str  # the name of the generated set or the sample
     inputs: str  # their digest, by which a later recording knows whether the user has replaced them
     outputs: dict[str, Bound | None] | None = None  # None: the bounds of the recording as a whole
-    since: int = 1  # as in OutputCheck

@@ -7,7 +7,7 @@ from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Conclusion, FailOn, Precision, Record, Verdict
 
-FORMAT = 3  # of results.json, and of the baseline that is written from it
+FORMAT = 4  # of results.json, and of the baseline that is written from it
 
 
 class Judged(Result, frozen=True, kw_only=True):

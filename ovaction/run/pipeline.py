@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ovaction.config.options import Options
-from ovaction.config.plan import plan_for, ruled, unmatched_rules
+from ovaction.config.plan import plan_for, unmatched_rules
 from ovaction.errors import GATE_FAILED, GATE_PASSED, Cancelled
-from ovaction.gate.baseline import Baseline
+from ovaction.gate.baseline import Baseline, History
 from ovaction.gate.judge import conclude
 from ovaction.gate.weakening import Standard, Terms, joined, weakenings
 from ovaction.models import Model
-from ovaction.pool.machine import physical_cores
 from ovaction.records.runs import Judged, Removed, Run, Selection, Weakening, Whole
 from ovaction.records.terms import Record
 from ovaction.reports.coverage import operator_coverage
@@ -26,7 +25,7 @@ from ovaction.run.resources import RunResources
 from ovaction.run.signals import hold_signals
 from ovaction.run.whole import whole_of
 from ovaction.sources.fetch.fetching import redact
-from ovaction.stored import history_of, load_baseline, notes_on, pairs_successors
+from ovaction.stored import load_baseline, notes_on
 from ovaction.text import counted, printable
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def examiner_for(
     resources: RunResources, zoo: Zoo, other: "OtherSide | None", gate: Gate, progress: Progress
 ) -> Examiner:
     if other is None:
-        history = history_of(gate.baseline, zoo.ids, physical_cores())
+        history = History.of_baseline(gate.baseline.models if gate.baseline else (), zoo.ids)
         history.predecessors = _predecessors_in(gate.baseline, zoo.ids, resources.options)
         return Examiner(resources, history, progress)
     from ovaction.run.against import AgainstExaminer
@@ -86,14 +85,12 @@ def examiner_for(
 
 
 def _predecessors_in(baseline: Baseline | None, ids: Sequence[str], options: Options) -> dict[str, str]:
-    """Unless a rule asks for it, a baseline from before successors were paired knows of none."""
     entries = {entry.id: entry for entry in baseline.models} if baseline else {}
     if not entries or entries.keys() >= set(ids):
         return {}
     from ovaction.sources.sides.successors import named_predecessors
 
-    named = named_predecessors(ids, entries, options).items()
-    return {new: old for new, old in named if pairs_successors(entries[old]) or ruled("replaces", new, options)}
+    return named_predecessors(ids, entries, options)
 
 
 def run_zoo(options: Options, gate: Gate, progress: Progress) -> Outcome:

@@ -193,9 +193,8 @@ class _Recorder:
         return ask_reference(MakeData(version.path, job.settings, precision, tuple(given)), context)
 
     def _add(self, made: MadeSet) -> None:
-        since = made.since if made.origin == "generated" else 1
         inputs = fingerprint(unpacked(made.inputs))
-        recorded = RecordedSet(made.origin, made.name, inputs, as_chosen(made.bounds), since)
+        recorded = RecordedSet(made.origin, made.name, inputs, as_chosen(made.bounds))
         if made.origin == "shipped":
             self._add_kept(self._kept[made.name], made, recorded)
             return

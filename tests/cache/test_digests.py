@@ -21,7 +21,7 @@ NAMES = ["ir.xml", "ir.bin", "sample.npz", "source.onnx", "input_0.pb", "output_
 @pytest.fixture
 def ir(tmp_path):
     xml, _, sample, onnx, given, expected, npz = (str(write(tmp_path / name, name)) for name in NAMES)
-    data = ShippedData((DataSet("old", (given,), (expected,)), DataSet("new", npz=npz, since=2)))
+    data = ShippedData((DataSet("old", (given,), (expected,)), DataSet("new", npz=npz)))
     return Model("ir.xml", xml, samples=(sample,), original=Model("source.onnx", onnx, data))
 
 
@@ -37,8 +37,10 @@ def test_the_key_covers_weights_samples_and_the_source_with_its_data(ir, tmp_pat
     assert len(keys) == len(NAMES) + 1
 
 
-def test_the_digest_of_test_data_is_what_baselines_of_format_1_hold(ir):
-    parts = b"".join(hashlib.sha256(content).digest() for content in (b"input_0.pb", b"output_0.pb"))
+def test_the_digest_of_test_data_is_of_every_set(ir):
+    parts = b"".join(
+        hashlib.sha256(content).digest() for content in (b"input_0.pb", b"output_0.pb", NAMES[-1].encode())
+    )
     assert content_of(replace(ir.original, samples=ir.samples)).data == hashlib.sha256(parts).hexdigest()[:16]
     assert content_of(ir).data is None
 

@@ -27,25 +27,25 @@ def plan(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "since"),
+    ("name", "content"),
     [
-        ("data.json", '\ufeff{"rtol": 1e-6, "atol": null, "model_name": "x"}', 1),
-        ("data.json", '{"rtol": "1e-6"}', 1),
-        ("config.txt", "post_processing:true\r\n relative_per_sample_tolerance : 1e-6\r\n", 1),
-        ("data.json", '{"RTOL": 1e-6}', 2),
-        ("data.json", '{"relative-tolerance": 0.000001}', 2),
-        ("data.json", '{"relTol": 1E-06}'.encode("utf-16"), 2),
-        ("DATA.JSON", '{"rtol": 1e-6}', 2),
-        ("Config.txt", "relative_per_sample_tolerance:1e-6", 2),
-        ("config.txt", "relative_per_sample_tolerance = 1e-6", 2),
-        ("config.txt", "# rtol: 5\nRelative_Per_Sample_Tolerance\t1e-6  # tight", 2),
-        ("config.txt", 'caf\xe9: yes\r"rtol": "1e-6",'.encode("latin-1"), 2),
-        ("config.txt", "--rtol=.000001".encode("utf-16"), 2),
+        ("data.json", '\ufeff{"rtol": 1e-6, "atol": null, "model_name": "x"}'),
+        ("data.json", '{"rtol": "1e-6"}'),
+        ("config.txt", "post_processing:true\r\n relative_per_sample_tolerance : 1e-6\r\n"),
+        ("data.json", '{"RTOL": 1e-6}'),
+        ("data.json", '{"relative-tolerance": 0.000001}'),
+        ("data.json", '{"relTol": 1E-06}'.encode("utf-16")),
+        ("DATA.JSON", '{"rtol": 1e-6}'),
+        ("Config.txt", "relative_per_sample_tolerance:1e-6"),
+        ("config.txt", "relative_per_sample_tolerance = 1e-6"),
+        ("config.txt", "# rtol: 5\nRelative_Per_Sample_Tolerance\t1e-6  # tight"),
+        ("config.txt", 'caf\xe9: yes\r"rtol": "1e-6",'.encode("latin-1")),
+        ("config.txt", "--rtol=.000001".encode("utf-16")),
     ],
 )
-def test_a_tolerance_is_read_in_each_spelling(plan, name, content, since):
+def test_a_tolerance_is_read_in_each_spelling(plan, name, content):
     found = plan({name: content})
-    assert (found.settings.rtol, found.settings.atol, found.settings.since) == (1e-6, None, since)
+    assert (found.settings.rtol, found.settings.atol) == (1e-6, None)
     assert (found.settings.problem, found.warnings) == (None, ())
 
 

@@ -15,7 +15,7 @@ from ovaction.gate.weaker_checks import weaker_checks
 from ovaction.records.checks import Bound, OutputCheck
 from ovaction.records.results import Interface, Port, Result
 from ovaction.records.runs import FORMAT
-from ovaction.stored import encode_baseline, history_of, parse_baseline
+from ovaction.stored import encode_baseline, parse_baseline
 
 BOUND = Bound(1e-3, 1e-7, "the default")
 
@@ -25,7 +25,7 @@ def check(output="y", fault=None, error=None, set="set 0", **more):
 
 
 def new_check(fault, **more):
-    return check(fault=fault, set="two rows", origin="generated", since=2, **more)
+    return check(fault=fault, set="two rows", origin="generated", **more)
 
 
 def entry(*checks, **more):
@@ -88,12 +88,11 @@ def test_a_regression_names_another_precision_of_the_device():
     assert "bf16" in judged(entry(check()), entry(OFF, computed_in="bf16")).note
 
 
-@pytest.mark.parametrize("as_stored", [format_1, lambda detailed: detailed], ids=["format 1", "format 2"])
 @pytest.mark.parametrize("first", [check(), OFF], ids=["passing", "failing"])
 @pytest.mark.parametrize(("fault", "more"), [("values", {}), ("error", {}), ("error", CRASH)], ids=str)
-def test_a_check_that_the_baseline_never_made_closes_no_gate(as_stored, first, fault, more):
+def test_a_check_that_the_baseline_never_made_closes_no_gate(first, fault, more):
     after = entry(first, new_check(fault), **more)
-    assert judged(as_stored(entry(first)), after).verdict == "known"
+    assert judged(entry(first), after).verdict == "known"
 
 
 def test_an_output_of_unset_memory_gives_one_entry_whatever_it_holds():
@@ -113,8 +112,8 @@ def test_a_new_finding_names_its_set():
     [
         entry(check(), new_check("values"), digest="retrained"),
         entry(check(), check(fault="values", set="set 1"), data="more"),
-        entry(check(), check(fault="values", set="cat.npz", origin="sample", since=2)),
-        entry(check(), check(fault="values", set="io.npz", since=2)),
+        entry(check(), check(fault="values", set="cat.npz", origin="sample", inputs="new")),
+        entry(check(), check(fault="values", set="io.npz"), data="more"),
         entry(OFF, new_check("values")),
     ],
 )
@@ -123,8 +122,8 @@ def test_a_new_check_excuses_neither_a_changed_model_nor_new_data_nor_an_old_che
 
 
 @pytest.mark.parametrize("origin", ["generated", "sample"])
-def test_a_check_of_a_later_release_excuses_only_an_unchanged_model_against_an_older_baseline(origin):
-    cache = check(fault="values", set="through the cache", origin=origin, since=3)
+def test_a_check_that_a_baseline_does_not_list_excuses_only_an_unchanged_model(origin):
+    cache = check(fault="values", set="through the cache", origin=origin)
     after = entry(check(), cache, reason="cache-mismatch")
     (older,) = stored(2, entry(check())).models
     assert judged(older, after).verdict == "known"
@@ -137,13 +136,13 @@ def test_a_check_of_a_later_release_excuses_only_an_unchanged_model_against_an_o
     [(Labelled(11, "b"), []), (Labelled(10, "b"), ["changed samples"]), (None, ["changed samples"])],
 )
 def test_a_baseline_shows_that_labelled_samples_are_gone_or_relabelled(now, kinds):
-    before = entry(check(set="a.png", origin="sample", since=3), labelled=Labelled(10, "a"))
-    after = entry(check(set="b.png", origin="sample", since=3), labelled=now)
+    before = entry(check(set="a.png", origin="sample"), labelled=Labelled(10, "a"))
+    after = entry(check(set="b.png", origin="sample"), labelled=now)
     assert [one.kind for one in weaker_checks(before, after)] == kinds
 
 
-def test_against_format_1_an_old_check_still_regresses():
-    assert judged(format_1(entry(check())), entry(OFF, new_check("error"))).verdict == "regressed"
+def test_against_a_baseline_that_lists_no_checks_every_failure_counts():
+    assert judged(format_1(entry(check())), entry(check(), new_check("values"))).verdict == "regressed"
 
 
 @pytest.mark.parametrize("as_stored", [format_1, lambda detailed: detailed], ids=["format 1", "format 2"])
@@ -177,13 +176,6 @@ def test_a_moved_model_finds_its_entry_and_a_copy_doesnt():
     baseline, moved = (other, old), replace(old, id="moved")
     assert History.of_baseline(baseline, ["moved"]).before(moved) == old
     assert History.of_baseline(baseline, ["moved", "m", "a"]).before(moved) is None
-
-
-@pytest.mark.parametrize(("cores", "verdict"), [(1, "known"), (2, "regressed")])
-def test_format_1_on_one_core_holds_a_run_time_error_as_a_mismatch(cores, verdict):
-    after = entry(check(fault="error"))
-    history = history_of(stored(1, format_1(entry(OFF))), ["m"], cores)
-    assert judged(history.before(after), after).verdict == verdict
 
 
 X, Y, Z = ("x", ("batch", 3)), ("y", (2,)), ("z", None)
@@ -235,7 +227,6 @@ checks = st.builds(
     set=st.sampled_from(["set 0", "set 1", "two rows"]),
     origin=st.sampled_from(["shipped", "generated", "sample", "source"]),
     bound=bounds,
-    since=st.integers(1, 2),
 )
 check_lists = st.lists(checks, min_size=1, max_size=6, unique_by=lambda one: (one.set, one.output))
 

@@ -115,7 +115,7 @@ def test_the_direction_takes_the_place_of_drift(run, name, outcome, direction):
     assert run.outcomes[name] == outcome, model["message"]
     assert (model["quality"]["direction"], model["quality"]["compared_with"]) == (direction, "source")
     (check,) = [check for check in model["checks"] if check.get("origin") == "source"]
-    assert (check["since"], check["passed"]) == (3, outcome == PASSED)
+    assert check["passed"] == (outcome == PASSED)
 
 
 def test_preprocessing_built_in_needs_samples_and_no_labels(run):
@@ -133,7 +133,7 @@ def test_a_stateful_decoder_is_held_to_its_source_without_text(run):
 def test_a_decoder_with_its_sources_ports_and_no_text_keeps_its_single_calls(run):
     model = run.models["text/same_ports.onnx"]
     assert model["status"] == "passed" and model["decoding"]["same_token"] == 1
-    assert {check["since"] for check in model["checks"] if check.get("origin") == "source"} == {2}
+    assert any(check.get("origin") == "source" for check in model["checks"])
 
 
 def test_frontend_ir_is_judged_by_labels_too(run):

@@ -105,7 +105,7 @@ def test_a_stale_copy_is_a_mismatch_with_the_rule_that_would_pass(run, name):
     assert float(model["rule"][0].removeprefix("max-drift = ")) > 1
     failed = failed_checks(model)
     assert all(check["drift"] > 0.01 for check in failed)
-    assert {(c["origin"], c["since"], c["bound"]["relative_rms"]) for c in failed} == {("source", 2, 0.01)}
+    assert {(c["origin"], c["bound"]["relative_rms"]) for c in failed} == {("source", 0.01)}
 
 
 def test_a_copy_whose_source_finds_nothing_passes_with_a_warning(run):

@@ -23,13 +23,12 @@ class _Unclear(Exception):
 
 
 class DataSearch:
-    """For one model. What baselines of format 1 didn't know as test data gets `since` 2, and is never a problem."""
+    """Finds the test data of one model. A folder or an .npz that only may be test data is never a problem."""
 
     def __init__(self, model: str, list_folder: ListFolder, keyed: KeyedNpz, is_sample: Callable[[str], bool]) -> None:
         self._model, self._list_folder, self._keyed = model, list_folder, keyed
         self._is_sample = is_sample
         self._is_own = False
-        self._was_unclear = False  # to the release that wrote format 1, which then used no set at all
         self._unused: list[str] = []
         self.visited: set[str] = set()  # the folders that were taken for this model's data
 
@@ -40,18 +39,14 @@ class DataSearch:
     def find(self, folder: str, names: Sequence[str], own: str | None) -> ShippedData:
         """`names` are those beside the model that may be data. `own` is its own folder, which takes their place."""
         try:
-            data = self._in_own_folder(folder, names, own) if own else self._in_top(folder, names)
+            return self._in_own_folder(folder, names, own) if own else self._in_top(folder, names)
         except _Unclear as unclear:
             self._unused.clear()
             return ShippedData(problem=str(unclear))
-        if self._was_unclear:
-            data = replace(data, sets=tuple(replace(data_set, since=2) for data_set in data.sets))
-        return data
 
     def _in_own_folder(self, folder: str, names: Sequence[str], own: str) -> ShippedData:
         beside = self._keyed_sets(folder, "", names)
         self._is_own = True
-        self._was_unclear = own != layout.own_data_folder(self._model)
         data = self._in_top(f"{folder}/{own}", self._names_in(f"{folder}/{own}", own))
         if not data.sets:
             raise _Unclear(f"{own} holds no test data. Add test_data_set_0 to it, or remove it.")
@@ -86,12 +81,10 @@ class DataSearch:
         if not sets or (strays and not is_whole):
             holds = ", ".join(sorted(strays or names)[:3]) or "nothing"
             raise _Unclear(f"{label} holds {holds}. {_TENSOR_FIX}, or remove it.")
-        self._was_unclear |= bool(strays) or all(data_set.since > 1 for data_set in sets)
         self._note_leftovers(label, names)
         return sets
 
     def _in_loose_folder(self, folder: str, label: str) -> list[DataSet]:
-        was_unclear = self._was_unclear
         try:
             names = self._names_in(folder, label)
             if any(map(layout.is_surely_onnx, names)):
@@ -105,10 +98,8 @@ class DataSearch:
         except _Unclear as unclear:
             self._unused.append(f"{label} is not used as test data. {unclear}")
             return []
-        finally:
-            self._was_unclear = was_unclear
         self._note_leftovers(label, names)
-        return [replace(data_set, since=2) for data_set in sets]
+        return sets
 
     def _sets_in(self, folder: str, label: str, names: Sequence[str]) -> list[DataSet]:
         if not any(map(layout.is_npz, names)):
@@ -124,7 +115,7 @@ class DataSearch:
                 shown = layout.as_id(os.path.join(label, name))
                 claim = self._keyed.claim(f"{folder}/{name}", self._model, self._is_own)
                 if claim.is_data:
-                    sets.append(DataSet(one_line(shown), npz=f"{folder}/{name}", since=2))
+                    sets.append(DataSet(one_line(shown), npz=f"{folder}/{name}"))
                 elif claim.warning:
                     self._unused.append(f"{shown} is not used as test data: {claim.warning}")
         return sets

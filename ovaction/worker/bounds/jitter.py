@@ -115,13 +115,6 @@ class Sensitivity:
         self._inexact = self.quantized | downstream(model, lambda node: _is_inexact(node) and varies(node))
         self.selected = downstream(model, self._selects, via_shapes=True)
 
-    def after_exact_selection(self, model: onnx.ModelProto) -> set[str]:
-        """The tensors that would depend on a near tie, if sums of whole numbers weren't known to be exact."""
-        exact = self._whole & self._inexact
-        if not exact:
-            return set()
-        return downstream(model, lambda node: _is_selector(node) and not exact.isdisjoint(node.input), via_shapes=True)
-
     def jittered(self, model: onnx.ModelProto, epsilon: float, seed: int) -> onnx.ModelProto | None:
         """None where there is nothing to round."""
         if not self._inexact:

@@ -93,9 +93,9 @@ class Measurer:
         self.random = self._randomness.tensors
 
     def bounds(self, inputs: list[Value], expected: list[Value]) -> Bounds:
-        return self.bounds_from(self.noises(inputs, expected))
+        return self._bounds_from(self._noises(inputs, expected))
 
-    def noises(self, inputs: list[Value], expected: list[Value]) -> list[Noise]:
+    def _noises(self, inputs: list[Value], expected: list[Value]) -> list[Noise]:
         random = self._randomness.varying_outputs(inputs, expected)
         noises = [Noise(None if name in random else value) for name, value in zip(self._names, expected, strict=True)]
         for trial in range(_TRIALS_WITH_TIES):
@@ -108,17 +108,17 @@ class Measurer:
                     _add(noises, run(inputs))
         return noises
 
-    def bounds_from(self, noises: list[Noise]) -> Bounds:
+    def _bounds_from(self, noises: list[Noise]) -> Bounds:
         found: Bounds = {}
         for name, noise in zip(self._names, noises, strict=True):
-            bound = None if noise.unstable else bound_for(noise, self.grade, self.exposure(name))
+            bound = None if noise.unstable else bound_for(noise, self.grade, self._exposure(name))
             if noise.unstable or (bound and bound.outliers > noise.expected.size // 2):
                 found[text_of(name)] = None
             elif bound:
                 found[text_of(name)] = bound
         return found
 
-    def exposure(self, name: str) -> Exposure:
+    def _exposure(self, name: str) -> Exposure:
         found = self.sensitivity
         return Exposure(name in found.selected, name in found.quantized, name in found.requantized)
 

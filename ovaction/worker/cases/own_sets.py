@@ -23,7 +23,6 @@ from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.cases.ports import converted
 from ovaction.worker.evaluate.comparison import OutputRules
 from ovaction.worker.evaluate.engine import detached
-from ovaction.worker.evaluate.format_1 import former_settings
 from ovaction.worker.faults import Fault
 from ovaction.worker.formats.graph import fed_inputs
 from ovaction.worker.runtimes.version import Version
@@ -41,8 +40,6 @@ class InputSet:
     read: Callable[[], LoadedSet]  # raises a Fault
     comparison: OutputRules
     origin: Origin = "shipped"
-    since: int = 1  # as in OutputCheck
-    former: OutputRules | None = None  # see format_1.py
 
 
 @dataclass
@@ -67,20 +64,19 @@ class SetFinder:
         """`precision` is what the device computes in."""
         self.version, self.model, self.context, self.precision = version, version.model, version.context, precision
         self.comparison = OutputRules(version.output_names, version.settings, version.hooks.postprocess)
-        self._samples_since = 3 if has_samples_to_prepare(version) else 2
 
     def find(self) -> ModelSets:
         """Asks the reference only if a set needs it."""
         found = self._all_sets()
         for given in found.sets[1:]:
-            why = given.comparison.refusal(given.read) if self._is_a_later_generated_set(given) else None
+            why = given.comparison.refusal(given.read) if self._is_generated(given) else None
             if why:
                 found.drop(given, why)
         return found
 
-    def _is_a_later_generated_set(self, given: InputSet) -> bool:
+    def _is_generated(self, given: InputSet) -> bool:
         recorded = self.comparison.settings.recorded_sets.get(given.name)
-        return (recorded.origin if recorded else given.origin) == "generated" and given.since > 1
+        return (recorded.origin if recorded else given.origin) == "generated"
 
     def _all_sets(self) -> ModelSets:
         settings = self.comparison.settings
@@ -118,21 +114,17 @@ class SetFinder:
         return ask_reference(job, self.context)
 
     def _shipped(self, data_set: DataSet) -> InputSet:
-        settings, since = self.comparison.settings, data_set.since
+        settings = self.comparison.settings
         bounds = settings.recorded
         recorded = settings.recorded_sets.get(data_set.name)
         if recorded:
             bounds = bounds if recorded.outputs is None else recorded.outputs
-            since = max(since, recorded.since)
         comparison = self.comparison.under(replace(settings, recorded=as_chosen(bounds)))
-        former = former_settings(settings)
         if settings.problem:
             refuse = partial(_raise, bad_data(settings.problem))
-            return InputSet(data_set.name, refuse, comparison, "shipped", max(since, settings.since))
+            return InputSet(data_set.name, refuse, comparison, "shipped")
         read = partial(read_set, data_set, self.version.graph)
-        return InputSet(
-            data_set.name, read, comparison, "shipped", since, self.comparison.under(former) if former else None
-        )
+        return InputSet(data_set.name, read, comparison, "shipped")
 
     def _samples(self, unreadable: list[InputSet]) -> Iterator[GivenSet]:
         """Those to compare with the reference. Any that can't be read goes into `unreadable`."""
@@ -142,7 +134,7 @@ class SetFinder:
             try:
                 sample = read()
             except Fault:
-                unreadable.append(InputSet(name, read, self.comparison, "sample", self._samples_since))
+                unreadable.append(InputSet(name, read, self.comparison, "sample"))
                 continue
             if fingerprint(sample.inputs) not in recorded:
                 yield given_set(sample, "sample")
@@ -153,11 +145,7 @@ class SetFinder:
             # A recording's bounds are in force, so rtol and atol only sum them up, for ONNX's own tools.
             settings = replace(settings, rtol=None, atol=None)
         comparison = self.comparison.under(settings_for(settings, made.bounds))
-        since = 2 if self.model.data.sets else made.since
-        if made.origin == "sample":
-            since = self._samples_since
-        former = self.comparison.under(settings_for(settings, made.format_1_bounds)) if since == 1 else None
-        return InputSet(made.name, self.context.put_aside(loaded_set_of(made)), comparison, made.origin, since, former)
+        return InputSet(made.name, self.context.put_aside(loaded_set_of(made)), comparison, made.origin)
 
 
 def batches(items: Iterable[T], at_least_one: bool = False) -> Iterator[list[T]]:
@@ -240,4 +228,4 @@ def _held_to(bounds: Bounds, shipped: InputSet) -> InputSet:
     # Shipped data is compared even where the reference can't repeat itself.
     measured: Bounds = {name: bound for name, bound in bounds.items() if bound}
     comparison = shipped.comparison.under(replace(shipped.comparison.settings, recorded=measured))
-    return dataclasses.replace(shipped, comparison=comparison, former=shipped.former or shipped.comparison)
+    return dataclasses.replace(shipped, comparison=comparison)

@@ -91,7 +91,7 @@ class CacheCheck:
         failing = [*errors.faults, *beyond] or list(strayed)
         bound = Bound(0.0, 0.0, "measured: the noise of the model's own full passes", measured=True)
         check = OutputCheck(name, "logits", "float32", (self._driver.vocabulary,), not failing, origin="generated")
-        check = replace(check, bound=replace(bound, relative_rms=round_up(limit)), since=3)
+        check = replace(check, bound=replace(bound, relative_rms=round_up(limit)))
         if not failing:
             self.checks.append(check)
             return

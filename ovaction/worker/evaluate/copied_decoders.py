@@ -26,7 +26,7 @@ def with_token_checks(result: Result, study: DecoderStudy, wording: Wording, max
     result = with_quality(result, quality, wording)
     if lost:
         problem = "was not compared (it fails on tokens that its source takes)"
-        check = replace(wording.blank("every text", "logits", since=3), problem=problem, fault="error")
+        check = replace(wording.blank("every text", "logits"), problem=problem, fault="error")
         result = with_checks(result, [check], Fault("execute-error", f"{lost.first}{wording.suffix}: {lost.error}"))
     scored = quality.outputs if quality and quality.direction else ()
     for output in (output for output in outputs if output.output not in scored):
@@ -38,7 +38,7 @@ def with_token_checks(result: Result, study: DecoderStudy, wording: Wording, max
 
 
 def _check(output: OutputDrift, wording: Wording, max_drift: float) -> OutputCheck:
-    check = replace(wording.blank(_TOKENS, output.output, since=3), bound=drift_bound(max_drift), drift=output.drift)
+    check = replace(wording.blank(_TOKENS, output.output), bound=drift_bound(max_drift), drift=output.drift)
     if output.same or (output.drift is not None and output.drift <= max_drift):
         return replace(check, passed=True)
     return replace(check, problem=wording.problem(output.drift, output.problem, max_drift), fault="norm")

@@ -25,8 +25,8 @@ class Wording:
     cause: str
     compared_with: Literal["source", "onnx"]
 
-    def blank(self, data_set: str, output: str, since: int) -> OutputCheck:
-        return OutputCheck(data_set + self.suffix, output, "", (), False, origin="source", since=since)
+    def blank(self, data_set: str, output: str) -> OutputCheck:
+        return OutputCheck(data_set + self.suffix, output, "", (), False, origin="source")
 
     def problem(self, drift: float | None, otherwise: str | None, max_drift: float) -> str:
         if drift is None:
@@ -63,7 +63,7 @@ def with_quality(result: Result, quality: Quality | None, wording: Wording) -> R
     if quality.direction is None:
         return replace(result, quality=quality)
     result = replace(result, quality=replace(quality, compared_with=wording.compared_with))
-    check = wording.blank(f"{quality.metric} on {SAMPLES}", next(iter(quality.outputs), ""), since=3)
+    check = wording.blank(f"{quality.metric} on {SAMPLES}", next(iter(quality.outputs), ""))
     if quality.passes:
         return with_checks(result, [replace(check, passed=True)], None)
     if quality.direction == "worse":

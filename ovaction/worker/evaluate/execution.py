@@ -16,7 +16,6 @@ from ovaction.worker.cases.own_sets import InputSet
 from ovaction.worker.context import Stopwatch
 from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.evaluate.engine import evaluate
-from ovaction.worker.evaluate.format_1 import dated
 from ovaction.worker.evaluate.outcome import SetOutcome, result_of
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
@@ -132,10 +131,7 @@ def _expected(case: _Case) -> list[Value]:
 def _checks(case: _Case, got: list[Value]) -> list[OutputCheck]:
     given = case.given
     found = given.comparison.checks(got, case.values, shipped=given.origin == "shipped")
-    checks = [replace(check, origin=given.origin, inputs=case.inputs_digest, since=given.since) for check in found]
-    if given.since > 1 or given.former is None:
-        return checks
-    return dated(checks, given.comparison, given.former, got, case.values)
+    return [replace(check, origin=given.origin, inputs=case.inputs_digest) for check in found]
 
 
 def _stopped_by(fault: Fault, case: _Case) -> SetOutcome:
@@ -150,7 +146,7 @@ def _died(given: InputSet) -> SetOutcome:
 def _not_compared(given: InputSet, fault: CheckFault, why: str, inputs: str = "") -> list[OutputCheck]:
     problem = f"was not compared ({why})"
     check = OutputCheck(given.name, "", "", (), False, problem=problem, fault=fault, inputs=inputs)
-    check = replace(check, origin=given.origin, since=given.since)
+    check = replace(check, origin=given.origin)
     # A set that only had to run fails too. So does a model with no outputs.
     names = given.comparison.compared_names() or given.comparison.names or [""]
     return [replace(check, output=label_of(name)) for name in names]

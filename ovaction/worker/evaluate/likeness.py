@@ -108,7 +108,7 @@ class Likeness:
         checks = [self._check(one, self._blank(one.shared, one.output)) for one in judged if one not in many]
         for of_output in by_position(many).values():
             worst = max(of_output, key=lambda one: (self._fails(one), one.severity))
-            checks.append(self._check(worst, self.wording.blank(SAMPLES, worst.output, since=3)))
+            checks.append(self._check(worst, self.wording.blank(SAMPLES, worst.output)))
         findings = [finding for finding in self.pair.findings if finding.problem and finding.output not in self._scored]
         return (*checks, *self._checks_of_lost(), *map(self._check_of, findings))
 
@@ -117,7 +117,7 @@ class Likeness:
         names = [label_of(self.copy.output_names[position]) for position in pair.outputs.positions.values()]
         lost = [(self._blank(one, ""), pair.faults[one.name]) for one in self.sets.sets if one.name in pair.faults]
         for fault in list(pair.samples.faults.values())[:1] if pair.samples else ():
-            lost.append((self.wording.blank("every sample", "", since=3), fault))
+            lost.append((self.wording.blank("every sample", ""), fault))
         for check, fault in lost:
             problem = f"was not compared ({fault.cause})"
             yield from (replace(check, output=name, problem=problem, fault="error") for name in names)
@@ -125,10 +125,10 @@ class Likeness:
     def _check_of(self, finding: Finding) -> OutputCheck:
         name = f"{finding.data_set or 'all sets'}, {finding.part or finding.metric}"
         problem = f"differs in {finding.part}, which {finding.problem}" if finding.part else finding.problem
-        return replace(self.wording.blank(name, finding.output, since=3), problem=problem, fault="norm")
+        return replace(self.wording.blank(name, finding.output), problem=problem, fault="norm")
 
     def _blank(self, shared: SharedSet, output: str) -> OutputCheck:
-        return replace(self.wording.blank(shared.name, output, since=2), inputs=shared.digest)
+        return replace(self.wording.blank(shared.name, output), inputs=shared.digest)
 
     def _check(self, movement: Movement, blank: OutputCheck) -> OutputCheck:
         found, old, fails = movement.distance, movement.old, self._fails(movement)

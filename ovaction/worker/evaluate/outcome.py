@@ -60,7 +60,7 @@ class SetOutcome:
         """This outcome of a fresh request, plus what only a reused request gets wrong."""
         if self.fault or not reused.failed:
             return self
-        failures = {c.output: replace(c, only_reused=True, since=2) for c in reused.checks if not c.passed}
+        failures = {c.output: replace(c, only_reused=True) for c in reused.checks if not c.passed}
         if self.failed:
             checks = [failures.get(check.output, check) if check.passed else check for check in self.checks]
         else:

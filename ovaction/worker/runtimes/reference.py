@@ -90,18 +90,12 @@ class OnnxRuntime:
         options.graph_optimization_level = levels.ORT_DISABLE_ALL if exact is model else levels.ORT_ENABLE_BASIC
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.add_session_config_entry("session.disable_double_qdq_remover", "1")
-        return self._open(exact, options)
-
-    def open_optimised(self, model: onnx.ModelProto) -> RunModel:
-        return self._open(model, self._library.SessionOptions())
-
-    def _open(self, model: onnx.ModelProto, options: Any) -> RunModel:
         folder = os.path.dirname(self._path)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Other workers use the other cores, and the order of a sum must not depend on their number.
         options.intra_op_num_threads = 1
         options.enable_cpu_mem_arena = False
-        session = self._library.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = self._library.InferenceSession(exact.SerializeToString(), options, ["CPUExecutionProvider"])
         inputs = [port.name for port in fed_inputs(model.graph)]
         outputs = [port.name for port in model.graph.output]
         return lambda values: list(session.run(outputs, dict(zip(inputs, values, strict=True))))

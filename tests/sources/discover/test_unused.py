@@ -26,7 +26,7 @@ def search(*specs, **flags):
 
 
 def sets_of(model):
-    return [(data_set.name, data_set.since) for data_set in model.data.sets]
+    return [data_set.name for data_set in model.data.sets]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_models_in_a_test_data_folder_keep_their_data(zoo):
     add_good(zoo / "test_data")
     assert {key: (sets_of(model), model.warnings) for key, model in found(zoo).items()} == {
         "net.onnx": ([], ()),
-        "test_data/model.onnx": ([("test_data_set_0", 1)], ()),
+        "test_data/model.onnx": (["test_data_set_0"], ()),
     }
 
 
@@ -60,7 +60,7 @@ def test_a_stray_copy_is_named_and_makes_every_set_new(zoo):
     write(zoo / "test_data_set_1/output_0 (1).pb", tensor(X))
     write(zoo / "test_data_set_0/data.json", '{"atol": 1}')
     model = found(zoo)["net.onnx"]
-    assert sets_of(model) == [("test_data_set_0", 2), ("test_data_set_1", 2)]
+    assert sets_of(model) == ["test_data_set_0", "test_data_set_1"]
     assert [warning.split(" is not")[0].split(" sets no")[0] for warning in model.warnings] == [
         "test_data_set_0/data.json",
         "test_data_set_1/output_0 (1).pb",
@@ -83,7 +83,7 @@ def test_an_npz_is_test_data_only_if_it_has_every_input_and_output(zoo, name, ke
     with (zoo / name).open("wb") as file:
         np.savez(file, **dict.fromkeys(keys.split(), X))
     model = found(zoo)["net.onnx"]
-    assert (sets_of(model), model.data.problem) == ([(name, 2)] if is_data else [], None)
+    assert (sets_of(model), model.data.problem) == ([name] if is_data else [], None)
     assert [warning in said for said in model.warnings] == ([True] if warning else [])
 
 
@@ -93,7 +93,7 @@ def test_an_npz_among_several_models_goes_to_the_one_that_it_names_or_fits(zoo):
     for name, keys in {"net": "xy", "net_int8_io": "xy", "io": "ab", "unclear": "xy"}.items():
         np.savez(zoo / name, **dict.fromkeys(keys, X))
     models = found(zoo).values()
-    assert [sets_of(model) for model in models] == [[("net.npz", 2)], [("net_int8_io.npz", 2)], [("io.npz", 2)]]
+    assert [sets_of(model) for model in models] == [["net.npz"], ["net_int8_io.npz"], ["io.npz"]]
     assert [["several models" in said for said in model.warnings] for model in models] == [[True], [True], []]
 
 

@@ -71,33 +71,33 @@ def done(tmp_path_factory):
 
 
 def checks(model):
-    return {c["data_set"]: (c["passed"], c.get("origin", "shipped"), c.get("since", 1)) for c in model["checks"]}
+    return {c["data_set"]: (c["passed"], c.get("origin", "shipped")) for c in model["checks"]}
 
 
 def test_samples_are_compared_with_the_reference_beside_shipped_or_generated_sets(done):
     assert checks(done.models["sampled"]) == {
-        "test_data_set_0": (True, "shipped", 1),
-        "sample real/small.npz": (True, "sample", 2),
-        "sample real/wide.npz": (False, "sample", 2),
+        "test_data_set_0": (True, "shipped"),
+        "sample real/small.npz": (True, "sample"),
+        "sample real/wide.npz": (False, "sample"),
     }
     bare = checks(done.models["sampled-bare"])
-    assert bare["sample real/cat.npz"] == (True, "sample", 2)
-    assert bare["generated inputs (seed 0)"] == (True, "generated", 1)
+    assert bare["sample real/cat.npz"] == (True, "sample")
+    assert bare["generated inputs (seed 0)"] == (True, "generated")
 
 
 def test_a_sample_that_is_not_compared_is_never_passed_over_in_silence(done):
     assert done.outcomes["sampled-badly"] == BAD_DATA
-    assert checks(done.models["sampled-badly"])["test_data_set_0"] == (True, "shipped", 1)
+    assert checks(done.models["sampled-badly"])["test_data_set_0"] == (True, "shipped")
     assert done.models["sampled-alone"]["warnings"] == [
         "sample real/cat.npz was not compared: the reference is turned off."
     ]
 
 
-def test_corners_run_beside_shipped_data_as_new_checks(done):
+def test_corners_run_beside_shipped_data(done):
     found = checks(done.models["corners"])
     assert done.outcomes["corners"] == MISMATCH
-    assert found.pop("test_data_set_0") == (True, "shipped", 1)
-    assert {(origin, since) for _, origin, since in found.values()} == {("generated", 2)}
+    assert found.pop("test_data_set_0") == (True, "shipped")
+    assert {origin for _, origin in found.values()} == {"generated"}
 
 
 def test_a_generated_set_that_does_not_fit_the_postprocess_steps_is_dropped(done):
@@ -109,7 +109,7 @@ def test_a_generated_set_that_does_not_fit_the_postprocess_steps_is_dropped(done
 
 def test_a_failure_that_only_a_newly_read_tolerance_file_causes_is_a_new_check(done):
     found = [checks(done.models[f"new-spelling{kind}"])["test_data_set_0"] for kind in ("", "-near", "-broken")]
-    assert found == [(True, "shipped", 1), (False, "shipped", 2), (False, "shipped", 2)]
+    assert found == [(True, "shipped"), (False, "shipped"), (False, "shipped")]
 
 
 def test_a_miss_within_the_noise_names_the_setting_that_passes_it(done):

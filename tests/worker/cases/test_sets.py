@@ -78,7 +78,6 @@ def test_each_set_tries_what_its_name_says(made):
         "generated inputs (seed 0)",
         "generated inputs, indices from the whole table (seed 0)",
     ]
-    assert [each.since for each in found.data.sets] == [1, 2, 2, 2, 2, 2, 2]
     ids, mask, lengths, state = ({name: values[at] for name, values in found.inputs.items()} for at in range(4))
     assert (ids[FIRST].max() < 100, ids["indices from the whole table"].max()) == (True, 999)
     assert not state[FIRST].any()
@@ -123,7 +122,6 @@ def test_no_input_is_constant_for_its_name_alone(made, port):
 
 def test_the_graph_gives_scales_and_classes(made):
     found = made("(float[1,3,4,4] x, float[4] f) => (float[?,?,?,?] y) { y = Resize(x, , f) }")
-    assert found.sets[FIRST].since == 2
     assert {tuple(values[1]) for values in found.inputs.values()} == {(1, 1, 2, 2), (1, 1, 0.5, 0.5)}
     found = made(parsed("(int64[9] i) => (float[9,4] y) { y = OneHot(i, depth, v) }", depth=4, v=np.float32([0, 1])))
     assert found.outputs["indices from the whole table"][0].sum() == 9
@@ -138,12 +136,12 @@ def test_the_graph_gives_scales_and_classes(made):
 )
 def test_a_shape_is_found_behind_a_later_node(made, ports, step, shape):
     first = made(f"({ports} y) {{ r = {step} y = Neg(r) }}")
-    assert (first.inputs[FIRST][1].tolist(), first.sets[FIRST].since) == (shape, 3)
+    assert first.inputs[FIRST][1].tolist() == shape
 
 
 def test_a_first_set_that_baselines_hold_stays_though_a_later_shape_fits_better(made):
     first = made("(float[1] x, int64[2] s) => (float[5,6] y) { r = Expand(x, s) y = Neg(r) }")
-    assert first.inputs[FIRST][1].max() <= 2 and first.sets[FIRST].since == 1
+    assert first.inputs[FIRST][1].max() <= 2
 
 
 def test_a_switch_gets_each_value_unless_a_rule_sets_it(made):
@@ -233,7 +231,6 @@ def test_a_random_output_is_compared_only_where_the_noise_is_off(made, reference
     assert found.sets["no random noise"].bounds["y"]
     ruled = made(model, reference=reference, inputs={"scales": InputRule(value=[1, 0])}).sets[FIRST]
     assert ruled.bounds["y"]
-    assert ruled.format_1_bounds == {"y": None}
 
 
 def test_a_rare_random_event_is_not_taken_for_a_repeat(made):
@@ -246,7 +243,6 @@ def test_a_length_that_is_a_sum_of_whole_numbers_is_no_near_tie(made):
     steps = "e = Exp(x) d = Ceil(e) t = ReduceSum(d) n = Cast<to=7>(t) y = Expand(one, n)"
     first = made(parsed(f"(float[8] x) => (float[?] y) {{ {steps} }}", one=ONE)).sets[FIRST]
     assert first.bounds["y"]
-    assert first.format_1_bounds == {"y": None}
 
 
 def test_the_optimisers_losses_are_not_noise(made):
@@ -257,8 +253,6 @@ def test_the_optimisers_losses_are_not_noise(made):
     found = made(model)
     first, (expected,) = found.sets[FIRST], found.outputs[FIRST]
     assert not compare(expected + ONE / 500, expected, first.bounds["y"], "", "").passed
-    assert first.format_1_bounds["y"].atol >= first.bounds["y"].atol
-    assert first.format_1_bounds["y"].relative_rms is None
 
 
 @pytest.mark.parametrize("as_input", [False, True])
@@ -270,7 +264,6 @@ def test_8_bit_products_are_exact_though_they_share_a_zero_point(made, as_input)
     rules = {"x": InputRule(value=255)} | ({"w": InputRule(value=-127)} if as_input else {})
     found = made(parsed(f"({ports}) => (int32[2,8] a, int32[2,8] b) {{ {steps} }}", **stored), inputs=rules)
     assert [np.unique(value).tolist() for value in found.outputs[FIRST]] == [[255 * 130 * 64], [255 * -124 * 64]]
-    assert found.sets[FIRST].format_1_bounds == {"a": None, "b": None}
 
 
 def test_a_wide_bound_draws_a_warning_and_still_limits_the_whole_output(made):

@@ -79,7 +79,7 @@ def studied(old, new, aimed_tokens=()):
 def test_a_sound_export_agrees_with_itself(version, export, checks):
     result = own_test(version(decoder(**export), {"num_attention_heads": 1, "hidden_size": WIDTH}, words=None))
     assert (result.status, result.decoding.cache_agrees, result.warnings) == ("passed", True, ())
-    assert [(check.passed, check.since) for check in result.checks] == [(True, 3)] * checks
+    assert [check.passed for check in result.checks] == [True] * checks
 
 
 @pytest.mark.parametrize(

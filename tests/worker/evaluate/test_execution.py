@@ -8,7 +8,6 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from zoos import X, one_op, write
 
 from ovaction.config.plan import Settings
-from ovaction.records.checks import Bound
 from ovaction.worker.cases.datasets import LoadedSet, bad_data
 from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.cases.own_sets import InputSet
@@ -48,13 +47,13 @@ def a_set(name, x=X, y=None, **more):
 
 
 def outcomes(result):
-    return [(check.data_set, check.fault, check.since) for check in result.checks]
+    return [(check.data_set, check.fault) for check in result.checks]
 
 
 def test_one_request_serves_every_set_and_the_first_again():
     session = Session()
     result = Execution(session, reuse=True).run([a_set("a"), a_set("b", X + 1)])
-    assert outcomes(result) == [("a", None, 1), ("b", None, 1)]
+    assert outcomes(result) == [("a", None), ("b", None)]
     assert np.array_equal([request[:3] for request in session.requests], [[X, X + 1, X]])
 
 
@@ -67,20 +66,20 @@ def raises_when_used(output, earlier):
 @pytest.mark.parametrize(
     ("spoil", "reason", "expected"),
     [
-        (lambda y, earlier: y + (len(earlier) == 1), "mismatch", [("a", None, 1), ("b", "values", 2)]),
-        (lambda y, earlier: y + (len(earlier) == 2), "mismatch", [("a", "values", 2), ("b", None, 1)]),
-        (raises_when_used, "execute-error", [("a", None, 1), ("b", "error", 2)]),
+        (lambda y, earlier: y + (len(earlier) == 1), "mismatch", [("a", None), ("b", "values")]),
+        (lambda y, earlier: y + (len(earlier) == 2), "mismatch", [("a", "values"), ("b", None)]),
+        (raises_when_used, "execute-error", [("a", None), ("b", "error")]),
     ],
 )
-def test_a_fault_of_only_a_reused_request_says_so_and_is_a_new_check(spoil, reason, expected):
+def test_a_fault_of_only_a_reused_request_says_so(spoil, reason, expected):
     result = Execution(Session(spoil), reuse=True).run([a_set("a"), a_set("b", X + 1)])
     assert (result.reason, outcomes(result)) == (reason, expected)
     assert "only on an infer request that has run before" in result.message
 
 
-def test_a_fault_of_a_fresh_request_too_is_an_old_check():
+def test_a_fault_of_a_fresh_request_too_names_no_request():
     result = Execution(Session(), reuse=True).run([a_set("a"), a_set("b", y=X)])
-    assert outcomes(result) == [("a", None, 1), ("b", "values", 1)]
+    assert outcomes(result) == [("a", None), ("b", "values")]
     assert "request" not in result.message
 
 
@@ -95,12 +94,14 @@ def unreadable():
     raise bad_data("It is cut off.")
 
 
-@pytest.mark.parametrize(("since", "stage", "reason"), [(1, "execute", "bad-test-data"), (2, "compare", "mismatch")])
-def test_an_unusable_set_stops_no_other_and_leads_only_if_it_is_not_new(since, stage, reason):
+@pytest.mark.parametrize(
+    ("origin", "stage", "reason"), [("shipped", "execute", "bad-test-data"), ("generated", "compare", "mismatch")]
+)
+def test_an_unusable_set_stops_no_other_and_leads_only_if_it_is_plain(origin, stage, reason):
     sets = [
         a_set("wrong", y=X),
-        InputSet("cut", unreadable, DEFAULT, since=since),
-        a_set("small", X[0, :1], since=since),
+        InputSet("cut", unreadable, DEFAULT, origin=origin),
+        a_set("small", X[0, :1], origin=origin),
         a_set("good"),
     ]
     result = Execution(Session(), reuse=True).run(sets)
@@ -108,20 +109,13 @@ def test_an_unusable_set_stops_no_other_and_leads_only_if_it_is_not_new(since, s
     assert (result.stage, result.reason) == (stage, reason)
 
 
-@pytest.mark.parametrize(("off_by", "then", "since"), [(0.5, 1.0, 2), (2.0, 1.0, 1), (0.0, 1.0, 1), (0.0, None, 2)])
-def test_a_check_is_new_where_an_older_release_allowed_its_error_or_left_it_out(off_by, then, since):
-    former = OutputRules(["y"], Settings(recorded={"y": then and Bound(0, then, "wide")}))
-    result = Execution(Session()).run([a_set("a", y=-X + np.float32(off_by), former=former)])
-    assert [check.since for check in result.checks] == [since]
-
-
 def test_a_death_would_leave_the_earlier_checks_and_blame_the_running_set():
     told = []
-    Execution(Session(), lambda stage, checks: told.append(checks), reuse=True).run([a_set("a"), a_set("b", since=2)])
-    assert [[(c.data_set, c.fault, c.since) for c in checks] for checks in told if checks] == [
-        [("a", "error", 1)],
-        [("a", None, 1), ("b", "error", 2)],
-        [("a", "error", 2), ("b", None, 2)],
+    Execution(Session(), lambda stage, checks: told.append(checks), reuse=True).run([a_set("a"), a_set("b")])
+    assert [[(c.data_set, c.fault) for c in checks] for checks in told if checks] == [
+        [("a", "error")],
+        [("a", None), ("b", "error")],
+        [("a", "error"), ("b", None)],
     ]
 
 

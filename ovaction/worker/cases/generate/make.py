@@ -19,7 +19,6 @@ from ovaction.worker.cases.generate.recipes import Recipe, Sizes
 from ovaction.worker.cases.generate.search import Search, ValidSet
 from ovaction.worker.cases.generate.validity import Validator
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.format_1 import former_bounds
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.formats.dataflow import known_types
 from ovaction.worker.formats.graph import fed_inputs, text_of
@@ -126,14 +125,10 @@ class _Maker:
     def _add_first(self, search: Search) -> ValidSet:
         for draw in range(_DRAWS):
             first = search.first(draw)
-            noises = self._measurer.noises(first.inputs, first.outputs)
-            bounds = self._measurer.bounds_from(noises)
+            bounds = self._measurer.bounds(first.inputs, first.outputs)
             if not self._tied(self._left_out([bounds])):
                 break
-        made = self._generated_set(first, bounds)
-        if made.since == 2 and not first.recipe.resizes:
-            made = replace(made, since=1, format_1_bounds=former_bounds(self._measurer, first.inputs, noises))
-        self.sets.append(made)
+        self.sets.append(self._generated_set(first, bounds))
         return first
 
     def _add_further(self, found: ValidSet) -> None:
@@ -143,8 +138,7 @@ class _Maker:
         self.sets.append(self._generated_set(found, bounds))
 
     def _generated_set(self, found: ValidSet, bounds: Bounds) -> MadeSet:
-        made = self._made_set(found.name, "generated", found.inputs, found.outputs, bounds)
-        return replace(made, since=3) if found.recipe.later_shapes else made
+        return self._made_set(found.name, "generated", found.inputs, found.outputs, bounds)
 
     def add_given(self, given: GivenSet) -> None:
         try:
@@ -190,7 +184,7 @@ class _Maker:
     def _made_set(
         self, name: str, origin: Origin, inputs: list[Value], outputs: list[Value], bounds: Bounds
     ) -> MadeSet:
-        return MadeSet(name, origin, 2, _packed(inputs, self._inputs), _packed(outputs, self._outputs), bounds)
+        return MadeSet(name, origin, _packed(inputs, self._inputs), _packed(outputs, self._outputs), bounds)
 
 
 def _packed(values: list[Value], ports: Sequence[onnx.ValueInfoProto]) -> tuple[bytes, ...]:
