@@ -88,10 +88,10 @@ def largest_difference(folder, samples, metadata):
     from ovaction.config.plan import Settings
     from ovaction.models import Model
     from ovaction.protocol import Hooks
+    from ovaction.worker.cases.samples.preparing import Preparer
+    from ovaction.worker.cases.samples.sample import Sample
     from ovaction.worker.context import Context
     from ovaction.worker.runtimes.version import version_of
-    from ovaction.worker.samples.preparing import Preparer
-    from ovaction.worker.samples.sample import Sample
 
     # With no fixed size, so that the side files alone decide.
     ports = [

@@ -24,7 +24,7 @@ from ovaction.run.gathering import gather
 from ovaction.run.resources import RunResources
 from ovaction.run.testing import Tester
 from ovaction.run.timing import time_pairs
-from ovaction.worker.formats.graph import fed_inputs, subgraphs, tensors_in
+from ovaction.worker.model.graph import fed_inputs, subgraphs, tensors_in
 
 # The copies on the old side and on the new one, by the ratio of their work.
 COPIES = {1.5: (2, 3), 2.0: (1, 2)}

@@ -12,7 +12,7 @@ from ovaction.config.schema import Properties, to_config
 from ovaction.errors import RuntimeUnavailableError
 from ovaction.protocol import Probe, Probed
 from ovaction.records.terms import Precision
-from ovaction.worker.formats.graph import operators_of
+from ovaction.worker.model.graph import operators_of
 from ovaction.worker.runtimes.on_openvino import OpenVino
 from ovaction.worker.runtimes.onnx_interface import (
     AnyModel,

@@ -7,7 +7,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from ovaction.errors import RuntimeUnavailableError
-from ovaction.worker.formats.graph import fed_inputs
+from ovaction.worker.model.graph import fed_inputs
 from ovaction.worker.runtimes.onnx_interface import AnyModel, OutputsInfo, PreparedModel, node_as_model, validated
 from ovaction.worker.runtimes.sessions import load_whole
 

@@ -10,9 +10,9 @@ from zoos import tensor, write
 from ovaction.config.plan import Settings
 from ovaction.models import Model
 from ovaction.protocol import Hooks
+from ovaction.worker.compare.samples import SampleStudy
 from ovaction.worker.context import Context
 from ovaction.worker.runtimes.version import version_of
-from ovaction.worker.samples.study import SampleStudy
 
 
 def parsed(signature, body="y = Identity(x)", metadata=None, **weights):

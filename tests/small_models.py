@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from ovaction.worker.formats.graph import reads
+from ovaction.worker.model.graph import reads
 
 W = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 V = np.random.default_rng(1).normal(size=(8, 8)).astype(np.float32)

@@ -13,10 +13,8 @@ from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
 from ovaction.text import one_line
-from ovaction.worker.cases.datasets import bad_data
-from ovaction.worker.cases.own_sets import ModelSets, SetFinder, has_samples_to_prepare
-from ovaction.worker.context import Context, memory
-from ovaction.worker.evaluate.advice import (
+from ovaction.worker.cases.sample_sets import has_samples_to_prepare
+from ovaction.worker.checks.advice import (
     chance_warning,
     left_to_chance,
     recording_warnings,
@@ -24,13 +22,15 @@ from ovaction.worker.evaluate.advice import (
     with_random_marked,
     with_unset_memory_marked,
 )
-from ovaction.worker.evaluate.execution import Execution
-from ovaction.worker.evaluate.unchecked import only_run
-from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.formats.external_data import External, check_externals
-from ovaction.worker.formats.graph import interface_of, operators_of, text_of
-from ovaction.worker.formats.ir_file import read_either
-from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data, read_model
+from ovaction.worker.checks.execution import Execution
+from ovaction.worker.checks.own_sets import ModelSets, SetFinder
+from ovaction.worker.checks.unchecked import only_run
+from ovaction.worker.context import Context, memory
+from ovaction.worker.faults import Fault, bad_data, fault_from
+from ovaction.worker.model.external_data import External, check_externals
+from ovaction.worker.model.graph import interface_of, operators_of, text_of
+from ovaction.worker.model.ir_file import read_either
+from ovaction.worker.model.onnx_file import ModelFile, externals_of_data, read_model
 from ovaction.worker.runtimes.sessions import LocalSession, hooks_from
 from ovaction.worker.runtimes.version import Version, version_from
 
@@ -194,11 +194,11 @@ def _externals_of_source(model: Model) -> list[External]:
 def _with_further_checks(result: Result, version: Version, session: LocalSession) -> Result:
     """Each is imported only by a model that may need it, since a worker's start is most of a small run."""
     if "logits" in version.output_names:
-        from ovaction.worker.decoding.own_test import with_cache_check
+        from ovaction.worker.checks.decoder import with_cache_check
 
         result = with_cache_check(result, version, session, version.context)
     if version.model.original or (version.settings.frontend == "ir" and not version.ir):
-        from ovaction.worker.evaluate.copies import with_source_checks
+        from ovaction.worker.checks.copies import with_source_checks
 
         return with_source_checks(result, version, session)
     return result if version.settings.compared_later else _with_quality(result, version, session)
@@ -210,8 +210,8 @@ def _with_quality(result: Result, version: Version, session: LocalSession) -> Re
     is_labelled = (settings.labels or model.scorer) and has_samples_to_prepare(version)
     if not is_labelled or (result.failed and result.stage != "compare"):
         return result
-    from ovaction.worker.evaluate.copy_checks import failed
-    from ovaction.worker.samples.study import SampleStudy
+    from ovaction.worker.checks.copy_checks import failed
+    from ovaction.worker.compare.samples import SampleStudy
 
     version.context.enter("execute", so_far=result)
     try:

@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import threading
+from typing import NoReturn
 
 from ovaction.records.terms import Reason
 from ovaction.text import one_line
@@ -103,3 +104,19 @@ def fault_of_foreign_code(error: BaseException, reason: Reason, subject: str) ->
             return fault
     # The text of a Python error, such as a KeyError's, often means nothing without its type.
     return Fault(reason, f"{subject} raised {type(error).__name__}: {native_text(error)}")
+
+
+def bad_data(message: str, cause: str | None = None) -> Fault:
+    return Fault("bad-test-data", message, cause)
+
+
+def detached(fault: Fault) -> Fault:
+    """A copy, since the traceback would keep the compiled model alive. A lack of memory ends the whole job."""
+    if fault.reason == "out-of-memory":
+        raise fault
+    return Fault(fault.reason, fault.message, fault.cause, fault.rule)
+
+
+def throw(fault: Fault) -> NoReturn:
+    """Stands in for a reader whose fault is already known."""
+    raise fault

@@ -26,12 +26,13 @@ from ovaction.records.checks import RecordedSet
 from ovaction.records.results import Result
 from ovaction.sources.layout import SET_NPZ
 from ovaction.worker.cases.client import ask_reference, given_set
-from ovaction.worker.cases.datasets import LoadedSet, bad_data, read_set
-from ovaction.worker.cases.fingerprint import fingerprint, unpacked
-from ovaction.worker.cases.own_sets import as_chosen, sample_sets
+from ovaction.worker.cases.sample_sets import sample_sets
 from ovaction.worker.check import MEMORY_FACTOR_WITH_REFERENCE
+from ovaction.worker.checks.own_sets import as_chosen
 from ovaction.worker.context import Context
-from ovaction.worker.faults import Fault
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.model.data_sets import LoadedSet, read_set
+from ovaction.worker.model.values import fingerprint, unpacked
 from ovaction.worker.runtimes.version import version_of
 
 Files = dict[str, bytes]  # by path

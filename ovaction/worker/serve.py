@@ -25,7 +25,7 @@ from ovaction.protocol import (
 )
 from ovaction.worker.check import check
 from ovaction.worker.context import Context, memory, reset_peak_memory
-from ovaction.worker.formats.onnx_file import locations_named_by
+from ovaction.worker.model.onnx_file import locations_named_by
 
 _MOST_GROWTH = 384 * 2**20
 
@@ -65,7 +65,7 @@ def _answer(job: Job, context: Context) -> Answer:
 
             return explain(job, context)
         case CompareModels():
-            from ovaction.worker.evaluate.versions import compare_models
+            from ovaction.worker.compare.versions import compare_models
 
             return compare_models(job, context)
         case OpenSession() | RunSession():

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn, Timed, TimingJob
 from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context, memory, reset_peak_memory
-from ovaction.worker.decoding.driver import Driver
-from ovaction.worker.decoding.recognise import recognise
+from ovaction.worker.drivers.decoder import Driver
+from ovaction.worker.drivers.recognise import recognise
 from ovaction.worker.faults import fault_from
 from ovaction.worker.runtimes.on_openvino import OpenVino, device_precision
 from ovaction.worker.runtimes.version import version_of

@@ -14,7 +14,7 @@ from ovaction.reports.progress import Progress
 from ovaction.run.gathering import gather
 from ovaction.run.pairing import gather_both
 from ovaction.run.resources import RunResources
-from ovaction.worker.formats.onnx_file import locations_named_by
+from ovaction.worker.model.onnx_file import locations_named_by
 
 NEG, ABS, COS = (one_op(op).SerializeToString() for op in ("Neg", "Abs", "Cos"))
 EXTERNAL = times(stored_in("weights/w.bin")).SerializeToString()

@@ -15,7 +15,7 @@ from zoos import X, one_op, tensor
 from ovaction.config.options import load_options
 from ovaction.sources.discover.finding import find_models
 from ovaction.sources.fetch.fetching import fetch_sources
-from ovaction.worker.formats.onnx_file import locations_named_by
+from ovaction.worker.model.onnx_file import locations_named_by
 
 MODEL = one_op().SerializeToString()
 IR = b'<?xml version="1.0"?>\n<net name="test" version="11"></net>'

@@ -14,7 +14,7 @@ from ovaction.errors import ConfigError
 from ovaction.models import Model
 from ovaction.run.gathering import with_sources
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.ir_file import read_ir
+from ovaction.worker.model.ir_file import read_ir
 
 W = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 

@@ -27,8 +27,8 @@ from zoos import (
 
 from ovaction.models import Model
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.onnx_file import validated
-from ovaction.worker.formats.skeleton import read_skeleton
+from ovaction.worker.model.onnx_file import validated
+from ovaction.worker.model.skeleton import read_skeleton
 
 LARGE = times(tensor(np.arange(30_000, dtype=np.float32), "w"))
 

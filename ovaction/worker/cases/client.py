@@ -2,7 +2,9 @@
 
 import hashlib
 import importlib.util
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -17,19 +19,21 @@ from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.sources.layout import may_be_ir
 from ovaction.text import one_line
-from ovaction.worker.cases.datasets import LoadedSet, Value
-from ovaction.worker.cases.fingerprint import packed, unpacked
 from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.cases.generate.remarks import no_data
 from ovaction.worker.cases.generate.search import Search
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
-from ovaction.worker.formats.dataflow import known_types
-from ovaction.worker.formats.external_data import externals_in
-from ovaction.worker.formats.ir_file import skeleton_of
-from ovaction.worker.formats.skeleton import read_skeleton
+from ovaction.worker.model.data_sets import LoadedSet
+from ovaction.worker.model.dataflow import known_types
+from ovaction.worker.model.external_data import externals_in
+from ovaction.worker.model.ir_file import skeleton_of
+from ovaction.worker.model.skeleton import read_skeleton
+from ovaction.worker.model.values import Value, is_float, packed, unpacked
+
+T = TypeVar("T")
+SETS_AT_A_TIME = 32
 
 
 def ask_reference(job: MakeData, context: Context) -> MadeData:
@@ -128,3 +132,11 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
 
 def _holds_nan(value: Value) -> bool:
     return isinstance(value, np.ndarray) and is_float(value) and bool(np.isnan(value).any())
+
+
+def batches(items: Iterable[T], at_least_one: bool = False) -> Iterator[list[T]]:
+    """As many sets as the reference is given at a time."""
+    remaining = iter(items)
+    while (batch := list(itertools.islice(remaining, SETS_AT_A_TIME))) or at_least_one:
+        at_least_one = False
+        yield batch

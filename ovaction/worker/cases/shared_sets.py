@@ -1,9 +1,11 @@
 """The sets of inputs that both models take."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import onnx
 from msgspec.structs import replace
 
 from ovaction.config.plan import Settings
@@ -11,14 +13,13 @@ from ovaction.config.schema import InputRule
 from ovaction.ports import counterparts
 from ovaction.protocol import Bounds, GivenSet, MadeSet, MakeData
 from ovaction.records.checks import Origin
-from ovaction.worker.cases.client import ask_reference, given_set, inputs_alone, loaded_set_of
-from ovaction.worker.cases.datasets import LoadedSet, Value, read_set
-from ovaction.worker.cases.fingerprint import fingerprint, packed, unpacked
-from ovaction.worker.cases.own_sets import SETS_AT_A_TIME, batches, sample_sets
-from ovaction.worker.cases.ports import translated
+from ovaction.worker.cases.client import SETS_AT_A_TIME, ask_reference, batches, given_set, inputs_alone, loaded_set_of
+from ovaction.worker.cases.sample_sets import sample_sets
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.model.data_sets import LoadedSet, read_set
+from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.values import Value, converted, fingerprint, fits, packed, unpacked
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 
@@ -171,3 +172,20 @@ class SharedSets:
         shared = self._by_digest[digest] = SharedSet(name, origin, digest, self._context.put_aside((old, new)))
         self.sets.append(shared)
         return shared
+
+
+def translated(values: Sequence[Value], origin: Version, target: Version) -> list[Value] | None:
+    """None where the target doesn't take them, or needs more."""
+    sources = counterparts(target.interface.inputs, origin.interface.inputs)
+    if len(sources) < len(target.interface.inputs):
+        return None
+    taken = []
+    for index, (port, declared) in enumerate(zip(target.interface.inputs, fed_inputs(target.graph), strict=True)):
+        value = values[sources[index]]
+        kind = declared.type.tensor_type.elem_type
+        if kind and isinstance(value, np.ndarray):
+            value = converted(value, onnx.helper.tensor_dtype_to_np_dtype(kind))
+            if value is None or not (port.shape is None or fits(value.shape, port.shape)):
+                return None
+        taken.append(value)
+    return taken

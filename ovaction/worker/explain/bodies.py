@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.explain.cutouts import Cutout, described, prune
 from ovaction.worker.explain.subject import ReferenceTrace, Tracer, Types, copy_of
-from ovaction.worker.formats.dataflow import known_types
-from ovaction.worker.formats.graph import declared_shape
+from ovaction.worker.model.dataflow import known_types
+from ovaction.worker.model.graph import declared_shape
+from ovaction.worker.model.values import Value
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 _MOST_ITERATIONS = 8

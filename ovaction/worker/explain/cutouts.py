@@ -9,10 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ovaction.records.checks import Bound
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.explain.subject import ReferenceTrace, Types
-from ovaction.worker.formats.dataflow import in_order, varying
-from ovaction.worker.formats.graph import declared_shape, fed_inputs, reads, subgraphs, with_nested
+from ovaction.worker.model.dataflow import in_order, varying
+from ovaction.worker.model.graph import declared_shape, fed_inputs, reads, subgraphs, with_nested
+from ovaction.worker.model.values import Value
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,7 @@ from ovaction.protocol import Explain, Explained
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Diagnosis, DiagnosisKind
 from ovaction.text import counted, one_line
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.elementwise import is_float, widened
 from ovaction.worker.explain.bodies import CONTROL_FLOW
 from ovaction.worker.explain.cutouts import Cutter, working_nodes
 from ovaction.worker.explain.nodes import NodeSearch, Suspect
@@ -23,7 +21,8 @@ from ovaction.worker.explain.shrinking import Shrinker
 from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.formats.graph import text_of
+from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.values import Value, is_float, widened
 
 
 def hints_for(values: Iterable[Value], precision: str, is_random: bool) -> Iterator[str]:

@@ -15,16 +15,17 @@ from onnx import numpy_helper
 from ovaction.config.plan import Settings
 from ovaction.protocol import Bounds, Explain, Hooks
 from ovaction.records.checks import Bound
-from ovaction.worker.bounds.noise import grade_of
-from ovaction.worker.cases.own_sets import InputSet
 from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.checks.own_sets import InputSet
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.comparison import steps_by_output
-from ovaction.worker.evaluate.elementwise import EXACT, widened
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.subject import ReferenceTrace, Subject, failure_to_explain, read_or_none
-from ovaction.worker.formats.external_data import externals_in, load_externals
-from ovaction.worker.formats.graph import text_of
+from ovaction.worker.metrics.elementwise import EXACT
+from ovaction.worker.metrics.output_rules import steps_by_output
+from ovaction.worker.model.external_data import externals_in, load_externals
+from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.values import widened
+from ovaction.worker.noise.noise import grade_of
 from ovaction.worker.recording import write_data
 from ovaction.worker.runtimes.on_openvino import compile_properties
 from ovaction.worker.runtimes.ov_tensors import RAW_BY_DTYPE

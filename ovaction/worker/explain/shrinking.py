@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.explain.bodies import CONTROL_FLOW, Body, bodies_of
 from ovaction.worker.explain.cutouts import Cutout, described, keep_only, prune
 from ovaction.worker.explain.nodes import fewest_failing
 from ovaction.worker.explain.subject import ReferenceTrace, Tracer, copy_of
 from ovaction.worker.explain.trials import Failure, Trials
-from ovaction.worker.formats.dataflow import in_order, known_types
-from ovaction.worker.formats.external_data import load_externals
-from ovaction.worker.formats.graph import declared_shape, reads, subgraphs, with_nested
+from ovaction.worker.model.dataflow import in_order, known_types
+from ovaction.worker.model.external_data import load_externals
+from ovaction.worker.model.graph import declared_shape, reads, subgraphs, with_nested
+from ovaction.worker.model.values import Value
 
 _LARGE = 2**14  # values
 _SLICE = 2**10

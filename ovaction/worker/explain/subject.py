@@ -9,14 +9,15 @@ import onnx
 from ovaction.protocol import Explain, Hooks
 from ovaction.records.checks import Bound, OutputCheck, leading_failure
 from ovaction.records.results import Result
-from ovaction.worker.bounds.measuring import Measurer
-from ovaction.worker.cases.datasets import LoadedSet, Value
-from ovaction.worker.cases.own_sets import InputSet, SetFinder
+from ovaction.worker.checks.own_sets import InputSet, SetFinder
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.comparison import label_of
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.formats.dataflow import known_types, random_tensors
-from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.metrics.output_rules import label_of
+from ovaction.worker.model.data_sets import LoadedSet
+from ovaction.worker.model.dataflow import known_types, random_tensors
+from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.values import Value
+from ovaction.worker.noise.measuring import Measurer
 from ovaction.worker.runtimes.on_openvino import device_precision
 from ovaction.worker.runtimes.reference import REFERENCES
 from ovaction.worker.runtimes.version import version_of
@@ -104,7 +105,7 @@ _MEMORY_FACTOR = 10
 
 def failure_to_explain(result: Result) -> OutputCheck | None:
     """A fault of OpenVINO comes before a difference from the model's source."""
-    return leading_failure(check for check in result.checks if check.origin != "source")
+    return leading_failure([check for check in result.checks if check.origin != "source"])
 
 
 class Subject:

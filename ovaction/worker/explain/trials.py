@@ -11,11 +11,11 @@ from ovaction.pool.scheduler import Pool
 from ovaction.protocol import Check, Checked, Explain
 from ovaction.records.results import Result
 from ovaction.records.terms import STAGES, Stage
-from ovaction.worker.cases.fingerprint import fingerprint
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
 from ovaction.worker.explain.subject import ReferenceTrace
+from ovaction.worker.model.values import fingerprint
 
 _RUNTIME = "ovaction.worker.runtimes.on_openvino"
 

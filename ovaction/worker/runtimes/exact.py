@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import onnx
 from onnx import TensorProto, helper
 
-from ovaction.worker.formats.dataflow import graphs_in, replace_nodes
-from ovaction.worker.formats.graph import with_nested
+from ovaction.worker.model.dataflow import graphs_in, replace_nodes
+from ovaction.worker.model.graph import with_nested
 
 # The position of each right-hand operand, and of its zero point.
 INTEGER_PRODUCTS = {

@@ -13,8 +13,8 @@ from openvino.frontend import FrontEndManager
 from ovaction.config.schema import Frontend
 from ovaction.records.results import Operator
 from ovaction.worker.faults import Fault, fault_from, native_text, raise_machine_trouble
-from ovaction.worker.formats.graph import tensors_in, with_nested
-from ovaction.worker.formats.ir_operators import RAW_TYPES
+from ovaction.worker.model.graph import tensors_in, with_nested
+from ovaction.worker.model.ir_operators import RAW_TYPES
 
 # A NullNode stands for an optional input that is left out.
 _DECODED_NODES = {"Parameter", "Constant", "Result", "NullNode"}

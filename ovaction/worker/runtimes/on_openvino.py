@@ -16,9 +16,9 @@ from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties
 from ovaction.records.results import Operator
 from ovaction.records.terms import Precision
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.formats.graph import fed_inputs, text_of
+from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.frontend import import_model
 from ovaction.worker.runtimes.ov_tensors import to_array, to_tensor
 

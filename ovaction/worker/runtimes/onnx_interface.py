@@ -15,13 +15,14 @@ from onnx.backend.base import BackendRep, namedtupledict
 from ovaction.errors import did_you_mean
 from ovaction.records.terms import Reason
 from ovaction.text import counted
-from ovaction.worker.cases.datasets import Value, bad_data, check_inputs
 from ovaction.worker.context import Context
-from ovaction.worker.faults import Fault
-from ovaction.worker.formats.external_data import check_externals
-from ovaction.worker.formats.graph import fed_inputs, reads, text_of, with_nested
-from ovaction.worker.formats.onnx_file import read_model
-from ovaction.worker.formats.staging import loadable_path
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.model.data_sets import check_inputs
+from ovaction.worker.model.external_data import check_externals
+from ovaction.worker.model.graph import fed_inputs, reads, text_of, with_nested
+from ovaction.worker.model.onnx_file import read_model
+from ovaction.worker.model.staging import loadable_path
+from ovaction.worker.model.values import Value
 
 AnyModel = onnx.ModelProto | bytes | str | os.PathLike[str]
 OutputsInfo = Sequence[tuple[Any, Sequence[int]]]  # each output's dtype and shape

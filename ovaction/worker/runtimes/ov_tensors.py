@@ -7,9 +7,9 @@ import onnx
 import openvino as ov
 from onnx import TensorProto, numpy_helper
 
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.ir_operators import RAW_TYPES
+from ovaction.worker.model.ir_operators import RAW_TYPES
+from ovaction.worker.model.values import Value
 
 # They travel as raw bytes.
 RAW_BY_DTYPE = {onnx.helper.tensor_dtype_to_np_dtype(kind): name for name, kind in RAW_TYPES.items()}

@@ -11,10 +11,10 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
 from ovaction.sources.wire import fields, mapped
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.faults import raise_machine_trouble
-from ovaction.worker.formats.external_data import load_externals
-from ovaction.worker.formats.graph import fed_inputs
+from ovaction.worker.model.external_data import load_externals
+from ovaction.worker.model.graph import fed_inputs
+from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.exact import with_exact_products
 
 _LARGE = 2**16

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ovaction.protocol import OpenSession, RunSession, SessionAnswer
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.model.values import Value
 
 if TYPE_CHECKING:
     from ovaction.worker.runtimes.version import Version

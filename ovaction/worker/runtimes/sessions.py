@@ -11,10 +11,10 @@ from ovaction.config.plan import Settings
 from ovaction.protocol import Hooks
 from ovaction.records.results import Operator
 from ovaction.text import counted
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.faults import Fault, fault_of_foreign_code
-from ovaction.worker.formats.external_data import load_externals
-from ovaction.worker.formats.graph import text_of
+from ovaction.worker.model.external_data import load_externals
+from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.values import Value
 
 
 def load_whole(path: str) -> onnx.ModelProto:

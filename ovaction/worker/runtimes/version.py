@@ -15,13 +15,13 @@ from ovaction.protocol import Hooks
 from ovaction.records.results import Interface
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.dataflow import known_types, varying
-from ovaction.worker.formats.external_data import check_externals
-from ovaction.worker.formats.graph import interface_of, operators_of, text_of, with_nested
-from ovaction.worker.formats.ir_file import IrFile, read_either
-from ovaction.worker.formats.ir_ports import as_converted, has_ports_of, named_like
-from ovaction.worker.formats.onnx_file import ModelFile, externals_of_data
-from ovaction.worker.formats.staging import loadable_path
+from ovaction.worker.model.dataflow import known_types, varying
+from ovaction.worker.model.external_data import check_externals
+from ovaction.worker.model.graph import interface_of, operators_of, text_of, with_nested
+from ovaction.worker.model.ir_file import IrFile, read_either
+from ovaction.worker.model.ir_ports import as_converted, has_ports_of, named_like
+from ovaction.worker.model.onnx_file import ModelFile, externals_of_data
+from ovaction.worker.model.staging import loadable_path
 from ovaction.worker.runtimes.remote import RemoteSession
 from ovaction.worker.runtimes.sessions import LocalSession, SecondCalls, Session, session_for
 

@@ -26,10 +26,10 @@ from zoos import (
 )
 
 from ovaction.config.schema import InputRule
-from ovaction.worker.bounds.measuring import Measurer
 from ovaction.worker.cases.generate.inputs import Generator
-from ovaction.worker.evaluate.elementwise import compare
-from ovaction.worker.formats.dataflow import known_types
+from ovaction.worker.metrics.elementwise import compare
+from ovaction.worker.model.dataflow import known_types
+from ovaction.worker.noise.measuring import Measurer
 from ovaction.worker.runtimes.reference import OnnxRuntime
 
 IDS = np.zeros((1, 1), np.int64)

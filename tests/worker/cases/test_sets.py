@@ -13,10 +13,10 @@ from ovaction.config.plan import Settings
 from ovaction.config.schema import InputRule
 from ovaction.protocol import MakeData
 from ovaction.worker.cases.client import given_set, inputs_alone, loaded_set_of
-from ovaction.worker.cases.datasets import LoadedSet
 from ovaction.worker.cases.generate.make import make_data
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.elementwise import compare
+from ovaction.worker.metrics.elementwise import compare
+from ovaction.worker.model.data_sets import LoadedSet
 from ovaction.worker.runtimes.reference import OnnxRuntime
 
 FIRST = "first"

@@ -27,11 +27,11 @@ from ovaction.models import Model
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn
 from ovaction.records.results import Result
 from ovaction.worker import timing
+from ovaction.worker.checks.decoder import with_cache_check
+from ovaction.worker.compare.decoders import DecoderStudy
 from ovaction.worker.context import Context
-from ovaction.worker.decoding.logits import divergence, step_of
-from ovaction.worker.decoding.own_test import with_cache_check
-from ovaction.worker.decoding.recognise import recognise
-from ovaction.worker.decoding.study import DecoderStudy
+from ovaction.worker.drivers.logits import divergence, step_of
+from ovaction.worker.drivers.recognise import recognise
 from ovaction.worker.runtimes.version import version_of
 
 TOKENS = list(sampled_tokens())

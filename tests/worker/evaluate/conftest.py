@@ -11,8 +11,8 @@ from zoos import write, write_set
 from ovaction.config.plan import Plan, Settings
 from ovaction.models import DataSet, Model, ShippedData
 from ovaction.protocol import CompareModels
+from ovaction.worker.compare.versions import compare_models
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.versions import compare_models
 
 
 @pytest.fixture

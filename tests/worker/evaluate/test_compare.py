@@ -7,9 +7,9 @@ from hypothesis.extra.numpy import arrays
 
 from ovaction.config.schema import PostprocessStep
 from ovaction.records.checks import Bound
-from ovaction.worker.evaluate.comparison import transformed
-from ovaction.worker.evaluate.elementwise import compare
-from ovaction.worker.evaluate.outcome import describe
+from ovaction.worker.checks.outcome import describe
+from ovaction.worker.metrics.elementwise import compare
+from ovaction.worker.metrics.output_rules import transformed
 
 DEFAULT = Bound(1e-3, 1e-7, "the default")
 ANY = arrays(np.float32, 6, elements=st.floats(width=32))

@@ -18,12 +18,12 @@ from ovaction.gate.interface import interface_differences
 from ovaction.models import DataSet, Model, ShippedData
 from ovaction.protocol import Check, CompareModels, Explain
 from ovaction.worker.check import check
+from ovaction.worker.compare.versions import compare_models
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.versions import compare_models
 from ovaction.worker.explain.diagnose import explain
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.ir_file import read_ir
-from ovaction.worker.formats.outline import graph_difference, outline_of
+from ovaction.worker.model.ir_file import read_ir
+from ovaction.worker.model.outline import graph_difference, outline_of
 from ovaction.worker.runtimes.on_openvino import converted_by_ovc
 
 W, V = np.random.default_rng(0).normal(size=(2, 8, 8)).astype(np.float32)

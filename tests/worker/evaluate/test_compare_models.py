@@ -10,8 +10,8 @@ from small_models import V, W, only, parsed
 from ovaction.config.schema import PostprocessStep
 from ovaction.models import Model
 from ovaction.protocol import CompareModels, Hooks
+from ovaction.worker.compare.versions import compare_models
 from ovaction.worker.context import Context
-from ovaction.worker.evaluate.versions import compare_models
 
 
 def test_weights_moved_to_another_file_or_field_are_identical(plan, differ):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ovaction.worker.evaluate.distance import distance
+from ovaction.worker.metrics.distance import distance
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -8,13 +8,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from zoos import X, one_op, write
 
 from ovaction.config.plan import Settings
-from ovaction.worker.cases.datasets import LoadedSet, bad_data
-from ovaction.worker.cases.fingerprint import fingerprint
-from ovaction.worker.cases.own_sets import InputSet
-from ovaction.worker.evaluate.advice import with_unset_memory_marked
-from ovaction.worker.evaluate.comparison import OutputRules
-from ovaction.worker.evaluate.execution import Execution
-from ovaction.worker.faults import Fault
+from ovaction.worker.checks.advice import with_unset_memory_marked
+from ovaction.worker.checks.execution import Execution
+from ovaction.worker.checks.own_sets import InputSet
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.metrics.output_rules import OutputRules
+from ovaction.worker.model.data_sets import LoadedSet
+from ovaction.worker.model.values import fingerprint
 from ovaction.worker.runtimes.sessions import OtherBackend
 
 DEFAULT = OutputRules(["y"], Settings())

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from ovaction.worker.evaluate import statistics
-from ovaction.worker.evaluate.statistics import quality_of_hits, quality_of_scores
+from ovaction.worker.metrics import statistics
+from ovaction.worker.metrics.statistics import quality_of_hits, quality_of_scores
 
 PASSES = ("better", "no-worse")
 

@@ -12,7 +12,7 @@ from wrong_nodes import FAULTS, INPUT, explaining, run_script
 from zoos import add, graph_model, node, tensor, value
 
 from ovaction.worker.explain.nodes import fewest_failing
-from ovaction.worker.formats.graph import with_nested
+from ovaction.worker.model.graph import with_nested
 
 FLAG, STEP = np.array(True), np.array(0)
 WIDE = np.random.default_rng(1).normal(size=(16, 2**14)).astype(np.float32)

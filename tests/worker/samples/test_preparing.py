@@ -15,11 +15,11 @@ from zoos import LFS_POINTER
 from ovaction.config.plan import Settings
 from ovaction.config.values import Preprocess
 from ovaction.records.results import Port
-from ovaction.worker.cases.datasets import fits
+from ovaction.worker.cases.samples.arrays import shape_for
+from ovaction.worker.cases.samples.catalog import has_raw_samples, samples_of, texts_of
+from ovaction.worker.cases.samples.few import few_samples
 from ovaction.worker.faults import Fault
-from ovaction.worker.samples.arrays import shape_for
-from ovaction.worker.samples.catalog import has_raw_samples, samples_of, texts_of
-from ovaction.worker.samples.few import few_samples
+from ovaction.worker.model.values import fits
 
 RANDOM = np.random.default_rng(0)
 PHOTO = RANDOM.integers(0, 256, (6, 4, 3)).astype(np.uint8)

@@ -12,10 +12,10 @@ from PIL import Image
 
 from ovaction.config.values import Preprocess
 from ovaction.pool.launcher import CacheAccess, Setup
+from ovaction.worker.compare import answering
+from ovaction.worker.compare import samples as study_module
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
-from ovaction.worker.samples import answering
-from ovaction.worker.samples import study as study_module
 
 # Each row's first or second feature is the larger, and says its class. The last ten are close.
 ROWS = [(2 + row / 100, 0, 0) for row in range(15)] + [(0, 2 + row / 100, 1) for row in range(15)]

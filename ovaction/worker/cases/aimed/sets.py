@@ -16,12 +16,12 @@ from ovaction.worker.cases.aimed.sizes import other_sizes
 from ovaction.worker.cases.aimed.targets import Threshold, origin_of, thresholds_of
 from ovaction.worker.cases.aimed.weights import WeightPair
 from ovaction.worker.cases.aimed.wiring import Wiring
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.dataflow import known_types
-from ovaction.worker.formats.graph import text_of
+from ovaction.worker.model.dataflow import known_types
+from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.values import Value
 
 _MOST_THRESHOLDS = 6
 _MOST_TABLES = 4

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from ovaction.worker.cases.aimed.targets import length_constants, longest_sequence
 from ovaction.worker.cases.aimed.wiring import Wiring
-from ovaction.worker.cases.datasets import Value
 from ovaction.worker.cases.generate.inputs import MAX_VALUES, Generator
 from ovaction.worker.cases.generate.recipes import Recipe, has_cache
+from ovaction.worker.model.values import Value
 
 _MOST_CONSTANTS = 3
 _BATCH, _LEAST_BATCH = 9, 5

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ovaction.worker.cases.aimed.wiring import Wiring
-from ovaction.worker.cases.generate import operators as ops
-from ovaction.worker.formats.dataflow import attributes_of
+from ovaction.worker.model import operators as ops
+from ovaction.worker.model.dataflow import attributes_of
 
 # A constant of these can limit how far a sequence is heeded.
 _LIMITERS = ops.names("Slice Trilu Mod Range Add Sub")

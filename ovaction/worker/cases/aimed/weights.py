@@ -11,9 +11,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ovaction.worker.cases.aimed.wiring import Constant, Wiring
-from ovaction.worker.cases.generate import operators as ops
-from ovaction.worker.evaluate.elementwise import is_float
-from ovaction.worker.formats.dataflow import FLOAT_TYPES, attributes_of
+from ovaction.worker.model import operators as ops
+from ovaction.worker.model.dataflow import FLOAT_TYPES, attributes_of
+from ovaction.worker.model.values import is_float
 
 _SAMPLE = 64  # values, by which a weight is recognised
 _CHUNK = 2**20

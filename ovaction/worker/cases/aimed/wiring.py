@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, inliner, numpy_helper
 
-from ovaction.worker.cases.generate import operators as ops
-from ovaction.worker.formats.dataflow import SHAPE_ONLY, downstream, graphs_in, varying
-from ovaction.worker.formats.external_data import External, load_externals
-from ovaction.worker.formats.graph import fed_inputs, subgraphs, text_of
+from ovaction.worker.model import operators as ops
+from ovaction.worker.model.dataflow import SHAPE_ONLY, downstream, graphs_in, varying
+from ovaction.worker.model.external_data import External, load_externals
+from ovaction.worker.model.graph import fed_inputs, subgraphs, text_of
 from ovaction.worker.runtimes.reference import read_with_weights_on_disk
 from ovaction.worker.runtimes.version import Version
 

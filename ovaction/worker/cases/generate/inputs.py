@@ -13,13 +13,13 @@ from onnx import numpy_helper
 
 from ovaction.config.schema import InputRule
 from ovaction.errors import did_you_mean
-from ovaction.worker.cases.datasets import Value, bad_data, check_inputs
 from ovaction.worker.cases.generate.recipes import LADDER, STYLES, Recipe, Shape, Sizes, Switch, input_shapes
 from ovaction.worker.cases.generate.roles import Role, Roles
 from ovaction.worker.cases.generate.values import Input, between, switch_values, values_for
-from ovaction.worker.evaluate.elementwise import is_float
-from ovaction.worker.faults import Fault, native_text, raise_machine_trouble
-from ovaction.worker.formats.graph import declared_shape, fed_inputs, text_of, with_nested
+from ovaction.worker.faults import Fault, bad_data, native_text, raise_machine_trouble
+from ovaction.worker.model.data_sets import check_inputs
+from ovaction.worker.model.graph import declared_shape, fed_inputs, text_of, with_nested
+from ovaction.worker.model.values import Value, is_float
 
 
 def ruled_values(rule: InputRule, given: Input) -> Any:

@@ -10,9 +10,6 @@ from msgspec.structs import replace
 from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
 from ovaction.records.checks import GeneratedInputs, Origin
 from ovaction.text import one_line
-from ovaction.worker.bounds.measuring import Measurer
-from ovaction.worker.cases.datasets import Value
-from ovaction.worker.cases.fingerprint import packed, unpacked
 from ovaction.worker.cases.generate import remarks
 from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.recipes import Recipe, Sizes
@@ -20,9 +17,11 @@ from ovaction.worker.cases.generate.search import Search, ValidSet
 from ovaction.worker.cases.generate.validity import Validator
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.formats.dataflow import known_types
-from ovaction.worker.formats.graph import fed_inputs, text_of
-from ovaction.worker.formats.skeleton import read_skeleton
+from ovaction.worker.model.dataflow import known_types
+from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.skeleton import read_skeleton
+from ovaction.worker.model.values import Value, packed, unpacked
+from ovaction.worker.noise.measuring import Measurer
 from ovaction.worker.runtimes.reference import REFERENCES
 
 _DRAWS = 3  # a first set that lands on a near tie is drawn again

@@ -9,7 +9,7 @@ import onnx
 
 from ovaction.config.schema import InputRule
 from ovaction.text import one_line
-from ovaction.worker.formats.graph import declared_shape, text_of
+from ovaction.worker.model.graph import declared_shape, text_of
 
 Shape = tuple[int, ...]
 

@@ -7,7 +7,7 @@ import onnx
 
 from ovaction.protocol import Bounds, MadeData, NoData
 from ovaction.text import one_line
-from ovaction.worker.formats.graph import declared_shape, fed_inputs, text_of
+from ovaction.worker.model.graph import declared_shape, fed_inputs, text_of
 
 _WIDE = 0.1  # of an output's norm
 _MOST_NAMED = 10

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from ovaction.worker.cases.generate import operators as ops
-from ovaction.worker.formats.dataflow import FLOAT_TYPES, NOISE_SOURCES, SHAPE_ONLY, attributes_of, small_constants
-from ovaction.worker.formats.graph import declared_shape, with_nested
+from ovaction.worker.model import operators as ops
+from ovaction.worker.model.dataflow import FLOAT_TYPES, NOISE_SOURCES, SHAPE_ONLY, attributes_of, small_constants
+from ovaction.worker.model.graph import declared_shape, with_nested
 
 _Use = tuple[onnx.NodeProto, int]  # a node, and the position at which it reads a tensor
 

@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 import onnx
 
-from ovaction.worker.cases.datasets import Value, fits
 from ovaction.worker.cases.generate.inputs import Generator, digest_of
 from ovaction.worker.cases.generate.recipes import BATCH, PADDED, Recipe, Variation, Variations, has_cache, set_name
-from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault
-from ovaction.worker.formats.graph import declared_shape
+from ovaction.worker.model.graph import declared_shape
+from ovaction.worker.model.values import Value, fits, is_float
 
 # Gives the outputs of valid inputs, and raises a Fault for others. The first set comes with no recipe.
 Judge = Callable[[list[Value], Recipe | None], list[Value]]

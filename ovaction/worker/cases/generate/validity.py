@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ovaction.worker.cases.datasets import Value
-from ovaction.worker.cases.generate.operators import DEFINED_FOR_NAN
 from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.cases.generate.search import RunFailedError
-from ovaction.worker.evaluate.elementwise import is_float
 from ovaction.worker.faults import Fault, fault_from
-from ovaction.worker.formats.dataflow import FLOAT_TYPES, attributes_of, small_constants, varying
-from ovaction.worker.formats.graph import text_of, with_nested
+from ovaction.worker.model.dataflow import FLOAT_TYPES, attributes_of, small_constants, varying
+from ovaction.worker.model.graph import text_of, with_nested
+from ovaction.worker.model.operators import DEFINED_FOR_NAN
+from ovaction.worker.model.values import Value, is_float
 from ovaction.worker.runtimes.reference import ReferenceRuntime
 
 _POOLS = {"MaxPool", "AveragePool", "LpPool"}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ovaction.worker.cases.generate.recipes import STATE, Recipe
 from ovaction.worker.cases.generate.roles import Role
-from ovaction.worker.evaluate.elementwise import is_float
+from ovaction.worker.model.values import is_float
 
 NARROW_INTEGERS = {"int4": 7, "uint4": 15, "int2": 1, "uint2": 3}
 _WORDS = ("red", "green", "blue", "one", "two", "three", "sun", "moon")

@@ -1,1 +1,0 @@
-"""How far rounding alone moves an output."""

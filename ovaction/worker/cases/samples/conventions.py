@@ -1,0 +1,126 @@
+"""What the side files of transformers, timm and Ultralytics say about preparing an image."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ovaction.worker.cases.samples.pictures import BILINEAR, Framing, Size
+from ovaction.worker.faults import bad_data
+from ovaction.worker.runtimes.side_files import SideFiles
+
+_PREPROCESSOR = "preprocessor_config.json"
+_FOLLOWED_STEPS = re.compile(r"do_(resize|center_crop|rescale|normalize|flip_channel.*|convert_.*|reduce_labels)")
+_OTHER_STEPS = re.compile(r"do_.*|keep_aspect_ratio|size_divisor|rescale_offset|include_top|image_grid_pinpoints")
+# Older files have one number as the size, and only the processor's class tells what it means.
+_SQUASHERS = {"vit", "swin", "deit", "beit", "segformer", "siglip", "blip", "dpt"}
+_COVERERS = {"clip", "convnext", "bit", "mobilenetv1", "mobilenetv2", "mobilevit", "poolformer", "levit"}
+_CONVNEXT_SQUASHES_FROM = 384
+_LEVIT_CROP = 224 / 256
+_FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
+
+
+@dataclass(frozen=True)
+class Convention:
+    """None is what the file leaves unknown."""
+
+    file: str | None = None
+    framing: Framing | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    scale: float = 1 / 255
+    order: str = "rgb"
+    unfollowed: str | None = None  # a step that it asks for, and that we can't take
+
+
+def convention_of(side_files: SideFiles) -> Convention:
+    name = _PREPROCESSOR
+    try:
+        if name in side_files.paths:
+            return _of_transformers(side_files.table(name), side_files.table("config.json").get("model_type"))
+        name = "config.json"
+        if "pretrained_cfg" in side_files.table(name):
+            return _of_timm(side_files.table(name)["pretrained_cfg"])
+        name = side_files.home_of("imgsz")
+        if all(side_files.metadata(key) for key in ("imgsz", "stride", "names")):
+            return _of_ultralytics(name, side_files.metadata("imgsz"), side_files.metadata("task"))
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        problem = f"{name} has a missing or wrong value for images ({type(error).__name__}: {error})"
+        raise bad_data(f"{problem}. Correct it.", "a side file can't be understood") from None
+    return Convention()
+
+
+def _of_transformers(config: dict[str, Any], model_type: object) -> Convention:
+    config = {key: value for key, value in config.items() if value is not None}
+    processor = str(config.get("image_processor_type") or config.get("feature_extractor_type") or model_type)
+    kind = re.sub(r"ImageProcessor.*|FeatureExtractor|_", "", processor).lower()
+    for key, value in config.items():
+        if value and _OTHER_STEPS.fullmatch(key) and not _FOLLOWED_STEPS.fullmatch(key):
+            return Convention(_PREPROCESSOR, unfollowed=key)
+    normalises = config.get("do_normalize", kind != "mobilevit")
+    flips = config.get("do_flip_channel_order", config.get("do_flip_channels"))
+    return Convention(
+        _PREPROCESSOR,
+        _framing_of_transformers(config, kind),
+        mean=_numbers(config.get("image_mean")) if normalises else (0.0,),
+        std=_numbers(config.get("image_std")) if normalises else (1.0,),
+        scale=float(config.get("rescale_factor", 1 / 255)) if config.get("do_rescale", True) else 1.0,
+        order="bgr" if flips else "rgb",
+    )
+
+
+def _framing_of_transformers(config: dict[str, Any], kind: str) -> Framing | None:
+    resample, size = int(config.get("resample", BILINEAR)), config.get("size")
+    if resample not in _FILTERS.values():
+        raise ValueError(f"resample is {resample}")
+    crop = _size(config["crop_size"]) if "crop_size" in config and config.get("do_center_crop", True) else None
+    if not config.get("do_resize", True):
+        return Framing(crop=crop)
+    if isinstance(size, int) and kind in _COVERERS:
+        size = {"shortest_edge": size}
+    if isinstance(size, int) and kind in _SQUASHERS:
+        size = [size, size]
+    if isinstance(size, list) or (isinstance(size, dict) and "height" in size):
+        return Framing(_size(size), "squash", crop, resample)
+    if not isinstance(size, dict) or [key for key, value in size.items() if value] != ["shortest_edge"]:
+        return None
+    edge = size["shortest_edge"]
+    if kind == "convnext":
+        if edge >= _CONVNEXT_SQUASHES_FROM:
+            return Framing(_size(edge), "squash", None, resample)
+        return Framing(_size(edge / config.get("crop_pct", 224 / 256)), "cover", _size(edge), resample)
+    share = _LEVIT_CROP if kind == "levit" else config.get("crop_pct", 1)
+    return Framing(_size(edge / share), "cover", crop, resample)
+
+
+def _of_timm(config: dict[str, Any]) -> Convention:
+    crop, share = _size(config["input_size"][-2:]), config.get("crop_pct") or 0.875
+    size, mode = _size([side / share for side in crop]), config.get("crop_mode") or "center"
+    if mode not in ("center", "squash"):
+        return Convention("config.json", unfollowed=f"crop_mode {mode}")
+    resample = _FILTERS[config.get("interpolation", "bicubic")]
+    framing = Framing(size, "squash" if mode == "squash" else "cover", crop, resample, "torchvision")
+    return Convention("config.json", framing, _numbers(config.get("mean")), _numbers(config.get("std")))
+
+
+def _of_ultralytics(file: str, imgsz: Any, task: Any) -> Convention:
+    size = _size(imgsz)
+    if task == "classify":
+        framing = Framing(size, "cover", size, library="torchvision")
+    else:
+        framing = Framing(size, "inside", size, library="opencv")
+    return Convention(file, framing, (0.0,), (1.0,))
+
+
+def _size(value: Any) -> Size:
+    if isinstance(value, dict):
+        value = [value["height"], value["width"]]
+    height, width = map(int, value if isinstance(value, list | tuple) else [value, value])
+    if not (0 < height <= 2**14 and 0 < width <= 2**14):
+        raise ValueError(f"the size {width}x{height}")
+    return height, width
+
+
+def _numbers(value: Any) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    return tuple(map(float, value if isinstance(value, list) else [value]))

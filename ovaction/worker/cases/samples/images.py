@@ -1,0 +1,139 @@
+"""Turns an image into a model's input, by its shape, its side files and the rule `preprocess`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ovaction.config.values import Preprocess
+from ovaction.records.results import Port
+from ovaction.worker.cases.samples.conventions import Convention, convention_of
+from ovaction.worker.cases.samples.pictures import Framing, Size
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.model.values import Value
+from ovaction.worker.runtimes.side_files import SideFiles
+
+_CHANNELS = (1, 3)
+
+
+class ImageInputs:
+    """Takes the pixels that `framing` leaves of an image."""
+
+    def __init__(self, ports: Sequence[Port], side_files: SideFiles, rule: Preprocess | None) -> None:
+        if len(ports) != 1 or len(ports[0].shape or "NCHW") not in (2, 3, 4):
+            names = ", ".join(port.name for port in ports)
+            message = f"An image can't fill the model's inputs ({names}). Make them in a scorer's prepare."
+            raise bad_data(message, "the model takes no image")
+        port, rule = ports[0], rule or Preprocess()
+        self._layout = _layout_of(port.shape)
+        sizes = dict(zip(self._layout, port.shape or (), strict=False))
+        height, width = sizes.get("H"), sizes.get("W")
+        fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        # A model that takes bytes normalises them itself, and if it takes any size it resizes them too.
+        takes_bytes = port.dtype == "uint8"
+        known = Convention(framing=Framing()) if takes_bytes and not fixed else convention_of(side_files)
+        framing = _framing(known, rule, fixed, is_flat="F" in sizes)
+        mean, std = (0, 1) if takes_bytes else (_either(rule.mean, known.mean), _either(rule.std, known.std))
+        if framing is None or mean is None or std is None:
+            raise _unknown(known, {"size": framing, "mean": mean, "std": std}, rule, is_grey=sizes.get("C", 1) == 1)
+
+        if fixed and framing.result != fixed:
+            fix = f"Make its size, or its crop, {list(fixed)}."
+            raise bad_data(f"The rule preprocess gives images of another size than the model takes. {fix}")
+
+        self.framing = replace(framing, grey="C" not in self._layout or sizes.get("C") == 1)
+        self._scale = 1 if takes_bytes else _either(rule.scale, known.scale)
+        self._mean, self._std = (_for_channels(values, self.framing.grey) for values in (mean, std))
+        if not self._std.all():
+            raise bad_data("The std for images is 0, and values are divided by it. For no change, use 1.")
+        self._takes_bytes, self._flips = takes_bytes, (rule.order or known.order) == "bgr"
+        # Labels can vouch only for a file that had its whole say.
+        if known.file and rule == Preprocess() and framing == known.framing and not takes_bytes:
+            side_files.used.add(known.file)
+
+    def __call__(self, pixels: Value) -> list[Value]:
+        planes = pixels.transpose(2, 0, 1)[:: -1 if self._flips else 1]
+        if not self._takes_bytes:
+            planes = (np.multiply(planes, self._scale, dtype=np.float32, order="C") - self._mean) / self._std
+        if "C" not in self._layout:
+            return [planes[0]]
+        return [planes.transpose(1, 2, 0) if self._layout.endswith("C") else planes]
+
+
+def _layout_of(shape: tuple[int | str, ...] | None) -> str:
+    """F is all pixels of a grey image in a row."""
+    if shape is None:
+        return "NCHW"
+    if len(shape) == 2:
+        return "NF"
+    is_last = shape[-1] in _CHANNELS or "chan" in str(shape[-1]).lower()
+    if len(shape) == 4:
+        return "NHWC" if is_last and shape[1] not in _CHANNELS else "NCHW"
+    if shape[0] == 3:
+        return "CHW"
+    return "HWC" if is_last else "NHW"
+
+
+def _framing(known: Convention, rule: Preprocess, fixed: Size | None, is_flat: bool) -> Framing | None:
+    framing = known.framing
+    if rule.size:
+        # As in torchvision, one number before a crop is the shorter side.
+        covers = isinstance(rule.size, int) and rule.crop
+        framing = replace(framing or Framing(), size=_pair(rule.size), fit="cover" if covers else "squash", crop=None)
+    if rule.crop:
+        framing = replace(framing or Framing(), crop=_pair(rule.crop))
+    if rule.size or rule.crop or (known.unfollowed and not framing):
+        return framing
+    if fixed and not (framing and framing.result == fixed):
+        return _scaled_to(framing or Framing(), fixed)
+    return framing or (Framing() if is_flat else None)
+
+
+def _scaled_to(framing: Framing, size: Size) -> Framing:
+    """Keeps the same share of the image."""
+    if not (framing.size and framing.crop):
+        return replace(framing, size=size, fit="squash", crop=None)
+    height, width = (own * new // old for own, new, old in zip(framing.size, size, framing.crop, strict=True))
+    return replace(framing, size=(height, width), crop=size)
+
+
+def _pair(size: int | tuple[int, ...]) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def _either(given: Any, known: Any) -> Any:
+    return known if given is None else given
+
+
+def _for_channels(values: float | tuple[float, ...], is_grey: bool) -> Value:
+    array = np.array(values, np.float32).reshape(-1, 1, 1)
+    if len(set(array.flat)) == 1:
+        return array[:1]
+    if is_grey or len(array) != 3:
+        channels = "one channel" if is_grey else "three channels"
+        raise bad_data(f"The model takes images of {channels}, but a mean or std is {values}. Give one for each.")
+    return array
+
+
+def _unknown(known: Convention, found: dict[str, object], rule: Preprocess, is_grey: bool) -> Fault:
+    """The rule has words where the values belong, so that none is pasted without thought."""
+    missing = [key for key, value in found.items() if value is None]
+    channels = "GREY" if is_grey and "size" not in missing else "[R, G, B]"
+    blanks = {"size": "[HEIGHT, WIDTH]", "mean": channels, "std": channels}
+    given = {key: getattr(rule, key) for key in rule.__struct_fields__ if getattr(rule, key) is not None}
+    values = {key: _as_toml(value) for key, value in given.items()} | {key: blanks[key] for key in missing}
+    if known.unfollowed:
+        why = f"{known.file} asks for {known.unfollowed}, which only a scorer's prepare can do."
+    else:
+        why = f"{known.file} doesn't say it." if known.file else "It has no preprocessor_config.json."
+    message = (
+        f"How the model takes images is unknown: the {' and '.join(missing)}. {why} "
+        "A value is (pixel * scale - mean) / std, and scale is 1/255 unless you set it. Fill in this rule:"
+    )
+    line = f"preprocess = {{ {', '.join(f'{key} = {value}' for key, value in values.items())} }}"
+    return Fault("bad-test-data", message, "how it takes images is unknown", rule=(line,))
+
+
+def _as_toml(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) else str(list(value) if isinstance(value, tuple) else value)

@@ -1,0 +1,131 @@
+"""Decodes an image, and brings it to the size that a model takes."""
+
+import base64
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ovaction.worker.cases.samples.sample import Sample
+from ovaction.worker.faults import bad_data
+from ovaction.worker.model.reading import library, reading
+from ovaction.worker.model.values import Value
+
+MAX_PIXELS = 64_000_000
+BILINEAR = 2  # as pillow and transformers number it
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # pillow hands some others to outside programs
+_FIX = "Save it again as JPEG or PNG."
+_LETTERBOX_GREY = 114
+_THUMBNAIL = 96
+
+Size = tuple[int, int]  # height and width
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Resizes, and then keeps the centre. With neither, an image stays as it is."""
+
+    size: Size | None = None
+    fit: Literal["squash", "cover", "inside"] = "squash"  # the last two keep the proportions
+    crop: Size | None = None  # pads where the image is smaller
+    resample: int = BILINEAR
+    library: Literal["transformers", "torchvision", "opencv"] = "transformers"  # they round and filter differently
+    grey: bool = False
+
+    @property
+    def result(self) -> Size | None:
+        """None where it depends on the image."""
+        return self.crop or (self.size if self.fit == "squash" else None)
+
+
+def opened_picture(sample: Sample) -> Any:
+    """Only its header is read."""
+    pillow, path = library("PIL.Image", "An image"), str(sample.path)
+    pillow.MAX_IMAGE_PIXELS = None  # ours is lower, and has a better message
+    warnings.filterwarnings("ignore", module="PIL")
+    with reading(sample.name, path, "an image", _FIX):
+        image = pillow.open(path, formats=_FORMATS)
+    if image.height * image.width > MAX_PIXELS:
+        image.close()
+        raise _too_large(sample, image.height, image.width, "has")
+    return image
+
+
+def decoded(sample: Sample) -> Any:
+    """Upright, in RGB of 8 bits. Transparency is dropped, as the models' own libraries do."""
+    with opened_picture(sample) as image, reading(sample.name, str(sample.path), "an image", _FIX):
+        library("PIL.ImageOps", "An image").exif_transpose(image, in_place=True)
+        if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+            raise ValueError("its pixels have 32 bits, whose range is unknown")
+        if image.mode.startswith("I"):
+            # pillow would clip 16 bits at 255.
+            return _picture_of((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+        return image.convert("RGB")
+
+
+def framed(image: Any, framing: Framing, sample: Sample) -> Value:
+    """Height by width by channels, in uint8."""
+    if framing.grey:
+        image = image.convert("L")
+    if framing.size:
+        height, width = _resized_size((image.height, image.width), framing.size, framing)
+        if height * width > MAX_PIXELS:
+            raise _too_large(sample, height, width, "would be resized to")
+        if framing.library == "opencv":
+            image = _picture_of(_interpolated(np.asarray(image), height, width))
+        else:
+            image = image.resize((width, height), framing.resample)
+    if framing.crop:
+        image = _centre(image, framing.crop, framing)
+    return np.atleast_3d(np.asarray(image))
+
+
+def thumbnail(sample: Sample) -> str:
+    """A small JPEG, in base64."""
+    image, file = decoded(sample), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.info.clear()
+    image.save(file, "JPEG", quality=80)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _resized_size(own: Size, wanted: Size, framing: Framing) -> Size:
+    if framing.fit == "squash":
+        return wanted
+    pick, whole = (max, int) if framing.fit == "cover" else (min, round)
+    axis = pick((0, 1), key=lambda axis: wanted[axis] / own[axis])
+    height, width = (max(1, whole(wanted[axis] * side / own[axis])) for side in own)
+    return height, width
+
+
+def _centre(image: Any, size: Size, framing: Framing) -> Any:
+    def start(own: int, wanted: int) -> int:
+        spare = (own - wanted) / 2
+        return {"transformers": (own - wanted) // 2, "torchvision": round(spare), "opencv": int(spare)}[framing.library]
+
+    fill = _LETTERBOX_GREY if framing.library == "opencv" else 0
+    frame = library("PIL.Image", "An image").new(image.mode, size[::-1], (fill,) * len(image.mode))
+    frame.paste(image, (-start(image.width, size[1]), -start(image.height, size[0])))
+    return frame
+
+
+def _interpolated(pixels: Value, height: int, width: int) -> Value:
+    """OpenCV's linear resizing, which unlike pillow's doesn't blur an image that it shrinks."""
+    for axis, size in enumerate((height, width)):
+        last = pixels.shape[axis] - 1
+        places = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
+        before = places.astype(int)
+        share = (places - before).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
+        pixels = pixels.take(before, axis) * (1 - share) + pixels.take(np.minimum(before + 1, last), axis) * share
+    return np.rint(pixels).astype(np.uint8)
+
+
+def _picture_of(pixels: Value) -> Any:
+    return library("PIL.Image", "An image").fromarray(pixels)
+
+
+def _too_large(sample: Sample, height: int, width: int, verb: str) -> Exception:
+    message = f"{sample.name} {verb} {width:,}x{height:,} pixels, over the limit of {MAX_PIXELS:,}. Shrink or crop it."
+    return bad_data(message, "an image is too large")

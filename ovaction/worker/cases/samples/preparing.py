@@ -1,0 +1,146 @@
+"""Makes one version's inputs of any sample."""
+
+import contextlib
+import functools
+import itertools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ovaction.models import IMAGE_SUFFIXES
+from ovaction.records.results import Port
+from ovaction.text import counted, first_few, one_line, shape_in_words
+from ovaction.worker.cases.samples.arrays import fitted, keys_for, shape_for
+from ovaction.worker.cases.samples.audio import AudioInputs
+from ovaction.worker.cases.samples.images import ImageInputs
+from ovaction.worker.cases.samples.pictures import Framing, decoded, framed
+from ovaction.worker.cases.samples.sample import Sample
+from ovaction.worker.cases.samples.scorer import Scorer
+from ovaction.worker.cases.samples.text import TextInputs
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.model.values import Value, fits
+from ovaction.worker.runtimes.side_files import SideFiles
+from ovaction.worker.runtimes.version import Version
+
+Pixels = Callable[[Sample, Framing], Value]
+
+
+@dataclass(frozen=True)
+class Feed:
+    inputs: list[Value]
+    copies: int  # of the sample, which fill a batch of a fixed size
+
+    def of_one(self, outputs: list[Value]) -> list[Value]:
+        if self.copies == 1:
+            return outputs
+        return [value[:1] if np.shape(value)[:1] == (self.copies,) else value for value in outputs]
+
+
+def is_picture(sample: Sample) -> bool:
+    return (sample.path or "").lower().endswith(IMAGE_SUFFIXES)
+
+
+def pixels_of(sample: Sample, framing: Framing) -> Value:
+    return framed(decoded(sample), framing, sample)
+
+
+class Preparer:
+    def __init__(self, version: Version, scorer: Scorer | None, lender: Version | None = None) -> None:
+        """`lender` has the side files and the rule that this version lacks."""
+        self.side_files = SideFiles(version, lender)
+        self._ports, self.scorer = version.interface.inputs, scorer if scorer and scorer.prepares else None
+        self.rules = [version.settings.preprocess]
+        if lender and not version.settings.preprocess:
+            self.rules.append(lender.settings.preprocess)
+
+    def __call__(self, sample: Sample, pixels: Pixels = pixels_of) -> Feed:
+        """Raises a Fault. Any thread may call it."""
+        values = self._values(sample, pixels)
+        inputs, copies = [], 1
+        for value, port in zip(values, self._ports, strict=True):
+            array = fitted(value, port, sample.name)
+            if port.shape and not fits(array.shape, port.shape):
+                copies = int(port.shape[0])
+                array = np.repeat(array, copies, axis=0)
+            inputs.append(array)
+        return Feed(inputs, copies)
+
+    @functools.cached_property
+    def images(self) -> ImageInputs:
+        ways = itertools.product(self.rules, self.side_files.in_turn)
+        return _first_that_works([functools.partial(ImageInputs, self._ports, files, rule) for rule, files in ways])
+
+    @functools.cached_property
+    def _audio(self) -> AudioInputs:
+        return AudioInputs(self._ports, self.side_files)
+
+    @functools.cached_property
+    def _text(self) -> TextInputs:
+        return TextInputs(self._ports, self.side_files)
+
+    def _values(self, sample: Sample, pixels: Pixels) -> list[Value]:
+        ports, fields = self._ports, sample.fields
+        if self.scorer:
+            return self.scorer.prepare(sample, self.side_files, [port.name for port in ports])
+        if is_picture(sample):
+            return self.images(pixels(sample, self.images.framing))
+        if sample.path:
+            return self._audio(sample)
+        takes_text = len(ports) == 1 and ports[0].dtype == "string"
+        if isinstance(fields.get("text"), str) and not all(port.name in fields for port in ports):
+            return [np.array(fields["text"], object)] if takes_text else self._text(sample)
+        keys = keys_for(ports, fields)
+        if keys:
+            return [_cell(sample, key, port) for key, port in zip(keys, ports, strict=True)]
+        return [self._features(sample)]
+
+    def _features(self, sample: Sample) -> Value:
+        ports, columns = self._ports, list(sample.fields)
+        has = first_few(columns, 8, '"{}"'.format) or "none"
+        if len(ports) != 1 or any(isinstance(value, np.ndarray) for value in sample.fields.values()):
+            lacking = next((port.name for port in ports if port.name not in columns), "")
+            message = f'{sample.name} has nothing for the input "{lacking}". Its columns or keys: {has}.'
+            raise bad_data(f"{message} Name one as each input, or text, or file_name.", "a sample lacks an input")
+        port = ports[0]
+        if shape_for((len(columns),), port) is None:
+            problem = f'has {counted(len(columns), "column")} of features ({has}), but the input "{port.name}"'
+            fix = "Remove the others, and name the right answers' column in labels. Text goes under text."
+            message = f"{sample.name} {problem} takes {shape_in_words(port.shape or ())}. {fix}"
+            raise bad_data(message, "a table has the wrong number of features")
+        return np.array([_cell(sample, column, port, is_single=True) for column in columns])
+
+
+def _first_that_works(ways: list[Callable[[], ImageInputs]]) -> ImageInputs:
+    for way in ways[:-1]:
+        with contextlib.suppress(Fault):
+            return way()
+    return ways[-1]()
+
+
+def _cell(sample: Sample, column: str, port: Port, is_single: bool = False) -> Any:
+    """A number, or a list of them, which a .csv spells as JSON does."""
+    value = sample.fields[column]
+    if isinstance(value, np.ndarray):
+        return value
+    if port.dtype == "string":
+        return np.array(value, str).astype(object)
+    try:
+        array = np.asarray(_parsed(value) if isinstance(value, str) else value)
+    except (ValueError, RecursionError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or (is_single and array.ndim):
+        problem = f'has "{one_line(str(value), 40)}" under "{column}", which is no number'
+        fix = "Write numbers as 1234.5, and a missing one as nan. Text goes under text, and a path under file_name."
+        raise bad_data(f"{sample.name} {problem}. {fix}", "a cell is no number")
+    return array
+
+
+def _parsed(text: str) -> Any:
+    try:
+        # Not as a float first, which would round a large integer.
+        return json.loads(text.lower())
+    except ValueError:
+        return float(text)

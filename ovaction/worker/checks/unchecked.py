@@ -1,0 +1,57 @@
+"""The test of a model that has no test data, and that no reference can run: it must run."""
+
+from msgspec.structs import replace
+
+from ovaction.records.checks import GeneratedInputs
+from ovaction.records.results import Result
+from ovaction.text import one_line
+from ovaction.worker.cases.client import inputs_alone
+from ovaction.worker.cases.generate.remarks import rule_to_fill_in
+from ovaction.worker.cases.sample_sets import sample_sets
+from ovaction.worker.context import Stopwatch
+from ovaction.worker.faults import Fault
+from ovaction.worker.model.data_sets import LoadedSet
+from ovaction.worker.runtimes.sessions import Session
+from ovaction.worker.runtimes.version import Version
+
+_NO_VALUE_CHECKED = (
+    "It runs, but no value was checked: it has no test data, and no reference runs an IR. To check its values, ship "
+    "test data, name its ONNX source with derived-from, or compare it with another version with against."
+)
+_RAN = Result("passed", "execute", "no-reference", _NO_VALUE_CHECKED)
+
+
+def only_run(version: Version, session: Session) -> Result:
+    """A sample must run. Generated inputs that don't may be invalid, which nothing else can tell."""
+    seconds = seconds_on_samples(version, session)
+    try:
+        sets = inputs_alone(version.path, version.settings, session.run)
+    except Fault as fault:
+        if fault.reason != "no-inputs":
+            raise
+        return replace(_RAN, inference_seconds=seconds) if seconds is not None else _without_inputs(version, fault)
+    shapes = {port.name: value.shape for port, value in zip(version.interface.inputs, sets[0].inputs, strict=True)}
+    generated = GeneratedInputs(version.settings.seed, shapes, "none", tuple(each.name for each in sets))
+    return replace(_RAN, generated=generated, inference_seconds=seconds or _seconds_for(sets[0], session))
+
+
+def seconds_on_samples(version: Version, session: Session) -> float | None:
+    """The quickest run of those that its own test takes."""
+    return min((_seconds_for(read(), session) for read in sample_sets(version).values()), default=None)
+
+
+def _seconds_for(sample: LoadedSet, session: Session) -> float:
+    stopwatch = Stopwatch()
+    try:
+        session.run(sample.inputs)
+    except Fault as fault:
+        raise Fault(fault.reason, f"{sample.name}: {fault.message}", fault.cause) from None
+    return stopwatch.seconds
+
+
+def _without_inputs(version: Version, fault: Fault) -> Result:
+    rule = rule_to_fill_in(version.graph)
+    advice = "Ship test data, or put the right shapes and values in this rule:" if rule else "Ship test data."
+    said = one_line(fault.message, 500).rstrip(".")
+    message = f"The model has no test data, and runs on none of the inputs that were tried: {said}. {advice}"
+    return Result("passed", "compile", "no-inputs", message, rule=rule)

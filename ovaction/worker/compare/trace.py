@@ -1,0 +1,108 @@
+"""Where in the graph two models part."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import onnx
+import openvino as ov
+from msgspec.structs import replace
+
+from ovaction.records.changes import GraphDifference, TensorDrift
+from ovaction.text import one_line
+from ovaction.worker.cases.shared_sets import SharedSet
+from ovaction.worker.compare.rounding import stores_weights_otherwise
+from ovaction.worker.metrics.distance import distance
+from ovaction.worker.model.dataflow import in_order, upstream, varying
+from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.values import Value
+from ovaction.worker.runtimes.on_openvino import OpenVino
+from ovaction.worker.runtimes.version import Version
+
+MAX_TENSORS = 2000
+_VALUES_KEPT = 8192  # of each tensor, so that tracing needs little more memory than an inference
+_POINTS = 48
+_LEAST_MOVEMENT = 1e-5  # above the rounding of float32
+_SHARE_OF_OUTPUT = 1e-3  # a movement that much smaller than the output's is not its cause
+_WITH_ROUNDED_WEIGHTS = (2**-10, 0.1)  # these two, where 16 bits move every tensor a little
+
+
+def with_trace(
+    graph: GraphDifference, old: Version, new: Version, shared: SharedSet, output: int, drift: float | None
+) -> GraphDifference:
+    """`output` is the position of the new model's output that moved, and `drift` how far."""
+    operators = _matched(old, new)
+    before = _values_inside(old, operators, shared.old)
+    after = _values_inside(new, before, shared.new)
+    names = [name for name in operators if name in after]
+    drifts = {name: distance(after[name], before[name]).drift for name in names}
+    tensors = [
+        TensorDrift(one_line(text_of(name), 200), operators[name], position, found)
+        for position, (name, found) in enumerate(drifts.items(), start=1)
+    ]
+    floor, share = _WITH_ROUNDED_WEIGHTS if stores_weights_otherwise(old, new) else (_LEAST_MOVEMENT, _SHARE_OF_OUTPUT)
+    least = max(floor, share * min(drift or 0.0, 1.0))
+    still = {name for name, found in drifts.items() if found is not None and found < least}
+    end = new.graph.output[output].name
+    # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.
+    causes = upstream(new.graph, [end], barriers=still - {end}) - still
+    first = next((tensor for name, tensor in zip(names, tensors, strict=True) if name in causes), None)
+    if first is None:
+        return graph
+    return replace(graph, first_moved=first.name, tensors=_thinned(tensors, first), traced_set=shared.name)
+
+
+def _matched(old: Version, new: Version) -> dict[str, str]:
+    """The operator of each tensor that depends on the inputs and has one name in both graphs, in the new order."""
+    shared = varying(old.file.proto) & varying(new.file.proto)
+    before = {name: node.op_type for node in old.graph.node for name in node.output}
+    outputs = {port.name for port in new.graph.output}
+    # Exporters number their tensors, so one name with two operators is seldom one tensor. Conversion keeps the names.
+    trusted = shared if old.ir != new.ir else outputs
+    matched = [
+        (name, one_line(text_of(node.overload if new.ir else node.op_type), 200))
+        for node in in_order(new.graph.node)
+        for name in node.output
+        if name in shared and name in before and (before[name] == node.op_type or name in trusted)
+    ]
+    return dict(matched[:: 1 + len(matched) // MAX_TENSORS])
+
+
+def _values_inside(version: Version, names: Collection[str], inputs: list[Value]) -> dict[str, Value]:
+    imported = version.imported()
+    if not isinstance(imported, OpenVino):
+        return {}
+    model = imported.model
+    nodes = (node for node in model.get_ordered_ops() if node.get_type_name() != "Result")
+    outputs = (output for node in nodes for output in node.outputs())
+    floats = (output for output in outputs if output.get_element_type().is_real())
+    found = {name: output for output in floats for name in _names_of(output) if name in names}
+    if not found:
+        return {}
+    model.add_results([ov.opset13.result(_some_values(output)) for output in found.values()])
+    ports = [onnx.ValueInfoProto()] * len(model.outputs)
+    graph = onnx.GraphProto(node=version.graph.node, input=fed_inputs(version.graph), output=ports)
+    session = version.session_with(model, graph)
+    session.compile()
+    return dict(zip(found, session.run(inputs)[-len(found) :], strict=True))
+
+
+def _names_of(output: Value) -> set[str]:
+    """An IR's outline calls a tensor that has no name after its layer."""
+    node = output.get_node()
+    return set(output.get_names()) or ({node.get_friendly_name()} if node.get_output_size() == 1 else set())
+
+
+def _some_values(output: Value) -> Value:
+    """Evenly spaced ones, picked inside the graph so that OpenVINO can free the rest."""
+    ops = ov.opset13
+    zero, one, kept = (ops.constant(np.array([number], np.int64)) for number in (0, 1, _VALUES_KEPT))
+    flat = ops.reshape(output, np.array([-1], np.int64), special_zero=False)
+    size = ops.shape_of(flat)
+    step = ops.add(ops.divide(size, kept), one)
+    return ops.convert(ops.slice(flat, zero, size, step), "f32").output(0)
+
+
+def _thinned(tensors: Sequence[TensorDrift], first: TensorDrift) -> tuple[TensorDrift, ...]:
+    step = 1 + len(tensors) // _POINTS
+    wanted = {*range(1, len(tensors), step), first.position - 1, first.position, len(tensors)}
+    return tuple(tensor for tensor in tensors if tensor.position in wanted)

@@ -1,1 +1,0 @@
-"""Holds a subject's answers to an oracle's."""

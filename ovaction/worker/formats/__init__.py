@@ -1,1 +1,0 @@
-"""Reads and validates ONNX files and IRs, with no runtime."""

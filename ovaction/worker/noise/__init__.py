@@ -1,0 +1,1 @@
+"""How far rounding alone moves a model's outputs."""

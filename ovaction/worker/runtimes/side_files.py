@@ -1,0 +1,59 @@
+"""A version's side files, and which of them its answers went through."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from ovaction.side_files.summary import METADATA
+from ovaction.side_files.syntax import BY_SUFFIX, TEXT, literal_of
+from ovaction.text import size_in_words
+from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.reading import reading
+from ovaction.worker.runtimes.version import Version
+
+_METADATA_FILE = "metadata.yaml"  # where Ultralytics keeps that of an IR
+
+
+class SideFiles:
+    def __init__(self, version: Version, lender: Version | None = None) -> None:
+        """It takes what it lacks from the model that it was made from, and then from `lender`."""
+        self.paths: dict[str, str] = version.model.side_files
+        self.entries: dict[str, str] = {
+            text_of(entry.key): text_of(entry.value) for entry in version.file.proto.metadata_props
+        }
+        self.used: set[str] = set()
+        self._earlier: list[SideFiles] = []
+        if version.model.original:
+            self._borrow(version.model.original.side_files, {})
+        if lender:
+            lent = SideFiles(lender)
+            self._borrow(lent.paths, lent.entries)
+
+    def _borrow(self, paths: dict[str, str], entries: dict[str, str]) -> None:
+        self._earlier.append(copy.copy(self))
+        self.paths, self.entries = paths | self.paths, entries | self.entries
+
+    @property
+    def in_turn(self) -> list["SideFiles"]:
+        """Its own, and then with what it borrows, which must not outrank a file of another name that says the same."""
+        return [*(each for each in self._earlier if each.paths or each.entries), self]
+
+    def content(self, name: str) -> Any:
+        """Parsed by its suffix, or else its lines."""
+        path, syntax = Path(self.paths[name]), BY_SUFFIX.get(name.rpartition(".")[2].lower(), TEXT)
+        with reading(name, str(path), f"{syntax.name} in UTF-8", "Correct it."):
+            if path.stat().st_size > syntax.max_bytes:
+                raise ValueError(f"it is over the limit of {size_in_words(syntax.max_bytes)}")
+            return syntax.parse(path.read_text(encoding="utf-8-sig"))
+
+    def table(self, name: str) -> dict[str, Any]:
+        """Empty where there is none."""
+        content = self.content(name) if name in self.paths else None
+        return content if isinstance(content, dict) else {}
+
+    def metadata(self, key: str) -> Any:
+        return literal_of(self.entries[key]) if key in self.entries else self.table(_METADATA_FILE).get(key)
+
+    def home_of(self, key: str) -> str:
+        """The side file that `metadata` reads it from."""
+        return METADATA if key in self.entries else _METADATA_FILE

@@ -1,0 +1,150 @@
+"""Text is its own label: how well a decoder predicts it."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from ovaction.records.quality import BrokenSample, Quality
+from ovaction.text import one_line
+from ovaction.worker.cases.samples.text import TOKENIZER, Tokenizer
+from ovaction.worker.context import Context
+from ovaction.worker.drivers.decoder import Driver, Passage
+from ovaction.worker.drivers.decoder_ports import Decoder
+from ovaction.worker.drivers.logits import Step, step_of
+from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.metrics.engine import evaluate
+from ovaction.worker.metrics.statistics import quality_of_scores
+from ovaction.worker.runtimes.side_files import SideFiles
+
+TEXT = "the text"
+_WINDOW = 512
+_LISTED_TEXTS = 24
+
+
+def _tokenizer_of(decoder: Decoder, other: Decoder | None, needed: bool) -> Tokenizer | None:
+    """Its own, or else that of the version that it is compared with."""
+    path = SideFiles(decoder.version, other.version if other else None).paths.get(TOKENIZER)
+    try:
+        if path is None:
+            raise bad_data(f"Its samples are text, but it has no {TOKENIZER}. Put the one that it uses beside it.")
+        return Tokenizer(path)
+    except Fault:
+        if needed:
+            raise
+        return None
+
+
+def steps_of(driver: Driver, passage: Passage, like: Sequence[Step] | None = None) -> list[Step]:
+    following = (*passage.tokens[1:], None)
+    rows = enumerate(driver.logits(passage))
+    return [step_of(row, index, following[index], like[index] if like else None) for index, row in rows]
+
+
+def with_progress(passages: Sequence[Passage], context: Context) -> Iterator[Passage]:
+    for done, passage in enumerate(passages):
+        context.advance(done, len(passages))
+        yield passage
+
+
+class Texts:
+    """Some texts as one version's tokenizer cuts them, and that version's loss on each."""
+
+    def __init__(self, decoder: Decoder, texts: Sequence[str], other: Decoder | None = None) -> None:
+        self.texts = texts
+        self.tokenizer = _tokenizer_of(decoder, other, needed=bool(texts))
+        self.tokens = [tuple(self.tokenizer.encode(text)) for text in texts] if self.tokenizer else []
+        window = max(2, min(_WINDOW, *(each.longest or _WINDOW for each in (decoder, other or decoder))))
+        self._windows = [list(_windows(index, tokens, window)) for index, tokens in enumerate(self.tokens)]
+        self.passages = [passage for windows in self._windows for passage in windows]
+        if texts and not self.passages:
+            raise bad_data("None of its texts is longer than one token, so there is nothing to predict.")
+        self._losses: dict[Passage, float] = {}
+
+    def keep(self, passage: Passage, steps: Iterable[Step]) -> None:
+        if passage.data_set == TEXT:
+            self._losses[passage] = math.fsum(step.loss for step in steps)
+
+    def score(self, driver: Driver, passages: Sequence[Passage], context: Context) -> dict[str, Fault]:
+        """The oracle of a text is its own tokens. Gives the faults."""
+        answer = functools.partial(steps_of, driver)
+        return evaluate(with_progress(passages, context), answer, lambda passage: passage.tokens, [self])
+
+    def add(self, case: Passage, got: list[Step], expected: object) -> None:
+        self.keep(case, got)
+
+    def loss(self, index: int) -> float | None:
+        """The mean for each token but the first. None where the text is too short, or didn't run."""
+        windows = self._windows[index]
+        if not windows or any(window not in self._losses for window in windows):
+            return None
+        return math.fsum(self._losses[window] for window in windows) / self.size(index, per_byte=False)
+
+    @functools.cached_property
+    def retold(self) -> list[str]:
+        """What the tokens keep of each text, spaces aside."""
+        decoded = (self.tokenizer.decode(tokens, special=False) for tokens in self.tokens if self.tokenizer)
+        return ["".join(text.split()) for text in decoded]
+
+    def size(self, index: int, per_byte: bool) -> int:
+        """Of what is predicted."""
+        tokens = self.tokens[index]
+        if not (per_byte and self.tokenizer):
+            return len(tokens) - 1
+        given = self.tokenizer.decode(tokens[:1], special=False)
+        return max(len(self.texts[index].encode()) - len(given.encode()), 1)
+
+
+def _windows(index: int, tokens: tuple[int, ...], window: int) -> Iterator[Passage]:
+    """Each starts with the last token of the one before, so that every token but the first is predicted."""
+    for start in range(0, len(tokens) - 1, window - 1):
+        name = f"text {index + 1}" + (f", from token {start + 1}" if start else "")
+        yield Passage(name, tokens[start : start + window], TEXT)
+
+
+def quality_alone(driver: Driver, texts: Texts, context: Context) -> Quality:
+    for name, fault in texts.score(driver, texts.passages, context).items():
+        raise Fault(fault.reason, f"{name}: {fault.message}", fault.cause)
+    losses = {index: texts.loss(index) for index in range(len(texts.texts))}
+    scored = {index: loss for index, loss in losses.items() if loss is not None}
+    sizes = [texts.size(index, per_byte=False) for index in scored]
+    return quality_of_scores("perplexity", None, list(scored.values()), 0.0, sizes)
+
+
+def keep_different_text(old: Texts, new: Texts) -> bool:
+    """A tokenizer that loses words or their case leaves less to predict, which would look like a gain."""
+    return old.tokens != new.tokens and old.retold != new.retold
+
+
+def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: float, hidden: bool) -> Quality | None:
+    """On those of these texts that both versions scored. Per byte, where their tokens aren't the same."""
+    scored = [index for index in among if old.loss(index) is not None and new.loss(index) is not None]
+    if not scored:
+        return None
+    per_byte = old.tokens != new.tokens
+
+    def losses(texts: Texts) -> list[float]:
+        return [(texts.loss(at) or 0.0) * texts.size(at, False) / texts.size(at, per_byte) for at in scored]
+
+    before, after = losses(old), losses(new)
+    quality = quality_of_scores("perplexity", before, after, max_drop, [old.size(at, per_byte) for at in scored])
+    if quality.passes and keep_different_text(old, new):
+        quality = replace(quality, direction="unsure")
+    worst = np.argsort(np.subtract(before, after), kind="stable")[: min(quality.broke or 0, _LISTED_TEXTS)]
+    broken = tuple(
+        BrokenSample(
+            f"text {scored[at] + 1}",
+            label="",
+            old=_in_words(before[at]),
+            new=_in_words(after[at]),
+            text=None if hidden else one_line(old.texts[scored[at]], 300),
+        )
+        for at in worst
+    )
+    return replace(quality, broken=broken, side_files=(TOKENIZER,) if per_byte else ())
+
+
+def _in_words(loss: float) -> str:
+    return f"perplexity {math.exp(min(loss, 700)):.4g}"
