@@ -49,6 +49,13 @@ inputs:
     description: >-
       The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.
       Default: 0.01.
+  min-agreement:
+    description: >-
+      With samples and no labels, the share of the old version's answers that the new one must give too. Default: none.
+  task:
+    description: >-
+      What the model's outputs mean. One of: classify, regress, detect, segment, embed, rank, tag, transcribe, generate.
+      Default: from the side files and ports.
   hide-samples:
     description: >-
       Leave the pictures and the text of samples out of every report. Default: false.
@@ -73,6 +80,13 @@ inputs:
   corners:
     description: >-
       Also generate unusual values, such as wide integers, ties, NaN and infinity. Default: false.
+  usage:
+    description: >-
+      The ways of running a model that must give the same answers. An empty list is none. One of: cache, batch,
+      defaults. One a line. Default: all; none for a model that ships test data and is not being compared.
+  reshape:
+    description: >-
+      Fix dynamic sizes before compiling, to those of the input rules or else of the first set. Default: true on an NPU.
   max-slowdown:
     description: >-
       The ratio of a model's time to the other side's that passes. 0 turns the measurement off. Default: 1.25.

@@ -17,7 +17,7 @@ class Group(msgspec.Struct, frozen=True):
 class Weakens(msgspec.Struct, frozen=True):
     """The change of a setting that a reviewer is told of. A limit that is taken away is `raised`; a tolerance isn't."""
 
-    when: Literal["changed", "limit raised", "tolerance raised", "turned on", "turned off"]
+    when: Literal["changed", "limit raised", "tolerance raised", "floor lowered", "turned on", "turned off"]
     kind: str  # of the Weakening
     needs_reference: bool = False  # harmless to a model that has only shipped test data
     whole_run: bool = False  # a change of the top-level key is listed once, not for each model

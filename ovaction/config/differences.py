@@ -58,6 +58,8 @@ def _is_weaker(declared: Declared, weakens: Weakens, old: Any, new: Any) -> bool
             return old not in _OFF
         case "tolerance raised":
             return bool((new or 0) > (old or 0))
+        case "floor lowered":
+            return new is not None and (old is None or new < old)
         case "limit raised":
             return _limit(declared, new) > _limit(declared, old)
 

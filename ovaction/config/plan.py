@@ -29,6 +29,9 @@ class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
     inputs: dict[str, InputRule] = {}
     postprocess: tuple[PostprocessStep, ...] = ()
     labels: str | None = None
+    layout: str | None = None
+    threshold: float | None = None
+    group_by: str | None = None
     preprocess: Preprocess | None = None
     compared_later: bool = False  # with the other side, which takes all samples through it; its own test needs few
     rtol_source: str = "the default"

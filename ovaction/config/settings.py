@@ -25,15 +25,17 @@ from ovaction.config.values import (
     ReferenceName,
     Seconds,
     Seed,
+    Share,
     Table,
     Text,
     Tolerance,
+    Usage,
     check_properties,
     check_regex,
     parse_size,
 )
 from ovaction.records.runs import Shard
-from ovaction.records.terms import FailOn, Precision
+from ovaction.records.terms import FailOn, Precision, TaskName
 
 _ON_MODELS = ("run", "validate", "record", "explain", "bisect", "diff")
 MODELS = Group("models", _ON_MODELS)
@@ -101,6 +103,14 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         "The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.",
         group=TOLERANCES, metavar="DROP", weakens=Weakens("tolerance raised", "looser limit"),
     )] = 0.01
+    min_agreement: Annotated[Share | None, setting(
+        "With samples and no labels, the share of the old version's answers that the new one must give too.",
+        group=TOLERANCES, metavar="SHARE", weakens=Weakens("floor lowered", "looser limit"),
+    )] = None
+    task: Annotated[TaskName | None, setting(
+        "What the model's outputs mean.",
+        group=SAMPLES, unset="from the side files and ports", weakens=Weakens("changed", "changed labels"),
+    )] = None
     hide_samples: Annotated[bool, setting(
         "Leave the pictures and the text of samples out of every report.", group=SAMPLES, weakens="never",
     )] = False
@@ -116,6 +126,15 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         "Also generate unusual values, such as wide integers, ties, NaN and infinity.",
         group=EXECUTION, weakens=Weakens("turned off", "changed inputs", needs_reference=True),
     )] = False
+    usage: Annotated[tuple[Usage, ...] | None, setting(
+        "The ways of running a model that must give the same answers. An empty list is none.",
+        group=TOLERANCES, unset="all; none for a model that ships test data and is not being compared",
+        weakens=Weakens("changed", "changed setting"),
+    )] = None
+    reshape: Annotated[bool | None, setting(
+        "Fix dynamic sizes before compiling, to those of the input rules or else of the first set.",
+        group=IMPORT, unset="true on an NPU", weakens=Weakens("changed", "changed setting"),
+    )] = None
 
 
 class ComparisonLimits(Table, frozen=True, kw_only=True):
@@ -176,6 +195,18 @@ class Rule(_Overrides, frozen=True, kw_only=True):
     labels: Annotated[Text | None, setting(
         "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.",
         weakens=Weakens("turned off", "changed labels"),
+    )] = None
+    layout: Annotated[Text | None, setting(
+        "How a detector's outputs are read. The message that asks for it lists the names that fit.",
+        unset="from the side files and ports", weakens=Weakens("changed", "changed labels"),
+    )] = None
+    threshold: Annotated[float | None, setting(
+        "The score from which an answer counts, as the model is deployed.",
+        unset="from the side files; else 0.25 for boxes and 0.5 for the rest",
+        weakens=Weakens("changed", "changed setting"),
+    )] = None
+    group_by: Annotated[Text | None, setting(
+        "A table's column whose groups are guarded as classes are.", weakens=Weakens("changed", "changed labels"),
     )] = None
     preprocess: Annotated[Preprocess | None, setting(
         "A table that says how images become inputs: size, crop, mean, std, scale and order.",

@@ -16,6 +16,8 @@ Text = Annotated[str, Meta(min_length=1)]
 ReferenceName = Literal["onnxruntime", "onnx", "none"]
 Frontend = Literal["convert", "decode", "ir"]
 Ratio = Annotated[float, Meta(ge=0, le=1e6)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Usage = Literal["cache", "batch", "defaults"]
 Properties = dict[str, str | int | float | bool]
 
 

@@ -111,6 +111,13 @@ class SideFileChange(Record, frozen=True):
     harmless: bool = False  # it is only noted: the file is new, or labelled samples vouch for it
 
 
+class FileUse(Record, frozen=True):
+    """The part of a side file that shaped a version's answers to the samples. None stands for all of it."""
+
+    keys: tuple[str, ...] | None = None  # at its top level
+    entries: tuple[int, ...] | None = None  # the numbers of the classes or tokens that the samples exercised
+
+
 class Change(Record, frozen=True, kw_only=True):
     """A figure is None where it wasn't measured."""
 

@@ -31,6 +31,7 @@ Reason = Literal[
 
 Verdict = Literal["ok", "fixed", "known", "flaky", "failing", "regressed", "changed"]
 
+TaskName = Literal["classify", "regress", "detect", "segment", "embed", "rank", "tag", "transcribe", "generate"]
 Precision = Literal["f32", "bf16", "f16", "native"]
 
 FailOn = Literal["failure", "regression", "never"]

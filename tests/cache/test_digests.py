@@ -38,9 +38,7 @@ def test_the_key_covers_weights_samples_and_the_source_with_its_data(ir, tmp_pat
 
 
 def test_the_digest_of_test_data_is_of_every_set(ir):
-    parts = b"".join(
-        hashlib.sha256(content).digest() for content in (b"input_0.pb", b"output_0.pb", NAMES[-1].encode())
-    )
+    parts = b"".join(hashlib.sha256(name.encode()).digest() for name in NAMES[-3:])
     assert content_of(replace(ir.original, samples=ir.samples)).data == hashlib.sha256(parts).hexdigest()[:16]
     assert content_of(ir).data is None
 

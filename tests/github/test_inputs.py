@@ -59,11 +59,11 @@ def test_every_input_reaches_its_option_and_the_command_repeats_it(tmp_path):
     texts |= {"result-cache-size": "2M"}
     numbers = {"rtol": ".5", "atol": "1e-2", "jobs": "3", "timeout": "9", "seed": "4", "max-drift": "0.123456789"}
     numbers |= {"max-slowdown": "0", "max-memory-growth": "2", "explain-budget": "0", "max-archive-members": "7"}
-    numbers |= {"max-drop": "0.02"}
+    numbers |= {"max-drop": "0.02", "min-agreement": "0.9"}
     others = {"config": str(tmp_path / "zoo.toml"), "shard": "2/3", "include": "a\r\n\r\n b ", "exclude": "c"}
     others |= {"presets": "onnx-model-zoo", "xfail": "d", "corners": "False", "formats": "ir"}
-    others |= {"samples": "val/*/*.jpg", "labels": "folder"}
-    others |= dict.fromkeys(("no-xfail", "no-baseline", "no-cache", "hide-samples"), "true")
+    others |= {"samples": "val/*/*.jpg", "labels": "folder", "task": "rank", "usage": "cache"}
+    others |= dict.fromkeys(("reshape", "no-xfail", "no-baseline", "no-cache", "hide-samples"), "true")
     options = inputs.options_from_inputs(EMPTY | texts | numbers | others)
     config = options.config
     assert {name: getattr(config, name.replace("-", "_")) for name in texts} == texts
