@@ -1,73 +1,145 @@
 """Says what differs between two meanings, or two summaries, in a few phrases. Pure functions."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
-from ovaction.records.changes import SideFileChange
+from ovaction.records.changes import FileUse, SideFileChange
 from ovaction.side_files.summary import ENTRIES, KIND, METADATA, Meaning, digest_of, is_abridged, is_numbered, noun_for
-from ovaction.text import one_line
+from ovaction.text import first_few, one_line
 
 MOST_FOR_A_FILE = 5
 _MOST_COUNTED = 1000
 _MOST_CHARACTERS = 60
 _PLURALS = {"class": "classes", "entry": "entries"}
+_MORE_CLASSES = re.compile(r"characters?|alphabet|charset|label_names|.*categories|(.*[-_.])?label")
 
 Path = tuple[str, ...]
 
 
-def side_file_changes(before: Mapping[str, Meaning], after: Mapping[str, Meaning]) -> list[SideFileChange]:
+class _Difference(NamedTuple):
+    what: str
+    path: Path
+    entries: Collection[int] | None = ()  # the numbers of the classes or tokens that differ; None where unknown
+    noun: str = "entry"
+
+
+def side_file_changes(
+    before: Mapping[str, Meaning], after: Mapping[str, Meaning], used: Mapping[str, FileUse] = {}
+) -> list[SideFileChange]:
+    """`used` has what labelled samples went through, by file. A difference within that is harmless."""
     changes = []
     for name in sorted(before.keys() | after.keys()):
         file = one_line(name, 200)
-        if name not in before:
+        if name == METADATA:
+            changes += _of_metadata(before.get(name, {}), after.get(name, {}), used.get(name))
+        elif name not in before:
             changes.append(SideFileChange(file, "added", harmless=True))
-        elif name == METADATA:
-            changes += _of_metadata(before[name], after.get(name, {}))
         elif name not in after:
-            changes.append(SideFileChange(file, "removed"))
+            changes.append(SideFileChange(file, "removed", harmless=used.get(name) == FileUse()))
         else:
-            changes += [SideFileChange(file, what) for what in differences(name, before[name], after[name])]
+            changes += _of_file(name, before[name], after[name], used.get(name))
     return changes
 
 
-def _of_metadata(old: Meaning, new: Meaning) -> list[SideFileChange]:
-    """Tools add notes of their own there, so a new key is like a new file."""
+def differences(file: str, old: Meaning, new: Meaning) -> list[str]:
+    return [change.what for change in _of_file(file, old, new, None)]
+
+
+def _of_metadata(old: Meaning, new: Meaning, use: FileUse | None) -> list[SideFileChange]:
+    """Tools add notes of their own there, so a new key is like a new file, unless OpenVINO obeys it."""
+    if is_abridged(new) and not old:
+        return [SideFileChange(METADATA, "added", harmless=True)]
     kept = new
     if all(isinstance(side, dict) and not is_abridged(side) for side in (old, new)):
-        kept = {key: value for key, value in new.items() if key in old}
-    lost = [SideFileChange(METADATA, what) for what in differences(METADATA, old, kept)]
-    return lost + [SideFileChange(METADATA, what, harmless=True) for what in differences(METADATA, kept, new)]
+        kept = {key: value for key, value in new.items() if key in old or key.startswith("runtime_options/")}
+    return _of_file(METADATA, old, kept, use) + _of_file(METADATA, kept, new, FileUse())
 
 
-def differences(file: str, old: Meaning, new: Meaning) -> list[str]:
-    stem = file.rpartition("/")[2].rpartition(".")[0].lower()
-    noun = noun_for(stem) or ("class" if file.endswith(".names") else None)
+def _of_file(name: str, old: Meaning, new: Meaning, use: FileUse | None) -> list[SideFileChange]:
+    stem = name.rpartition("/")[2].rpartition(".")[0].lower()
+    noun = _noun_of(stem) or ("class" if name.endswith(".names") else None)
+    if use and use.keys and "id2label" in use.keys and _has_inverse_labels(new):
+        use = FileUse((*use.keys, "label2id"), use.entries)
     # A table and its inverse, such as id2label and label2id, tell the same.
-    found = list(dict.fromkeys(islice(_between(old, new, (), noun), _MOST_COUNTED)))
+    uncovered: dict[str, None] = {}
+    covered: dict[str, None] = {}
+    for difference in _between(old, new, (), noun):
+        if use and _is_covered(difference, use):
+            covered[difference.what] = None
+        else:
+            uncovered[difference.what + _unused_entries(difference, use)] = None
+        if len(uncovered) == _MOST_COUNTED:
+            break
+    file = one_line(name, 200)
+    changes = [SideFileChange(file, what) for what in _shortened(list(uncovered))]
+    only_covered = [what for what in covered if what not in uncovered]
+    return changes + [SideFileChange(file, what, harmless=True) for what in _shortened(only_covered)]
+
+
+def _has_inverse_labels(config: Meaning) -> bool:
+    return isinstance(config, dict) and config.get("label2id") == config.get("id2label")
+
+
+def _is_covered(difference: _Difference, use: FileUse) -> bool:
+    if use.keys is not None and not (difference.path and difference.path[0] in use.keys):
+        return False
+    if use.entries is None:
+        return True
+    return difference.entries is not None and set(use.entries).issuperset(difference.entries)
+
+
+def _unused_entries(difference: _Difference, use: FileUse | None) -> str:
+    if use is None or use.entries is None or not difference.entries:
+        return ""
+    unused = sorted(set(difference.entries).difference(use.entries))
+    noun = _plural(difference.noun) if unused[1:] else difference.noun
+    return f"; no sample uses {noun} {first_few(list(map(str, unused)), 4)}" if unused else ""
+
+
+def _shortened(found: list[str]) -> list[str]:
     if len(found) > MOST_FOR_A_FILE:
-        more = "many" if len(found) == _MOST_COUNTED else len(found) - MOST_FOR_A_FILE + 1
+        more = "many" if len(found) >= _MOST_COUNTED else len(found) - MOST_FOR_A_FILE + 1
         found[MOST_FOR_A_FILE - 1 :] = [f"{more} more differences"]
     return [one_line(what, 300) for what in found]
 
 
-def _between(old: Meaning, new: Meaning, path: Path, noun: str | None) -> Iterator[str]:
+def _noun_of(key: str) -> str | None:
+    return noun_for(key) or ("class" if _MORE_CLASSES.fullmatch(key) else None)
+
+
+def _between(old: Meaning, new: Meaning, path: Path, noun: str | None) -> Iterator[_Difference]:
     """None is a part that isn't there. `noun` says what the entries are."""
     if old == new:
         return
+    if noun and isinstance(old, str) and isinstance(new, str):
+        old, new = _names_in(old), _names_in(new)
     if is_abridged(old) or is_abridged(new):
         if digest_of(old) != digest_of(new):
-            yield _of_abridged(old, new, path, noun)
+            yield _Difference(_of_abridged(old, new, path, noun), path, None)
     elif path == ("truncation",) and _cut(old) != _cut(new):
-        yield f"now cuts at {_cut(new)} tokens" if _cut(new) else f"no longer cuts at {_cut(old)} tokens"
+        what = f"now cuts at {_cut(new)} tokens" if _cut(new) else f"no longer cuts at {_cut(old)} tokens"
+        yield _Difference(what, path)
     elif _is_sequence(old) and _is_sequence(new):
         yield from _of_sequences(old, new, path, noun)
     elif isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _between(old.get(key), new.get(key), (*path, key), noun_for(key))
+            for difference in _between(old.get(key), new.get(key), (*path, key), _noun_of(key)):
+                yield difference._replace(entries=None) if noun else difference
     else:
-        yield _was_and_is(old, new, path)
+        may_hold_entries = noun or not path or _has_entries(old) or _has_entries(new)
+        yield _Difference(_was_and_is(old, new, path), path, None if may_hold_entries else ())
+
+
+def _has_entries(meaning: Meaning) -> bool:
+    return isinstance(meaning, dict) and any(map(_noun_of, meaning))
+
+
+def _names_in(text: str) -> list[str]:
+    """Metadata keeps an alphabet with a character on each line, and model_api its labels with spaces between."""
+    return text.split("\n" if "\n" in text else " ")
 
 
 def _of_abridged(old: Meaning, new: Meaning, path: Path, noun: str | None) -> str:
@@ -82,19 +154,25 @@ def _of_abridged(old: Meaning, new: Meaning, path: Path, noun: str | None) -> st
     return what if noun else _at(path, what)
 
 
-def _of_sequences(old: Meaning, new: Meaning, path: Path, noun: str | None) -> Iterator[str]:
+def _of_sequences(old: Meaning, new: Meaning, path: Path, noun: str | None) -> Iterator[_Difference]:
     before, after = _by_position(old), _by_position(new)
+    edited = sorted(position for position in before | after if before.get(position, ()) != after.get(position, ()))
     values = (*before.values(), *after.values())
-    if noun is None and path:
+    entries: list[int] | None = edited
+    if noun == "merge":
+        entries = None  # a merge's number is no token's, and it bears on every longer token
+    elif noun is None and path:
         if before.keys() == after.keys() and all(isinstance(value, dict | list) for value in values):
-            for position, value in before.items():
-                yield from _between(value, after[position], (*path, str(position)), None)
+            for position in edited:
+                yield from _between(before[position], after[position], (*path, str(position)), None)
             return
+        if not all(isinstance(value, str) for value in values):
+            entries = []
         if max(len(_as_json(old)), len(_as_json(new))) <= _MOST_CHARACTERS:
-            yield _of_short_lists(old, new, path)
+            yield _Difference(_of_short_lists(old, new, path), path, entries)
             return
-    for what in _of_entries(before, after, noun or "entry"):
-        yield what if noun else _at(path, what)
+    for what in _of_entries(before, after, edited, noun or "entry"):
+        yield _Difference(what if noun else _at(path, what), path, entries, noun or "entry")
 
 
 def _of_short_lists(old: Meaning, new: Meaning, path: Path) -> str:
@@ -103,15 +181,14 @@ def _of_short_lists(old: Meaning, new: Meaning, path: Path) -> str:
     return _was_and_is(old[0], new[0], path) if are_uniform and len(old) == len(new) else _was_and_is(old, new, path)
 
 
-def _of_entries(before: dict[int, Meaning], after: dict[int, Meaning], noun: str) -> Iterator[str]:
+def _of_entries(before: dict[int, Meaning], after: dict[int, Meaning], edited: list[int], noun: str) -> Iterator[str]:
     """Of things that are known by their numbers, as classes and tokens are."""
-    edited = sorted(position for position in before.keys() & after.keys() if before[position] != after[position])
-    old_values = Counter(_as_json(before[position]) for position in (*edited, *before.keys() - after.keys()))
-    new_values = Counter(_as_json(after[position]) for position in (*edited, *after.keys() - before.keys()))
+    old_values = Counter(_as_json(before[position]) for position in edited if position in before)
+    new_values = Counter(_as_json(after[position]) for position in edited if position in after)
     if before.keys() == after.keys():
         if old_values != new_values:
             first = edited[0]
-            yield from _between(before[first], after[first], (f"{noun} {first}",), None)
+            yield from (one.what for one in _between(before[first], after[first], (f"{noun} {first}",), None))
             if edited[1:]:
                 yield f"{_counted(len(edited), noun)} differ in all"
         elif len(edited) == 2:
