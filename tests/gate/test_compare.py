@@ -224,7 +224,7 @@ checks = st.builds(
     output=st.text("abc", min_size=1, max_size=2),
     fault=st.sampled_from([None, None, "values", "norm", "nan"]),
     error=st.none() | figures,
-    set=st.sampled_from(["set 0", "set 1", "two rows"]),
+    set=st.sampled_from(["sample 0.npz", "sample 1.npz", "sample 2.npz"]),
     origin=st.sampled_from(["shipped", "generated", "sample", "source"]),
     bound=bounds,
 )

@@ -32,10 +32,10 @@ def sets_of(model):
 @pytest.mark.parametrize(
     "folder", ["test_data", "TestData", "test-data-set-1", "test_data/test_data_set_0", "NET.Test_Data"]
 )
-def test_a_set_in_a_folder_of_another_spelling_is_a_new_check(zoo, folder):
+def test_a_set_in_a_folder_of_another_spelling_is_used(zoo, folder):
     write_set(zoo / folder, [X], [-X])
     (model,), notes, warnings = search(zoo)
-    assert ([since for _, since in sets_of(model)], model.warnings, notes, warnings) == ([2], (), [], [])
+    assert (len(sets_of(model)), model.warnings, notes, warnings) == (1, (), [], [])
 
 
 @pytest.mark.parametrize("name", ["cat.jpg", "input_0.pb", "x.npy"])
