@@ -53,6 +53,7 @@ class Model(Record, frozen=True):
     samples_folder: str | None = None  # where their names start, if not in the model's folder
     side_files: dict[str, str] = {}  # each path, by a name that is the same on both sides, such as "tokenizer.json"
     other_files: dict[str, str] = {}  # likewise, of data files beside it that are not known to be side files
+    inferred_side_files: tuple[str, ...] = ()  # the names of the side files that no usual name or rule gives
     label_files: tuple[str, ...] = ()  # where the labels lie apart from the samples, such as COCO's JSON or masks
     parts: dict[str, str] = {}  # of a model of several files: each one's path by its role, its own among them
     scorer: str | None = None  # a path

@@ -21,7 +21,7 @@ class File(NamedTuple):
     def may_name_data(self) -> bool:
         """Whether it can keep tensors in further files. Only a worker can tell which, so they are in no identity."""
         if self.role == "graph":
-            return self.name != ".xml"
+            return not self.name.endswith(".xml")
         return self.role in ("test data", "input") and self.name.lower().endswith(".pb")
 
 
@@ -50,6 +50,10 @@ def _files_of(model: Model) -> Iterator[File]:
     yield File("graph", _suffix(model.path), model.path)
     for path in model.weights:
         yield File("weights", "", path)
+    for role, path in sorted(model.parts.items()):
+        if path != model.path:
+            yield File("graph", role + _suffix(path), path)
+            yield from (File("weights", role, weights) for weights in Model(role, path).weights)
     for path in model.data.files:
         yield File("test data", path.rpartition("/")[2], path)
     for path in (*model.samples, *model.listed_samples):
