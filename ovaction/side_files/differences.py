@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from ovaction.records.changes import FileUse, SideFileChange
+from ovaction.side_files.precedence import outranked_by
+from ovaction.side_files.revised import REVISED, revised
 from ovaction.side_files.summary import ENTRIES, KIND, METADATA, Meaning, digest_of, is_abridged, is_numbered, noun_for
 from ovaction.text import first_few, one_line
 
@@ -31,16 +33,39 @@ def side_file_changes(
 ) -> list[SideFileChange]:
     """`used` has what labelled samples went through, by file. A difference within that is harmless."""
     changes = []
-    for name in sorted(before.keys() | after.keys()):
+    for name in sorted((before.keys() | after.keys()) - {REVISED}):
         file = one_line(name, 200)
         if name == METADATA:
             changes += _of_metadata(before.get(name, {}), after.get(name, {}), used.get(name))
         elif name not in before:
-            changes.append(SideFileChange(file, "added", harmless=True))
+            changes += _of_added(name, before, after, used.get(name))
         elif name not in after:
             changes.append(SideFileChange(file, "removed", harmless=used.get(name) == FileUse()))
         else:
-            changes += _of_file(name, before[name], after[name], used.get(name))
+            changes += _of_kept(name, before, after, used.get(name))
+    return changes
+
+
+def _of_added(
+    name: str, before: Mapping[str, Meaning], after: Mapping[str, Meaning], use: FileUse | None
+) -> list[SideFileChange]:
+    changes = [
+        SideFileChange(one.file, f"added, and read in place of {outranked}: {one.what}", use == FileUse())
+        for outranked, was, now in outranked_by(name, before, after)
+        for one in _of_file(name, was, now, None)
+    ]
+    return changes or [SideFileChange(one_line(name, 200), "added", harmless=True)]
+
+
+def _of_kept(
+    name: str, before: Mapping[str, Meaning], after: Mapping[str, Meaning], use: FileUse | None
+) -> list[SideFileChange]:
+    was, now = (side.get(REVISED, {}).get(name) for side in (before, after))
+    if was and was == now:
+        return []
+    changes = _of_file(name, revised(name, before[name]), revised(name, after[name]), use)
+    if was and now and not changes:
+        return [SideFileChange(one_line(name, 200), "its blanks differ", harmless=use == FileUse())]
     return changes
 
 
@@ -157,11 +182,11 @@ def _of_abridged(old: Meaning, new: Meaning, path: Path, noun: str | None) -> st
 def _of_sequences(old: Meaning, new: Meaning, path: Path, noun: str | None) -> Iterator[_Difference]:
     before, after = _by_position(old), _by_position(new)
     edited = sorted(position for position in before | after if before.get(position, ()) != after.get(position, ()))
-    values = (*before.values(), *after.values())
     entries: list[int] | None = edited
     if noun == "merge":
         entries = None  # a merge's number is no token's, and it bears on every longer token
     elif noun is None and path:
+        values = (*before.values(), *after.values())
         if before.keys() == after.keys() and all(isinstance(value, dict | list) for value in values):
             for position in edited:
                 yield from _between(before[position], after[position], (*path, str(position)), None)
@@ -183,8 +208,8 @@ def _of_short_lists(old: Meaning, new: Meaning, path: Path) -> str:
 
 def _of_entries(before: dict[int, Meaning], after: dict[int, Meaning], edited: list[int], noun: str) -> Iterator[str]:
     """Of things that are known by their numbers, as classes and tokens are."""
-    old_values = Counter(_as_json(before[position]) for position in edited if position in before)
-    new_values = Counter(_as_json(after[position]) for position in edited if position in after)
+    old_values = Counter(_as_key(before[position]) for position in edited if position in before)
+    new_values = Counter(_as_key(after[position]) for position in edited if position in after)
     if before.keys() == after.keys():
         if old_values != new_values:
             first = edited[0]
@@ -199,11 +224,15 @@ def _of_entries(before: dict[int, Meaning], after: dict[int, Meaning], edited: l
     for verb, values in (("added", new_values - old_values), ("removed", old_values - new_values)):
         if values:
             only = next(iter(values))
-            name = f": {one_line(only, _MOST_CHARACTERS)}" if values.total() == 1 and only[0] == '"' else ""
+            name = f": {_shown(only)}" if values.total() == 1 and isinstance(only, str) else ""
             yield f"{_counted(values.total(), noun)} {verb}{name}"
     moved = (old_values & new_values).total()
     if moved:
         yield f"{_counted(moved, noun)} renumbered"
+
+
+def _as_key(entry: Meaning) -> object:
+    return entry if isinstance(entry, str) else (repr(entry) if isinstance(entry, list) else _as_json(entry),)
 
 
 def _is_sequence(meaning: Meaning) -> bool:

@@ -3,16 +3,21 @@
 Accept tokens and baselines hold meanings, so a change of the spelling here makes their models `changed`.
 """
 
+import gc
 import hashlib
 import json
 import math
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
-from ovaction.side_files.summary import METADATA, Meaning, is_numbered, noun_for, opaque, summary_of
+from ovaction.side_files.revised import REVISED, as_jinja_reads, is_template, is_tokenizer_graph, revised
+from ovaction.side_files.summary import METADATA, Meaning, digest_of, is_numbered, noun_for, opaque, summary_of
 from ovaction.side_files.syntax import BY_SUFFIX, MAX_BYTES, TEXT, literal_of
 from ovaction.trouble import stop_for_trouble
 
@@ -49,7 +54,13 @@ def summaries_of(paths: Mapping[str, str], metadata: Mapping[str, str]) -> dict[
     own = meaning_of_metadata(metadata)
     if own:
         meanings[METADATA] = own
-    return {name: summary_of(meaning) for name, meaning in meanings.items()}
+    summaries = {name: summary_of(meaning) for name, meaning in meanings.items()}
+    digests = {name: digest_of(revised(name, meanings[name])) for name in filter(is_tokenizer_graph, paths)}
+    for name in filter(is_template, paths):
+        if isinstance(meanings[name], list):
+            content = Path(paths[name]).read_bytes()
+            digests[name] = digest_of(as_jinja_reads(content.decode(json.detect_encoding(content))))
+    return summaries | {REVISED: dict(sorted(digests.items()))} if digests else summaries
 
 
 def meaning_of_file(name: str, path: str) -> Meaning:
@@ -60,10 +71,23 @@ def meaning_of_file(name: str, path: str) -> Meaning:
         with open(path, "rb") as file:
             if status.st_size > MAX_BYTES:
                 return opaque("too large to read", hashlib.file_digest(file, "sha256").hexdigest())
-            return meaning_of(name, file.read())
+            with _collector_paused():
+                return meaning_of(name, file.read())
     except OSError as error:
         stop_for_trouble(error, f"reading {path}")
         return opaque("unreadable", "")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A tokenizer has a million lists and no cycle, and searching them again and again would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def meaning_of(name: str, content: bytes) -> Meaning:
@@ -71,21 +95,24 @@ def meaning_of(name: str, content: bytes) -> Meaning:
     file_name = name.rpartition("/")[2].lower()
     stem, _, suffix = file_name.rpartition(".")
     syntax = BY_SUFFIX.get(suffix, TEXT)
-    digest = hashlib.sha256(content).hexdigest()
+
+    def its_bytes(kind: str) -> Meaning:
+        return opaque(kind, hashlib.sha256(content).hexdigest())
+
     if len(content) > syntax.max_bytes:
-        return opaque("too large to read", digest)
+        return its_bytes("too large to read")
     try:
         text = content.decode(json.detect_encoding(content))
         if "\0" in text:
-            return opaque("binary", digest)
+            return its_bytes("binary")
         if text.startswith("version https://git-lfs"):
-            return opaque("a Git LFS pointer", digest)
+            return its_bytes("a Git LFS pointer")
         parsed = syntax.parse(text)
         if stem == "merges" and syntax is TEXT and parsed[0].startswith("#version"):
             del parsed[0]
         return _Speller(len(content)).of_file(parsed, stem)
     except (ValueError, RecursionError):
-        return opaque("binary" if syntax is TEXT else f"unreadable as {syntax.name}", digest)
+        return its_bytes("binary" if syntax is TEXT else f"unreadable as {syntax.name}")
 
 
 def meaning_of_metadata(metadata: Mapping[str, str]) -> Meaning:
@@ -117,6 +144,10 @@ class _Speller:
         if isinstance(respelt, str):
             return respelt
         if not isinstance(respelt, dict):
+            if _types_in(respelt) <= {str}:
+                return list(respelt)
+            if _are_pairs(respelt, str, float):  # a Unigram tokenizer's tokens, with their scores
+                return [[token, _scalar(score)] for token, score in respelt]
             return [item if isinstance(item, str) else self._spelt(item, "", depth + 1) for item in respelt]
         table = {str(name): item for name, item in respelt.items()}
         if not is_numbered(table):
@@ -129,15 +160,30 @@ class _Speller:
 def _respelt(value: Any, key: str) -> Any:
     """What tokenizers and class names have several spellings for."""
     if not isinstance(value, dict):
+        if key == "merges" and _are_pairs(value, str, str):
+            return list(map(" ".join, value))
         if key == "merges":
             return [" ".join(map(str, pair)) if _is_pair_of_texts(pair) else pair for pair in value]
         if key == "added_tokens" and all(isinstance(token, dict) and "id" in token for token in value):
             return {_scalar(token["id"]): token | {"id": None} for token in value}
         return value
     if _is_vocabulary(value, key):
+        if value and min(value.values()) == 0 and max(value.values()) == len(value) - 1:
+            return sorted(value, key=value.__getitem__)
         return {number: name for name, number in value.items()}
     is_plain_token = isinstance(value.get("content"), str) and not any(map(value.get, _TOKEN_FLAGS))
     return value["content"] if key.endswith("_token") and is_plain_token else value
+
+
+def _types_in(values: Iterable[Any]) -> set[type]:
+    return set(map(type, values))
+
+
+def _are_pairs(values: Any, first: type, second: type) -> bool:
+    """It runs no Python code for each value, as there may be a million."""
+    if _types_in(values) != {list} or set(map(len, values)) != {2}:
+        return False
+    return _types_in(map(itemgetter(0), values)) == {first} and _types_in(map(itemgetter(1), values)) == {second}
 
 
 def _is_pair_of_texts(pair: object) -> bool:
@@ -147,7 +193,7 @@ def _is_pair_of_texts(pair: object) -> bool:
 def _is_vocabulary(table: dict[Any, Any], key: str) -> bool:
     """Names, each with a number of its own."""
     numbers = table.values()
-    if not noun_for(key) or not all(type(number) is int for number in numbers):
+    if not noun_for(key) or not _types_in(numbers) <= {int}:
         return False
     return len(set(numbers)) == len(table)
 
@@ -167,6 +213,8 @@ def _is_incidental(key: str, value: Any, stem: str) -> bool:
 
 
 def _scalar(value: Any) -> Meaning:
+    if type(value) is float and abs(value) < 2**63 and not value.is_integer():
+        return float(f"{value:.7g}")
     if value is None or isinstance(value, str | bool):
         return value
     if not isinstance(value, int | float):

@@ -51,7 +51,7 @@ def is_abridged(meaning: Meaning) -> bool:
 
 
 def summary_of(meaning: Meaning, room: int = MAX_SUMMARY_CHARACTERS) -> Meaning:
-    if len(_as_text(meaning)) <= room:
+    if _count_within(meaning, room) <= room and len(_as_text(meaning)) <= room:
         return _printable(meaning)
     if isinstance(meaning, str):
         return opaque("a long text", digest_of(meaning))
@@ -60,6 +60,17 @@ def summary_of(meaning: Meaning, room: int = MAX_SUMMARY_CHARACTERS) -> Meaning:
         if len(_as_text(parts)) <= room:
             return parts
     return {ENTRIES: len(meaning), DIGEST: digest_of(meaning)}
+
+
+def _count_within(meaning: Meaning, most: int) -> int:
+    """How many values it holds, or any number over `most`. Each takes a character, and counting spares the writing."""
+    count, pending = 0, [meaning]
+    while pending and count <= most:
+        part = pending.pop()
+        if isinstance(part, dict | list):
+            count += len(part)
+            pending += part.values() if isinstance(part, dict) else part
+    return count
 
 
 def _printable(meaning: Meaning) -> Meaning:
@@ -71,4 +82,4 @@ def _printable(meaning: Meaning) -> Meaning:
 
 
 def _as_text(meaning: Meaning) -> str:
-    return json.dumps(meaning, sort_keys=True, separators=(",", ":"))
+    return json.dumps(meaning, sort_keys=True, separators=(",", ":"), check_circular=False)
