@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
 from ovaction.sources import layout
 from ovaction.sources.discover.finding import Found, find_models
+from ovaction.sources.discover.inferred import Inference, with_inferred
 from ovaction.sources.fetch.fetching import fetch_sources
 from ovaction.sources.source import Source
 from ovaction.text import counted, printable
@@ -41,7 +42,15 @@ def gather(resources: RunResources, progress: Progress) -> Zoo:
     """Fetches the sources, and plans the models that are selected."""
     options = resources.options
     sources = fetch_sources(options, resources.list_external_data, progress.downloading)
-    return plan_zoo(sources, find_models(sources, options), options)
+    zoo = plan_zoo(sources, find_models(sources, options), options)
+    inference = Inference(options.disk)
+    zoo.plans = [with_inferred_files(plan, inference.side_files_of(plan.model)) for plan in zoo.plans]
+    return zoo
+
+
+def with_inferred_files(plan: Plan, names: Collection[str]) -> Plan:
+    """Makes side files of these of the model's other files, and drops the rest, which no worker needs."""
+    return replace(plan, model=with_inferred(plan.model, names)) if plan.model.other_files else plan
 
 
 def plan_zoo(sources: list[Source], found: Found, options: Options) -> Zoo:

@@ -16,6 +16,7 @@ from ovaction.models import Model
 from ovaction.records.runs import Weakening
 from ovaction.reports.progress import Progress
 from ovaction.run.gathering import Zoo, gather, plan_zoo, with_sources
+from ovaction.run.neighbours import Neighbours
 from ovaction.run.resources import RunResources
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.revision import Revision, SideError
@@ -23,7 +24,14 @@ from ovaction.sources.sides.gaps import CommitGaps, Gaps
 from ovaction.sources.sides.opening import Sides, open_commit, open_source
 from ovaction.sources.sides.sameness import Sameness
 from ovaction.sources.sides.side import Side
-from ovaction.sources.sides.successors import find_moves, find_successors, named_predecessors, served_predecessors
+from ovaction.sources.sides.successors import (
+    find_moves,
+    find_successors,
+    is_archived,
+    named_predecessors,
+    served_predecessors,
+    versioned_predecessors,
+)
 from ovaction.sources.source import Source
 from ovaction.text import first_few, one_line
 
@@ -115,6 +123,7 @@ class _Pairing:
         self._gaps = CommitGaps(sides, self._sameness, mirror) if mirror else Gaps(sides, self._sameness)
         self._other = OtherSide(sides.label, _with_wheel(sides.theirs), notes=sides.notes, alerts=sides.alerts)
         self._other.own_config = mirror is not None
+        self._neighbours = Neighbours(sides, self._sameness, self._gaps, contents)
         self._untested: set[str] = set()  # ids that are no models by the other side's `formats`
 
     def gather(self) -> tuple[Zoo, OtherSide]:
@@ -125,13 +134,16 @@ class _Pairing:
         shared = ours.fetch(self._sides.shared_remote, self._needs_shared)
         own = ours.fetch((spec for spec in ours.remote if spec not in self._sides.shared_remote), ours.options.wants)
         sources = [*our_local, *shared, *own]
-        zoo = plan_zoo(sources, ours.find_models(sources), ours.placed)
+        our_models = ours.find_models(sources)
+        if our_models.idle_irs and not ours.options.config.formats:
+            irs = self._irs_to_judge(our_models.idle_irs, sources, [*their_local, *shared])
+            our_models = ours.find_models(sources, more_irs=irs) if irs else our_models
+        zoo = plan_zoo(sources, our_models, ours.placed)
         zoo.working_folder = ours.path_for(os.getcwd())
 
         with _on_the_other_side(other.label):
             found = self._find_theirs(zoo, [*their_local, *shared])
         self._gaps.check_sources()
-        self._check_lost_irs(zoo, sources, found)
         self._pair(zoo, found)
         running = [plan for plan in zoo.plans if not plan.skip and plan.model.id not in other.unchanged]
         self._gaps.check_unpaired([plan.model for plan in running if plan.model.id not in other.plans])
@@ -139,6 +151,7 @@ class _Pairing:
         for plan in running:
             if plan.model.id in other.plans and not plan.model.refusal:
                 self._gaps.check_pair(other.plans[plan.model.id].model, plan.model)
+        other.alerts += self._neighbours.alerts(zoo.found)
         self._add_undownloaded(zoo)
         other.notes += [note for side in (theirs, ours) if side.mirror for note in side.mirror.notes]
         return zoo, other
@@ -179,18 +192,16 @@ class _Pairing:
         self._other.notes += [note for source in remote for note in source.notes]
         return {model.id: model for model in models}
 
-    def _check_lost_irs(self, zoo: Zoo, sources: list[Source], found: dict[str, Model]) -> None:
-        """A source's first ONNX model must not end the testing of its IRs unasked."""
-        options = self._ours.options
-        lost = set(filter(options.selects, (model.id for model in found.values() if model.is_ir))) - set(zoo.ids)
-        lost = {model_id for model_id in lost if not ruled("derived_from", model_id, self._theirs.options)}
-        if not lost or options.config.formats or self._theirs.options.config.formats:
-            return
-        if still_there := [model.id for model in self._ours.find_irs(sources) if model.id in lost]:
-            raise SideError(
-                f"Can't compare {one_line(first_few(still_there, 3), 300)}: its source now holds an ONNX model, "
-                'so its IRs are no longer models. Set formats = ["onnx", "ir"], or ["onnx"] to leave them out.'
-            )
+    def _irs_to_judge(self, idle: Sequence[str], sources: list[Source], their_sources: list[Source]) -> set[str]:
+        """Of the IRs beside ONNX models, those that have changed, and those that are models on the other side."""
+        ours = {model.id: model for model in self._ours.find_irs(sources)}
+        self._gaps.check_unseen(path for name in ours.keys() & set(idle) for path in ours[name].files)
+        with _on_the_other_side(self._other.label):
+            their_sources = [*their_sources, *self._theirs.fetch(self._sides.their_remote, set(idle).__contains__)]
+            tested = {model.id for model in self._theirs.find_models(their_sources).models}
+            theirs = {model.id: model for model in self._theirs.find_irs(their_sources)}
+        in_both = ours.keys() & theirs.keys() & set(idle)
+        return {name for name in in_both if name in tested or not self._sameness.same_files(theirs[name], ours[name])}
 
     def _newly_opened(self, zoo: Zoo, found: dict[str, Model]) -> list[str]:
         """Where those of a commit's links lead that left its sources, and that this change mends."""
@@ -224,12 +235,19 @@ class _Pairing:
                 pairs.append((self._their_plan(old, found, new), new))
         planned = [plan.model for pair in pairs for plan in pair]
         self._sameness.know([*found.values(), *zoo.found, *planned], unpaired=[*gone, *added])
+        plans = {plan.model.id: plan for plan in zoo.plans}
         for before, new in pairs:
+            if not new.skip:
+                before, new = self._neighbours.with_inferred_files(before, new)
+                plans[new.model.id] = new
             if not (self._sides.rules.same_runtime and self._sameness.holds(before, new)):
                 if not new.skip:
                     other.plans[new.model.id] = before
             elif new.skip or self._was_tested(before.model.id):
                 other.unchanged[new.model.id] = before.model.id
+        for model_id in plans.keys() - other.plans.keys() - other.unchanged.keys():
+            plans[model_id] = self._neighbours.of_new_model(plans[model_id])
+        zoo.plans = list(plans.values())
 
     def _was_tested(self, their_id: str) -> bool:
         """If not, the other side vouches for nothing, and the same model runs as a new one."""
@@ -260,7 +278,9 @@ class _Pairing:
         return gone, added
 
     def _named_predecessors(self, zoo: Zoo) -> dict[str, str]:
-        return named_predecessors(zoo.ids, self._other.ids, self._ours.options)
+        their_ids, options = self._other.ids, self._ours.options
+        new_ids = list(filter(options.selects, set(zoo.ids).difference(their_ids)))
+        return versioned_predecessors(new_ids, their_ids) | named_predecessors(zoo.ids, their_ids, options)
 
     def _predecessors(
         self, zoo: Zoo, found: dict[str, Model], gone: list[Model], added: list[Model]
@@ -272,11 +292,12 @@ class _Pairing:
         self._note_chosen(paired, gone, added)
 
         def the_rest() -> tuple[list[Model], list[Model]]:
-            taken = {model.id for model in paired.values()}
+            # A model that went into an archive may have a successor too.
+            taken = {model.id for new, model in paired.items() if not is_archived(new) or is_archived(model.id)}
             before = [model for model in gone if model.id not in taken and not model.refusal]
             return before, [model for model in added if model.id not in paired and not model.refusal]
 
-        paired |= find_moves(*the_rest(), self._contents)
+        paired |= find_moves([model for model in gone if not model.refusal], the_rest()[1], self._contents)
         successors = find_successors(*the_rest(), self._contents)
         for new, candidates in successors.doubtful.items():
             if self._ours.options.wants(new):
@@ -293,7 +314,8 @@ class _Pairing:
         free = [model for model in gone if model.id not in taken and not model.refusal]
         open_ones = [model for model in added if (model.id in chosen or model.id not in paired) and not model.refusal]
         found = {new: old.id for new, old in find_successors(free, open_ones, self._contents).certain.items()}
-        found |= served_predecessors([model.id for model in added], self._other.ids)
+        for by_number in (versioned_predecessors, served_predecessors):
+            found |= by_number([model.id for model in added], self._other.ids)
         for new in filter(self._ours.options.wants, chosen):
             if found.get(new, paired[new].id) != paired[new].id:
                 detail = f'`replaces` compares it with "{paired[new].id}", in place of "{found[new]}".'

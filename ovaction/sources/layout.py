@@ -16,6 +16,7 @@ ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip", ".tar.bz2", ".tar.xz")
 OWN_DATA_SUFFIX = ".test_data"
 TOLERANCE_FILES = ("config.txt", "data.json")
 _TOKENIZER_IR = re.compile(r"openvino_(de)?tokenizer\.(xml|bin)", re.IGNORECASE)
+_OF_CLASSES = re.compile(r".*(label|class|categor|synset|names|tags).*\.(txt|[ct]sv|json|ya?ml|pbtxt)|.*\.names", re.I)
 _PROSE_OR_CODE = re.compile(r"\.(md|rst|txt|json|toml|ya?ml|py|sh|gitattributes|gitignore)$", re.IGNORECASE)
 
 SET_FOLDER = re.compile(r"test_data_(set.*|\d+)", re.IGNORECASE)
@@ -61,6 +62,10 @@ def models_among(names: Collection[str]) -> list[str]:
 
 def is_surely_onnx(name: str) -> bool:
     return name.lower().endswith(MODEL_SUFFIXES)
+
+
+def may_name_classes(name: str) -> bool:
+    return bool(_OF_CLASSES.fullmatch(name))
 
 
 def may_be_prose_or_code(name: str) -> bool:

@@ -1,10 +1,8 @@
 """Finds the models of each source, and gives them their ids."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import is_derived
@@ -32,6 +30,7 @@ class Found(NamedTuple):
     models: list[Model]  # sorted by id
     notes: list[str]
     warnings: list[str]
+    idle_irs: Sequence[str] = ()  # the ids of the IRs that are no models here
 
 
 def find_models(
@@ -39,8 +38,12 @@ def find_models(
     options: Options,
     ignore: Iterable[str] = (),
     more_roots: Iterable[str] = (),
+    more_irs: Collection[str] = (),
 ) -> Found:
-    """`ignore` holds real paths of folders. Links may lead into `more_roots` as into a source."""
+    """`ignore` holds real paths of folders. Links may lead into `more_roots` as into a source.
+
+    The IRs with the ids in `more_irs` are models whatever the formats.
+    """
     # The run's own folders may lie inside a source.
     ignored = {*ignore, os.path.realpath(options.out or DEFAULT_OUT), os.path.realpath(options.cache_dir)}
     own_roots = [os.path.realpath(source.folder) for source in sources if source.only != ()]
@@ -48,17 +51,18 @@ def find_models(
     unused = Unused()
     found: dict[str, tuple[Model, Source]] = {}
     for source in sources:
-        walk = _Walk(source, roots, options, ignored, options.config.formats or ("onnx",))
+        walk = _Walk(source, roots, options, ignored, options.config.formats or ("onnx",), more_irs)
         models = list(walk.models())
         if not options.config.formats and walk.saw_xml and not (walk.saw_model or source.holds_onnx):
-            walk = _Walk(source, roots, options, ignored, ("ir",))
+            walk = _Walk(source, roots, options, ignored, ("ir",), ())
             models = list(walk.models())
         unused.add(walk.unused)
         for model in models:
             twin, other = found.setdefault(model.id, (model, source))
             if twin.path != model.path:
                 raise _clash(model.id, other, source)
-    return Found([found[model_id][0] for model_id in sorted(found)], unused.notes, unused.warnings)
+    models = [found[model_id][0] for model_id in sorted(found)]
+    return Found(models, unused.notes, unused.warnings, list(unused.irs))
 
 
 def _clash(model_id: str, first: Source, second: Source) -> SourceError:
@@ -72,9 +76,16 @@ def _clash(model_id: str, first: Source, second: Source) -> SourceError:
 
 class _Walk:
     def __init__(
-        self, source: Source, roots: tuple[str, ...], options: Options, ignored: set[str], formats: Sequence[str]
+        self,
+        source: Source,
+        roots: tuple[str, ...],
+        options: Options,
+        ignored: set[str],
+        formats: Sequence[str],
+        more_irs: Collection[str],
     ) -> None:
         self._source, self._options, self._formats = source, options, formats
+        self._more_irs = more_irs
         self._links = Links(roots, options.disk)
         self._side_files = SideFilesOnDisk(source, roots, options.disk)
         self.unused = Unused()
@@ -158,10 +169,10 @@ class _Walk:
     def _with_side_files(self, model: Model) -> Model:
         if model.refusal:
             return model
-        side_files, some_leave = self._side_files.of(model.path)
+        model, some_leave = self._side_files.with_files(model)
         if some_leave:
             self._note(self.unused.linked_side_files, model.path)
-        return replace(model, side_files=side_files) if side_files else model
+        return model
 
     def _real_folder(self, entry: TreeEntry, ancestors: tuple[str, ...]) -> str | None:
         """None for a folder that is not to be searched."""
@@ -195,7 +206,7 @@ class _Walk:
             has_weights = os.path.lexists(weights_of_ir(entry.path))
             if self._is_derived(entry.path):
                 derived.append(entry.name)
-            elif "ir" in self._formats:
+            elif "ir" in self._formats or model_id in self._more_irs:
                 if self._is_ir(entry.path, has_weights):
                     irs.append(entry.name)
             elif has_weights and self._options.selects(model_id) and self._looks_like_ir(entry.path):

@@ -69,16 +69,27 @@ class SideFilesOnDisk:
     def __init__(self, source: Source, roots: tuple[str, ...], disk: Disk) -> None:
         self._source, self._roots, self._disk = source, roots, disk
         self.by_name = SideFiles(self._names, self._may_leave)
+        self._known: dict[tuple[object, ...], tuple[dict[str, str], bool]] = {}  # a folder's models share most files
 
-    def of(self, model: str) -> tuple[dict[str, str], bool]:
-        """Also says whether one was left out, as a link that leads outside."""
-        named = self.by_name.of(model)
-        if not named:
-            return named, False
-        homes = {os.path.commonpath([model, path]) for path in named.values()}
-        search = FileSearch([*self._roots, *map(os.path.realpath, homes)], self._disk)
-        found = {name: path for name, path in named.items() if search.allows(path) and os.path.isfile(path)}
-        return found, bool(search.refused)
+    def with_files(self, model: Model) -> tuple[Model, bool]:
+        """Also says whether a side file was left out, as a link that leads outside."""
+        side_files, some_leave = self._allowed(model.path, self.by_name.of(model.path))
+        others, _ = self._allowed(model.path, self.by_name.others_of(model.path))
+        above, _ = self._allowed(model.path, self.by_name.lists_above(model.path))
+        parts, _ = self._allowed(model.path, self.by_name.parts_of(model.path))
+        if not (side_files or others or above or parts):
+            return model, some_leave
+        return replace(model, side_files=side_files, other_files=others | above, parts=parts), some_leave
+
+    def _allowed(self, model: str, named: dict[str, str]) -> tuple[dict[str, str], bool]:
+        key = (os.path.dirname(model), *named.items())
+        if named and key not in self._known:
+            folders = {os.path.dirname(path) for path in named.values()}
+            homes = {os.path.commonpath([model, folder]) for folder in folders}
+            search = FileSearch([*self._roots, *map(os.path.realpath, homes)], self._disk)
+            found = {name: path for name, path in named.items() if search.allows(path) and os.path.isfile(path)}
+            self._known[key] = found, bool(search.refused)
+        return self._known.get(key, ({}, False))
 
     def _names(self, folder: str) -> list[str]:
         self._disk.reach(folder)

@@ -14,6 +14,7 @@ from ovaction.errors import SourceError, did_you_mean
 from ovaction.models import weights_of_ir
 from ovaction.sources import layout
 from ovaction.sources.content import kind_of
+from ovaction.sources.discover.inferred import is_side_file_by_name, worth_reading
 from ovaction.sources.discover.side_files import SideFiles
 from ovaction.sources.discover.unused import Unused
 from ovaction.sources.fetch.archive import unpack_file
@@ -147,8 +148,9 @@ class _Choice:
         return tuple(unused.notes)
 
     def with_sources(self, models: list[str]) -> list[str]:
-        """These, and the models that they were made from. Planning reports one that is missing."""
-        needed = dict.fromkeys(models)
+        """These, their other parts, and the models that they were made from. Planning reports one that is missing."""
+        parts = (part for model in models for part in self.files.side_files.parts_of(model).values())
+        needed = dict.fromkeys([*models, *parts])
         pending = list(models)
         while pending:
             model = pending.pop()
@@ -173,7 +175,9 @@ class _Choice:
     def side_files_of(self, model: str) -> list[str]:
         patterns = ruled("side_files", self.id_of(model), self._options) or ()
         named = [name for pattern in patterns for name in self.files.matches(model, pattern)]
-        return [name for name in (*self.files.side_files.of(model).values(), *named) if name in self.files.all]
+        others = self.files.side_files.others_of(model) | self.files.side_files.lists_above(model)
+        likely = [others[name] for name in (*filter(is_side_file_by_name, others), *worth_reading(others))]
+        return [name for name in (*self.files.side_files.of(model).values(), *named, *likely) if name in self.files.all]
 
     def _may_be_model(self, name: str) -> bool:
         if layout.may_be_ir(name):

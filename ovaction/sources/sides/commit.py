@@ -14,7 +14,7 @@ from ovaction.config.schema import DEFAULT_CONFIG, Config, load_config
 from ovaction.containment import is_inside
 from ovaction.errors import ConfigError
 from ovaction.sources import layout
-from ovaction.sources.discover.side_files import has_side_files_above, may_be_side_file
+from ovaction.sources.discover.side_files import has_side_files_above, is_module, may_be_side_file
 from ovaction.sources.git.contents import Contents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import checkout_of, index_of
@@ -31,15 +31,16 @@ class Survey:
         self.without_models: set[str] = set()
 
     def add(self, folder: str) -> None:
-        if any(map(layout.may_be_model, self._revision.entries(folder))):
+        if any(layout.may_be_model(name) or layout.may_be_ir(name) for name in self._revision.entries(folder)):
             return
+        has_same_lists = self._has_same_lists(folder)
         for name, entry in self._revision.entries(folder).items():
             path = posixpath.join(folder, name)
-            if entry.kind != "folder" or layout.is_hidden(name) or may_be_side_file(name):
+            if entry.kind != "folder" or layout.is_hidden(name) or is_module(name):
                 continue
             if not self._may_hold_models(path):
                 self.without_models.add(path)
-            elif not has_side_files_above(path) and self._is_same(path):
+            elif has_same_lists and not has_side_files_above(path) and self._is_same(path):
                 self.same.add(path)
             else:
                 self.add(path)
@@ -61,7 +62,18 @@ class Survey:
                 return True
         return False
 
+    def _has_same_lists(self, folder: str) -> bool:
+        """Whether the lists of classes that the models one folder down may use are the same on both sides."""
+        entries, working = self._revision.entries(folder), os.path.join(self._revision.checkout, folder)
+        names = filter(layout.may_name_classes, {*entries, *(entry.name for entry in _scan(working))})
+        return all(
+            name in entries and str(entries[name].id) in self._contents.hashes_on_disk(os.path.join(working, name))
+            for name in names
+        )
+
     def _may_hold_models(self, folder: str) -> bool:
+        if layout.models_among(self._revision.entries(folder)):
+            return True
         for name, entry in self._revision.entries(folder).items():
             if entry.kind == "submodule" or layout.may_be_model(name):
                 return True
@@ -95,11 +107,16 @@ def _holds_pointers(folder: str, contents: Contents, ignored: Collection[str], b
     below_model = below_model or any(layout.may_be_model(one.name) or layout.may_be_ir(one.name) for one in entries)
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            if _holds_pointers(entry.path, contents, ignored, below_model):
+            if _holds_pointers(entry.path, contents, ignored, below_model or is_module(entry.name)):
                 return True
-        elif (below_model or may_be_side_file(entry.name)) and contents.is_pointer(entry.path):
+        elif (below_model or _may_serve_models(entry.name)) and contents.is_pointer(entry.path):
             return True
     return False
+
+
+def _may_serve_models(name: str) -> bool:
+    """For a file or a folder above a model."""
+    return may_be_side_file(name) or is_module(name) or layout.may_name_classes(name)
 
 
 def _holds_onnx(folder: str) -> bool:
@@ -158,7 +175,7 @@ def has_pointers(side: Side, checkout: str, contents: Contents) -> bool:
     for folder in list(places):
         while has_side_files_above(folder):
             folder = os.path.dirname(folder)
-            places += [entry.path for entry in _scan(folder) if may_be_side_file(entry.name)]
+            places += [entry.path for entry in _scan(folder) if _may_serve_models(entry.name)]
     if side.options.samples:
         places.append(split_glob(side.options.samples)[0])
     ignored = set(side.ignored)

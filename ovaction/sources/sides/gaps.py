@@ -5,9 +5,8 @@ Where nothing shows a change, the report says at its top that nothing was compar
 
 import functools
 import os
-import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ovaction.config.matching import found_in
@@ -15,19 +14,18 @@ from ovaction.containment import is_inside
 from ovaction.models import Model
 from ovaction.sources import layout
 from ovaction.sources.content import LFS_FIX, kind_of
-from ovaction.sources.discover.side_files import may_be_side_file
+from ovaction.sources.discover.inferred import is_record
+from ovaction.sources.discover.side_files import may_be_data_file, may_be_side_file
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import checkout_of, index_of
-from ovaction.sources.git.revision import SideError, TreeEntry
+from ovaction.sources.git.revision import Revision, SideError, TreeEntry
+from ovaction.sources.sides import dvc
 from ovaction.sources.sides.opening import Sides
 from ovaction.sources.sides.sameness import Sameness
 from ovaction.text import first_few, one_line
 
 _FOLDER_FIX = "Fetch or build its models into a folder, and name that folder as `against`."
 _POINTER = ".dvc"
-_LOCK = "dvc.lock"
-_LOCKED_FILE = re.compile(r"^( *)- path: (.+)\n((?:\1  .*\n?)*)", re.MULTILINE)
-_LOCKED_HASH = re.compile(r"(?:md5|etag|checksum): (\S+)")
 
 
 class Gaps:
@@ -38,6 +36,9 @@ class Gaps:
 
     def check_sources(self) -> None:
         pass
+
+    def check_unseen(self, paths: Iterable[str]) -> None:
+        """For files that count only where they are seen to have changed, which takes their earlier version."""
 
     def check_unpaired(self, models: Sequence[Model]) -> None:
         for source in self._sides.theirs.local.values():
@@ -90,8 +91,16 @@ class CommitGaps(Gaps):
         for path in pointed_at:
             if self._is_searched(path) and not os.path.lexists(path):
                 self._check_unpulled(path)
+        for path, (_, is_still_made) in self._changed_outputs.items():
+            if is_still_made and self._is_searched(path) and not os.path.lexists(path):
+                name = os.path.basename(path)
+                self._check_unpulled(path, may_matter=may_be_data_file(name) and not is_record(name))
         archives = [path for path in self._sources if layout.is_archive(path) and is_inside(path, self._checkout)]
         self._check_untracked({os.path.relpath(path): path for path in archives})
+
+    def check_unseen(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._check_pointers(self._as_checked_out(path))
 
     def check_unpaired(self, models: Sequence[Model]) -> None:
         paths = {model.id: self._as_checked_out(model.path) for model in models if not model.downloaded}
@@ -128,12 +137,12 @@ class CommitGaps(Gaps):
     def _mends(self, files: Sequence[str]) -> bool:
         return all(self._is_tracked(self._as_checked_out(path)) for path in files)
 
-    def _check_unpulled(self, path: str) -> None:
+    def _check_unpulled(self, path: str, may_matter: bool = False) -> None:
         name = os.path.basename(path)
         try:
             self._check_pointers(path)
         except SideError:
-            if layout.may_be_model(name) or layout.may_be_ir(name) or may_be_side_file(name):
+            if may_matter or layout.may_be_model(name) or layout.may_be_ir(name) or may_be_side_file(name):
                 raise
             self._sides.alerts.append(
                 f"Nothing was compared for {one_line(os.path.relpath(path))}, whose DVC pointer has changed and which "
@@ -156,19 +165,35 @@ class CommitGaps(Gaps):
         mirrored = self._mirror.path_for(path)
         if mirrored is None or os.path.exists(self._mirror.reach(mirrored)):
             return
-        for pointer in self._pointers_for(path):
-            before = _hashes_in(self._mirror.file_for(pointer), pointer, path)
-            if before and before != _hashes_in(pointer, pointer, path):
-                raise SideError(
-                    f"Can't compare {one_line(os.path.relpath(path))}: {one_line(os.path.relpath(pointer))} has "
-                    f"changed, and {self._label} holds only that pointer of DVC. {_FOLDER_FIX}"
-                )
+        if pointer := next(self._changed_pointers(path), None):
+            raise SideError(
+                f"Can't compare {one_line(os.path.relpath(path))}: {one_line(os.path.relpath(pointer))} has "
+                f"changed, and {self._label} holds only that pointer of DVC. {_FOLDER_FIX}"
+            )
 
-    def _pointers_for(self, path: str) -> Iterator[str]:
+    def _changed_pointers(self, path: str) -> Iterator[str]:
+        """Of a file, or of a folder above it."""
         while is_inside(path, self._checkout) and path != self._checkout:
-            yield path + _POINTER
+            before = dvc.hashes_in(self._mirror.file_for(path + _POINTER))
+            if before and before != dvc.hashes_in(path + _POINTER):
+                yield path + _POINTER
+            if path in self._changed_outputs:
+                yield self._changed_outputs[path][0]
             path = os.path.dirname(path)
-            yield os.path.join(path, _LOCK)
+
+    @functools.cached_property
+    def _changed_outputs(self) -> dict[str, tuple[str, bool]]:
+        """The paths whose hash in any dvc.lock has changed, each with that lock and whether a lock still has it."""
+        before: dict[str, tuple[str, str]] = {}
+        after: dict[str, tuple[str, str]] = {}
+        for name in _locks_in(self._mirror.revision, ""):
+            before |= dvc.outputs_of(f"{self._checkout}/{name}", self._mirror.file_for)
+        locks = {lock for _, lock in before.values()}
+        tracked = (f"{self._checkout}/{name}" for name in self._index_of(self._checkout) or ())
+        for lock in locks.union(path for path in tracked if path.endswith(f"/{dvc.LOCK}")) if locks else ():
+            after |= dvc.outputs_of(lock, str)
+        changed = (path for path in before if path not in after or after[path][0] != before[path][0])
+        return {path: (before[path][1], path in after) for path in changed}
 
     def _check_absent_submodule(self, path: str) -> None:
         name, before, after = (
@@ -219,15 +244,9 @@ def _has_content(path: str) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) and kind_of(path) == "lfs-pointer")
 
 
-def _hashes_in(file: str, pointer: str, path: str) -> set[str]:
-    """What a version of a .dvc file, or of a dvc.lock, says that the path or a folder above it holds."""
-    if not os.path.isfile(file):
-        return set()
-    text = Path(file).read_text("utf-8", errors="replace")
-    if pointer.endswith(_POINTER):
-        return set(_LOCKED_HASH.findall(text)) or {text}
-    hashes = set()
-    for _, name, facts in _LOCKED_FILE.findall(text):
-        if is_inside(path, os.path.normpath(os.path.join(os.path.dirname(pointer), name.strip("'\" ")))):
-            hashes.update(_LOCKED_HASH.findall(facts))
-    return hashes
+def _locks_in(revision: Revision, folder: str) -> Iterator[str]:
+    for name, entry in revision.entries(folder).items():
+        if entry.kind == "folder":
+            yield from _locks_in(revision, os.path.join(folder, name))
+        elif name == dvc.LOCK:
+            yield os.path.join(folder, name)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ovaction.config.identity import Identity, identity_of
-from ovaction.config.plan import Plan
+from ovaction.config.plan import Plan, Settings
 from ovaction.containment import EscapeError, check_spelling, locate
 from ovaction.errors import SourceError
 from ovaction.files import stamp_of
@@ -46,6 +46,14 @@ class Sameness:
         if not all(self._contents.same(one.path, other.path) for one, other in pairs):
             return False
         return all(self._same_external_data(one.path, other.path) for one, other in pairs if other.may_name_data)
+
+    def same_files(self, old: Model, new: Model) -> bool:
+        """Whether nothing shows that an IR has changed, or a file beside it. A commit may lack its weights."""
+        if not all(map(os.path.exists, old.weights)):
+            return self._contents.same(old.path, new.path)
+        shared = old.other_files.keys() & new.other_files.keys()
+        same_others = all(self._contents.same(old.other_files[name], new.other_files[name]) for name in shared)
+        return same_others and self.holds(Plan(old, Settings()), Plan(new, Settings()))
 
     def fill(self, plans: Sequence[Plan]) -> None:
         """Gives these plans their real files."""

@@ -1,7 +1,7 @@
 """One side of a comparison: its options, and where its files are."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
@@ -102,8 +102,10 @@ class Side(Disk):
     def fetch_local(self, specs: Sequence[str]) -> list[Source]:
         return [source for spec in specs for source in self._fetch_local(spec)]
 
-    def find_models(self, sources: Sequence[Source], more_roots: Iterable[str] = ()) -> Found:
-        return find_models(sources, self.placed, self.ignored if self.mirror else (), more_roots)
+    def find_models(
+        self, sources: Sequence[Source], more_roots: Iterable[str] = (), more_irs: Collection[str] = ()
+    ) -> Found:
+        return find_models(sources, self.placed, self.ignored if self.mirror else (), more_roots, more_irs)
 
     def find_irs(self, sources: Sequence[Source], more_roots: Iterable[str] = ()) -> list[Model]:
         """Whatever `formats` says."""

@@ -16,6 +16,8 @@ from ovaction.text import one_line
 
 # Model servers keep the versions of NAME in NAME/1/, NAME/2/ and so on.
 _SERVED = re.compile(r"(?P<name>(?:.*/)?)(?P<number>[0-9]{1,18})/(?P<file>(?:model\.onnx/)?[^/]+)", re.DOTALL)
+_VERSION = re.compile(r"(?:^|[-_./ ])v([0-9]{1,18}(?:[._][0-9]{1,18})*)(?=[-_./ ])", re.IGNORECASE)
+_RETIRED = re.compile(r"archived?|archives|old|legacy|deprecated|retired|backups?|bak|prev(ious)?|attic")
 _WORD = re.compile(r"[^\W_]+")
 # These tell a model's versions or parts apart, and unrelated models have them in common.
 _COMMON_WORD = re.compile(
@@ -57,6 +59,27 @@ def served_predecessors(new_ids: Collection[str], their_ids: Collection[str]) ->
         elif len(files) == 1 and sum(other.startswith(new[0][: new.start("file")]) for other in new_ids) == 1:
             (found[new[0]],) = files.values()
     return found
+
+
+def versioned_predecessors(new_ids: Collection[str], their_ids: Collection[str]) -> dict[str, str]:
+    """For net_v3.onnx, the other side's highest version below it, such as net_v2.onnx or else net.onnx."""
+    versions = defaultdict(list)
+    for old in their_ids if new_ids else ():
+        versions[_VERSION.sub("", old).lstrip("/")].append((_version_of(old), old))
+    found = {}
+    for new in new_ids:
+        lower = [one for one in versions[_VERSION.sub("", new).lstrip("/")] if one[0] < _version_of(new)]
+        if lower:
+            found[new] = max(lower)[1]
+    return found
+
+
+def _version_of(model_id: str) -> list[int]:
+    return [int(number) for mark in _VERSION.findall(model_id) for number in re.split("[._]", mark)]
+
+
+def is_archived(model_id: str) -> bool:
+    return any(map(_RETIRED.fullmatch, _WORD.findall(model_id.lower())))
 
 
 def find_moves(gone: Sequence[Model], added: Sequence[Model], contents: Contents) -> dict[str, Model]:

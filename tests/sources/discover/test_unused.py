@@ -34,14 +34,14 @@ def sets_of(model):
 )
 def test_a_set_in_a_folder_of_another_spelling_is_used(zoo, folder):
     write_set(zoo / folder, [X], [-X])
-    (model,), notes, warnings = search(zoo)
+    (model,), notes, warnings = search(zoo)[:3]
     assert (len(sets_of(model)), model.warnings, notes, warnings) == (1, (), [], [])
 
 
 @pytest.mark.parametrize("name", ["cat.jpg", "input_0.pb", "x.npy"])
 def test_a_test_data_folder_with_no_set_is_a_warning_not_a_failure(zoo, name):
     write(zoo / "test_data" / name, tensor(X))
-    (model,), _, warnings = search(zoo)
+    (model,), _, warnings = search(zoo)[:3]
     assert (model.data.present, warnings) == (False, [])
     assert "test_data is not used as test data" in model.warnings[0]
 
@@ -131,9 +131,9 @@ def test_an_ir_beside_onnx_is_a_model_by_a_rule_and_leaves_its_neighbours_data_a
     write_set(zoo / "test_data_set_0", [X], [-X])
     for name, content in {"net.xml": IR, "net.bin": b"weights", "pom.xml": "<?xml ?><project/>", "pom.bin": ""}.items():
         write(zoo / name, content)
-    (before,), (note,), _ = search(zoo)
+    (before,), (note,), _ = search(zoo)[:3]
     assert all(part in note for part in ("(net.xml)", "formats", 'match = "./net.xml"', 'derived-from = "net.onnx"'))
-    (onnx, ir), notes, warnings = search(zoo, model=rules("net.xml"))
+    (onnx, ir), notes, warnings = search(zoo, model=rules("net.xml"))[:3]
     assert (onnx, notes, warnings) == (before, [], [])
     assert (ir.id, ir.files, ir.data.present) == ("net.xml", (f"{zoo}/net.xml", f"{zoo}/net.bin"), False)
 

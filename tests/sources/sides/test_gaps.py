@@ -154,10 +154,41 @@ def test_a_submodule_that_is_not_checked_out_gives_no_verdict_once_it_moves():
 IRS = {"models/a/net.xml": IR, "models/a/net.bin": "w"}
 
 
-def test_a_first_onnx_model_does_not_end_the_testing_of_irs_unasked():
-    commit(IRS)
-    change({"models/a/net.bin": "v", "models/b/helper.onnx": NEG})
-    with pytest.raises(NoVerdictError, match="formats"):
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_changed_ir_is_judged_though_its_source_has_an_onnx_model(is_first):
+    helper = {"models/b/helper.onnx": NEG}
+    commit(IRS | {"models/c/net.xml": IR, "models/c/net.bin": "w", "models/c/labels.txt": "a"})
+    change(helper) if is_first else commit(helper)
+    paired = pair("models")
+    assert (paired.differ, paired.other.removed) == (set(), [])
+    change({"models/a/net.bin": "v"})
+    assert pair("models").differ == {"a/net.xml"}
+    change({"models/c/labels.txt": "b"})
+    assert (pair("models").differ, pair("models").zoo.notes) == ({"a/net.xml", "c/net.xml"}, [])
+    assert pair("models", formats=["onnx"]).differ == set()
+
+
+@pytest.mark.parametrize(
+    ("output", "present"),
+    [
+        ("net.onnx", ["net.onnx"]),
+        ("net.onnx", []),
+        ("export", ["export/net.onnx"]),
+        ("export", []),
+        ("net.bin", ["net.bin"]),
+        ("voices.npy", ["voices.npy"]),
+    ],
+)
+@pytest.mark.parametrize(("folder", "wdir", "way"), [("train", ".", "../models"), ("a/b", "../..", "models")])
+def test_a_changed_output_of_a_lock_gives_no_verdict_wherever_the_lock_lies(output, present, folder, wdir, way):
+    def locked(content):
+        return {f"{folder}/dvc.lock": lock(content).replace("models/net.onnx", f"{way}/{output}")}
+
+    stages = {f"{folder}/dvc.yaml": f"stages:\n  train:\n    wdir: {wdir}\n", "models/net.xml": IR}
+    commit(KEPT | locked("a") | stages | {".gitignore": output} | {f"models/{name}": NEG for name in present})
+    pair("models")
+    change(locked("b"))
+    with pytest.raises(NoVerdictError, match=f"{folder}/dvc.lock"):
         pair("models")
 
 
