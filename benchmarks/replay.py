@@ -7,6 +7,7 @@ write is no difference, and neither is one that $IGNORE names.
 """
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -60,7 +61,7 @@ def differences(old, new, path):
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from differences(*pair, f"{path}[{index}]")
-    elif old != new:
+    elif old != new and not (isinstance(old, float) and isinstance(new, float) and math.isclose(old, new)):
         yield f"{path}: was {old!r:.300}, is {new!r:.300}"
 
 

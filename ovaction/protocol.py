@@ -168,7 +168,9 @@ class CompareModels(Record, frozen=True):
     on_reference: bool = False  # OpenVINO doesn't run the old model, so the reference runs both
 
 
-class ComparedModels(Message, frozen=True):
+class Measurements(Message, frozen=True):
+    """All that a comparison of two versions found, with no verdict in it."""
+
     difference: ModelDifference
     repeatable: bool = True
     quality: Quality | None = None
@@ -247,5 +249,5 @@ TimingJob = ChooseInputs | LoadModel | TakeTurn
 
 
 Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels | OpenSession | RunSession | TimingJob
-Answer = Probed | Checked | Listed | Explained | MadeData | ComparedModels | SessionAnswer | Timed
+Answer = Probed | Checked | Listed | Explained | MadeData | Measurements | SessionAnswer | Timed
 WorkerMessage = Clock | Advanced | Needs | Idle | Answer

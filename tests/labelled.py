@@ -1,6 +1,7 @@
-"""Builds small models with side files and samples, and studies them in this process."""
+"""Builds small models with side files and samples, and compares them in this process."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 from onnx import helper, parser
@@ -8,9 +9,11 @@ from PIL import Image
 from zoos import tensor, write
 
 from ovaction.config.plan import Settings
+from ovaction.gate.verdict import Limits, verdict
 from ovaction.models import Model
 from ovaction.protocol import Hooks
-from ovaction.worker.compare.samples import SampleStudy
+from ovaction.worker.compare.engine import run_both
+from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.context import Context
 from ovaction.worker.runtimes.version import version_of
 
@@ -51,12 +54,14 @@ def version(folder, proto, files=None, context=None, **settings):
     return version_of(model, Settings(**settings), Hooks(), context or Context())
 
 
-def studied(old, new, metrics=()):
-    study = SampleStudy(old, new, metrics, new.context)
-    if old:
-        study.ask_old(old.compiled())
-    study.ask_new(new.compiled())
-    return study
+def sampled(old, new, metrics=None, sessions=None):
+    """Puts the samples through both versions, or through the new one alone."""
+    series, versions = SampleSeries(old, new, metrics), {"old": old, "new": new}
+    sides = ("old", "new") if old else ("new",)
+    run_both([series], lambda side: (sessions or {}).get(side) or versions[side].compiled(), sides)
+    measured = series.scores()
+    ruling = verdict(measured, Limits(new.settings.max_drift))
+    return SimpleNamespace(quality=ruling.quality, notes=series.notes, faults=series.lost, measured=measured)
 
 
 def table(header, rows):

@@ -108,7 +108,7 @@ class PortChange(Record, frozen=True, omit_defaults=True):
 class SideFileChange(Record, frozen=True):
     file: str
     what: str  # such as "image_mean: was 0.485, is 0.5"
-    harmless: bool = False  # it is only noted: the file is new, or labelled samples vouch for it
+    harmless: bool = False  # it is only noted: the file is new, or a figure covers it
 
 
 class FileUse(Record, frozen=True):
@@ -116,6 +116,19 @@ class FileUse(Record, frozen=True):
 
     keys: tuple[str, ...] | None = None  # at its top level
     entries: tuple[int, ...] | None = None  # the numbers of the classes or tokens that the samples exercised
+
+
+class Objection(Record, frozen=True, omit_defaults=True):
+    """One reason for which the comparison stops a change."""
+
+    kind: Literal["lost", "failed", "worse", "unsure", "part", "drift", "uncompared", "unreached", "side-file"]
+    subject: str = ""  # an output or a side file
+
+    @property
+    def concern(self) -> Concern:
+        if self.kind == "side-file":
+            return "side-files"
+        return "quality" if self.kind in ("worse", "unsure") else "outputs"
 
 
 class Change(Record, frozen=True, kw_only=True):
@@ -130,6 +143,7 @@ class Change(Record, frozen=True, kw_only=True):
     memory_ratio: float | None = None
     size_ratio: float | None = None
     concerns: tuple[Concern, ...] = ()  # what makes the model `changed`, unless it is accepted
+    objections: tuple[Objection, ...] = ()  # why the comparison has those of its concerns
     reason: str | None = None  # that of the rule which accepts it
     max_drift: float | None = None  # what was allowed
     difference: ModelDifference | None = None

@@ -1,5 +1,7 @@
 """What came of decoding a language model."""
 
+from msgspec.structs import replace
+
 from ovaction.records.terms import Record
 
 
@@ -28,3 +30,7 @@ class Decoding(Record, frozen=True):
     same_token: float | None = None  # the share of steps with the same top token
     continuations: tuple[Continuation, ...] = ()
     mismatch: CacheMismatch | None = None
+
+    def with_cache_of(self, own: "Decoding") -> "Decoding":
+        """A comparison's figures, with what the model's own test found of its cache."""
+        return replace(self, cache_agrees=own.cache_agrees, mismatch=own.mismatch)

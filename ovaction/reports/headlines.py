@@ -205,9 +205,9 @@ def _first_of(differences: list[str]) -> str:
 def _outputs(model: Judged, difference: ModelDifference) -> _Fact:
     if difference.lost:
         return _Fact("Breaks callers", changes.lost_in_brief(difference.lost), "it fails on some inputs")
-    movement = _movement(model, difference)
-    if movement and not difference.problem:
-        return _Fact("Changed", movement + _cause_of(model), "its outputs moved")
+    moved_by = _how_it_moved(model, difference)
+    if moved_by and not difference.problem:
+        return _Fact("Changed", moved_by + _cause_of(model), "its outputs moved")
     if difference.unreached_weights and not difference.problem:
         return _Fact("Changed", changes.unreached_in_brief(difference.unreached_weights), "its weights changed")
     return _Fact("Not compared", difference.problem or "its outputs may have moved", "its outputs weren't compared")
@@ -221,7 +221,7 @@ def _cause_of(model: Judged) -> str:
     return f' (against "{change.replaces}")' if change and change.replaces else ""
 
 
-def _movement(model: Judged, difference: ModelDifference) -> str:
+def _how_it_moved(model: Judged, difference: ModelDifference) -> str:
     """The most telling way in which the outputs moved; empty if they didn't."""
     problems = [finding for finding in model.findings if finding.problem]
     if problems:
@@ -229,8 +229,8 @@ def _movement(model: Judged, difference: ModelDifference) -> str:
     moved = changes.moved_outputs(difference)
     if not moved:
         return ""
-    vouched_for = model.quality.outputs if model.quality and model.quality.direction else ()
-    output = next((one for one in moved if one.output not in vouched_for), moved[0])
+    stopping = {objection.subject for objection in model.change.objections} if model.change else ()
+    output = next((one for one in moved if one.output in stopping), moved[0])
     in_tokens = decoding_in_brief(model.decoding)
     if in_tokens and not output.problem:
         return in_tokens
@@ -276,14 +276,14 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
 
 def _harmless_change(model: Judged, change: Change) -> _Fact:
     difference = change.difference
-    movement = _movement(model, difference) if difference else ""
-    if movement and change.max_drift and (change.drift or 0) <= change.max_drift:
-        movement += ", within max-drift"
-    clauses = [movement + _cause_of(model)] if movement else []
+    moved_by = _how_it_moved(model, difference) if difference else ""
+    if moved_by and change.max_drift and (change.drift or 0) <= change.max_drift:
+        moved_by += ", within max-drift"
+    clauses = [moved_by + _cause_of(model)] if moved_by else []
     clauses += changes.costs_in_brief(change.timing) if change.timing else []
     clauses += map(changes.port_in_brief, change.ports[:1])
     clauses += map(changes.side_file_in_brief, change.side_files[:1])
-    if movement or not difference:
+    if moved_by or not difference:
         return _Fact("Passes", "; ".join(clauses[:2]) or "it is as before")
     nothing_else = (
         "it computes the same, and only the file differs" if difference.identical else "nothing moves beyond rounding"

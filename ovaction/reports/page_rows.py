@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from ovaction.records.checks import OutputCheck
-from ovaction.records.quality import Quality
+from ovaction.records.quality import METRICS, Quality
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import changes, evidence
 from ovaction.reports.commands import accept_rules, explain_command
 from ovaction.reports.diff import as_named_by_the_user, diff_hint, diff_item
 from ovaction.reports.facts import namer, topics
 from ovaction.reports.headlines import headline_of, unchecked
-from ovaction.reports.quality import METRICS, figure, finding_line, quality_lines
+from ovaction.reports.quality import figure, finding_line, quality_lines
 from ovaction.text import counted
 
 Fields = dict[str, object]
@@ -115,7 +115,7 @@ def _quality(quality: Quality) -> Fields:
     return {
         "measured": quality,
         "passes": quality.passes,
-        "metric": METRICS[quality.metric],
+        "metric": METRICS[quality.metric].title,
         "was": None if quality.old is None else figure(quality.metric, quality.old),
         "now": figure(quality.metric, quality.new),
         "remarks": remarks,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ovaction.records.decoding import CacheMismatch, Continuation, Decoding
-from ovaction.records.quality import Quality, QualityMetric
+from ovaction.records.quality import METRICS, Quality, QualityMetric
 from ovaction.records.results import Finding
 from ovaction.reports.changes import agreement, on_set, percent
 from ovaction.reports.commands import Block
@@ -14,45 +14,37 @@ MAX_BROKEN = 3
 MAX_CONTINUATIONS = 3
 MAX_TEXT = 200  # characters of a prompt, and of each part of a continuation
 
-METRICS: dict[QualityMetric, str] = {
-    "accuracy": "accuracy",
-    "error": "mean error",
-    "perplexity": "perplexity",
-    "score": "score",
-}
 _COMPARED_WITH = {"source": " in its source", "onnx": " in ONNX"}
 
 
 def figure(metric: QualityMetric, value: float) -> str:
-    if metric == "accuracy":
-        return f"{value:.1%}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return METRICS[metric].spelt(value)
 
 
 def quality_in_brief(quality: Quality) -> str:
     """Both figures and what decided the direction, as a clause."""
     if quality.old is None:
         new = figure(quality.metric, quality.new)
-        return f"{METRICS[quality.metric]} is {new} on {counted(quality.samples, 'sample')}"
-    movement = _movement(quality, quality.old)
+        return f"{METRICS[quality.metric].title} is {new} on {counted(quality.samples, 'sample')}"
+    figures = _both_figures(quality, quality.old)
     losses = _class_losses(quality)
     if losses:
         link = "and" if quality.new < quality.old else "but"
         name, loss = next(iter(losses.items()))
         others = f" ({len(losses):,} classes lost in all)" if len(losses) > 1 else ""
-        return f"{movement}, {link} {name} lost {loss}{others}"
+        return f"{figures}, {link} {name} lost {loss}{others}"
     if quality.direction == "unsure":
         needed = f"; about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
-        return f"{movement}, but {counted(quality.samples, 'sample')} can't tell{needed}"
-    return movement
+        return f"{figures}, but {counted(quality.samples, 'sample')} can't tell{needed}"
+    return figures
 
 
-def _movement(quality: Quality, old: float) -> str:
+def _both_figures(quality: Quality, old: float) -> str:
     was, now = figure(quality.metric, old), figure(quality.metric, quality.new)
     where = _COMPARED_WITH.get(quality.compared_with or "", "")
     if was == now:
-        return f"{METRICS[quality.metric]} is {now}, as{where or ' before'}"
-    return f"{METRICS[quality.metric]} {'rose' if quality.new > old else 'fell'} from {was}{where} to {now}"
+        return f"{METRICS[quality.metric].title} is {now}, as{where or ' before'}"
+    return f"{METRICS[quality.metric].title} {'rose' if quality.new > old else 'fell'} from {was}{where} to {now}"
 
 
 def _class_losses(quality: Quality) -> dict[str, str]:
@@ -75,7 +67,7 @@ def quality_lines(quality: Quality, said: str = "") -> Iterator[str]:
     else:
         figures = new if quality.old is None else f"was {figure(quality.metric, quality.old)}, is {new}"
         direction = f" ({quality.direction.replace('-', ' ')})" if quality.direction else ""
-        yield f"{METRICS[quality.metric].capitalize()} on {samples}: {figures}{direction}.{counts}"
+        yield f"{METRICS[quality.metric].title.capitalize()} on {samples}: {figures}{direction}.{counts}"
     if quality.low is not None and quality.high is not None:
         yield _bounds(quality, quality.low, quality.high)
     unnamed_classes = quality.worse_classes[1:] if is_said else quality.worse_classes
@@ -88,9 +80,11 @@ def quality_lines(quality: Quality, said: str = "") -> Iterator[str]:
 
 
 def _bounds(quality: Quality, low: float, high: float) -> str:
-    in_points = quality.metric == "accuracy"
+    in_points = METRICS[quality.metric].is_share
     span = " and ".join(f"{100 * one:.1f}" if in_points else figure(quality.metric, one) for one in (low, high))
-    line = f"The true change in {METRICS[quality.metric]} lies between {span}{' points' * in_points} (each at 95%)"
+    line = (
+        f"The true change in {METRICS[quality.metric].title} lies between {span}{' points' * in_points} (each at 95%)"
+    )
     if quality.max_drop is None:
         return f"{line}."
     allowed = f"{100 * quality.max_drop:g}" if in_points else percent(quality.max_drop)

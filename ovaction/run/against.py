@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.gate.baseline import History
-from ovaction.gate.change import Measured
+from ovaction.gate.change import BothSides
 from ovaction.gate.compare import without_reference
 from ovaction.gate.entries import Entry, Key
 from ovaction.gate.weakening import Files
@@ -40,7 +40,7 @@ class AgainstExaminer(Examiner):
         self._comparer = Comparer(self._old_resources, resources, progress)
         self._old: dict[str, Tested] = {}  # by this side's id, like all that follows
         self._new: dict[str, Tested] = {}
-        self._measured: dict[str, Measured] = {}
+        self._measured: dict[str, BothSides] = {}
 
     def prepare(self, plans: Sequence[Plan]) -> None:
         old_plans = list(self._other.plans.values())
@@ -79,7 +79,7 @@ class AgainstExaminer(Examiner):
     def _pass_over(self, plan: Plan) -> None:
         model_id = plan.model.id
         earlier_id = self._other.unchanged[model_id]
-        judged = self._judged(unopened(plan, _UNCHANGED), Measured())
+        judged = self._judged(unopened(plan, _UNCHANGED), BothSides())
         moved_from = None if earlier_id in self._ids else earlier_id
         self.judged[model_id] = replace(judged, unchanged=True, moved_from=moved_from, warnings=())
         self._progress.finished(self.judged[model_id])

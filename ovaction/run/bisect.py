@@ -14,8 +14,8 @@ from ovaction.cache.builds import find_installed
 from ovaction.config.options import Options
 from ovaction.config.plan import Plan
 from ovaction.errors import ConfigError, RuntimeUnavailableError
-from ovaction.gate.change import outputs_moved
 from ovaction.gate.compare import compare
+from ovaction.gate.verdict import Limits, verdict
 from ovaction.pool.scheduler import Task
 from ovaction.records.changes import ModelDifference, Timing
 from ovaction.reports.progress import Progress
@@ -196,9 +196,12 @@ class Bisection:
     def _hold_to_the_good(self, comparer: Comparer, tested: Tested, observations: dict[str, Observation]) -> Task:
         model_id = tested.plan.model.id
         compared = yield from comparer.compare(self._on_good[model_id], tested)
-        is_worse = compared.quality is not None and compared.quality.direction == "worse"
-        if is_worse or compared.difference.lost or outputs_moved(compared, tested.plan.settings.max_drift):
+        objections = {each.kind for each in verdict(compared, Limits(tested.plan.settings.max_drift)).objections}
+        if objections - {"failed", "uncompared", "unsure"}:
             observations[model_id] = Observation("bad", tested, difference=compared.difference)
+        elif objections:
+            why = compared.difference.problem or "Its outputs or its samples can't tell."
+            observations[model_id] = Observation("unknown", tested, why, difference=compared.difference)
 
     def _test(self, resources: RunResources, plans: Sequence[Plan], confirm_all: bool = False) -> dict[str, Tested]:
         found: list[Tested] = []

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from ovaction.cache.digests import Digester
 from ovaction.config.plan import Plan
 from ovaction.config.tables import rows_of
-from ovaction.gate.change import Circumstances, Measured
+from ovaction.gate.change import BothSides, Circumstances
 from ovaction.gate.entries import Entry
 from ovaction.gate.weakening import Files
 from ovaction.models import TABLE_SUFFIXES
-from ovaction.protocol import ComparedModels, CompareModels
+from ovaction.protocol import CompareModels, Measurements
 from ovaction.records.changes import ModelDifference
 from ovaction.reports.progress import Progress
 from ovaction.run.resources import RunResources
@@ -35,20 +35,20 @@ class Comparer:
     def __init__(self, old_resources: RunResources, resources: RunResources, progress: Progress) -> None:
         self._old_resources, self._resources, self._progress = old_resources, resources, progress
 
-    def at_first_sight(self, old: Tested, new: Tested) -> Measured:
+    def at_first_sight(self, old: Tested, new: Tested) -> BothSides:
         """All that needs no worker."""
         sides = _circumstances(old.plan, self._old_resources), _circumstances(new.plan, self._resources)
-        return Measured(
+        return BothSides(
             circumstances=None if sides[0] == sides[1] else sides,
             meanings=(_differing_meanings(old, new), _differing_meanings(new, old)),
             other_content=self._other_content(old, new),
         )
 
-    def compare(self, old: Tested, new: Tested) -> "Generator[Attempt, Ending, ComparedModels]":
+    def compare(self, old: Tested, new: Tested) -> "Generator[Attempt, Ending, Measurements]":
         from ovaction.pool.scheduler import Attempt
 
         if obstacle := _obstacle(old.entry, new.entry):
-            return ComparedModels(ModelDifference(problem=obstacle))
+            return Measurements(ModelDifference(problem=obstacle))
         model_id = new.plan.model.id
         self._progress.comparing(model_id)
         old_path = self._old_resources.first_on_path
@@ -58,13 +58,13 @@ class Comparer:
         timeout = _TIMEOUTS * new.plan.settings.timeout
         attempt = partial(Attempt, job, timeout, on_advance=partial(self._progress.advanced, model_id))
         ending = yield attempt()
-        if not (isinstance(ending.answer, ComparedModels) and ending.answer.repeatable):
+        if not (isinstance(ending.answer, Measurements) and ending.answer.repeatable):
             # The neighbours may have taken the memory, or an earlier model may have damaged the process.
             ending = yield attempt("alone")
-        if isinstance(ending.answer, ComparedModels):
+        if isinstance(ending.answer, Measurements):
             return ending.answer
         problem = one_line(f"The process that compared them gave out: {ending.how}.")
-        return ComparedModels(ModelDifference(problem=problem))
+        return Measurements(ModelDifference(problem=problem))
 
     def _other_content(self, old: Tested, new: Tested) -> str:
         facts = []
@@ -77,7 +77,7 @@ class Comparer:
         return " ".join(facts)
 
 
-def needs_comparing(old: Tested, new: Tested, measured: Measured) -> bool:
+def needs_comparing(old: Tested, new: Tested, measured: BothSides) -> bool:
     if new.plan.settings.compared_later and new.entry.gives_outputs:
         return True
     if old.entry.digest != new.entry.digest or measured.other_content:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from ovaction.config.plan import Plan
 from ovaction.gate.baseline import History
-from ovaction.gate.change import Measured, change_between, with_comparison
+from ovaction.gate.change import BothSides, change_between, with_comparison
 from ovaction.gate.compare import compare
 from ovaction.gate.judge import Judgement, judge
 from ovaction.gate.weakening import Files, Terms, weaker_terms
@@ -59,9 +59,9 @@ class Examiner:
         self._resources.finish()
 
     def _take(self, tested: Tested) -> None:
-        self._conclude(tested, Measured(is_successor=tested.plan.model.id in self._history.predecessors))
+        self._conclude(tested, BothSides(is_successor=tested.plan.model.id in self._history.predecessors))
 
-    def _conclude(self, tested: Tested, measured: Measured) -> None:
+    def _conclude(self, tested: Tested, measured: BothSides) -> None:
         model_id = tested.plan.model.id
         if self._needs_diagnosis(tested):
             self._unexplained[model_id] = tested
@@ -85,12 +85,12 @@ class Examiner:
         fail_on = self._options.config.fail_on
         return self._judge(tested).closes_gate("regression" if fail_on == "never" else fail_on)
 
-    def _judged(self, tested: Tested, measured: Measured) -> Judged:
+    def _judged(self, tested: Tested, measured: BothSides) -> Judged:
         plan, entry, model = tested.plan, tested.entry, tested.plan.model
         before = self._history.before(entry)
         change = change_between(before, entry, measured, plan) if before else None
         judgement = self._judge(tested).with_change(change)
-        fields = asdict(with_comparison(tested.result, before, entry, measured) if before else tested.result)
+        fields = asdict(with_comparison(tested.result, before, entry, measured, plan) if before else tested.result)
         fields["warnings"] += self._warnings(tested)
         is_local = not model.downloaded and model.path.startswith(self._working_folder)
         return Judged(

@@ -210,16 +210,15 @@ def _with_quality(result: Result, version: Version, session: LocalSession) -> Re
     is_labelled = (settings.labels or model.scorer) and has_samples_to_prepare(version)
     if not is_labelled or (result.failed and result.stage != "compare"):
         return result
-    from ovaction.worker.checks.copy_checks import failed
-    from ovaction.worker.compare.samples import SampleStudy
+    from ovaction.worker.checks.failures import failed
+    from ovaction.worker.compare.samples import quality_of_one
 
     version.context.enter("execute", so_far=result)
     try:
-        study = SampleStudy(None, version, [], version.context)
-        study.ask_new(session)
+        quality, notes = quality_of_one(version, session)
     except Fault as fault:
         return failed(result, fault)
-    return replace(result, quality=study.quality, warnings=(*result.warnings, *study.notes))
+    return replace(result, quality=quality, warnings=(*result.warnings, *notes))
 
 
 def _summaries(model: Model, proto: onnx.ModelProto) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def _choose_inputs(job: ChooseInputs, context: Context) -> Timed:
         for file in (job.old_file, job.new_file):
             Path(file).write_bytes(pickle.dumps(None))
         return Timed()
-    shared = SharedSets(old, new, context)
+    shared = SharedSets(old, new)
     shared.add_samples()
     if not shared.sets:
         shared.add_test_data()

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from ovaction.config.plan import Acceptance, Plan, Settings
-from ovaction.gate.change import Circumstances, Measured, change_between, with_comparison
+from ovaction.gate.change import BothSides, Circumstances, change_between, with_comparison
 from ovaction.gate.entries import CheckEntry, Entry
 from ovaction.models import Model
-from ovaction.protocol import ComparedModels
+from ovaction.protocol import Measurements
 from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
@@ -25,12 +25,15 @@ RELEASES, PRECISIONS = (HERE._replace(build="2025.4.1-9"), HERE), (HERE._replace
 
 
 def quality(direction, **more):
-    return Quality("accuracy", 100, 0.9, old=0.9, direction=direction, **{"outputs": ("y",), "broke": 3} | more)
+    shown = {"gain_shown": direction == "better", "loss_shown": direction == "worse"}
+    shown["within_drop"] = direction in ("better", "no-worse")
+    old = direction and 0.9
+    return Quality("accuracy", 100, 0.9, old=old, **{"outputs": ("y",), "broke": 3} | shown | more)
 
 
 def compared(*outputs, quality=None, findings=(), circumstances=None, **difference):
-    answer = ComparedModels(ModelDifference(outputs, **difference), quality=quality, findings=findings)
-    return Measured(answer, circumstances=circumstances)
+    answer = Measurements(ModelDifference(outputs, **difference), quality=quality, findings=findings)
+    return BothSides(answer, circumstances=circumstances)
 
 
 def concerns(measured, before=OLD, after=NEW):
@@ -95,10 +98,10 @@ def test_samples_that_were_left_to_a_comparison_that_failed_dont_pass():
 def test_a_models_own_findings_outlast_the_comparison():
     answer = replace(compared(MOVED, quality=quality("better")).compared, decoding=Decoding(kl=0.1))
     own = Result("passed", "compare", decoding=Decoding(cache_agrees=True), quality=quality("no-worse"))
-    joined = with_comparison(own, OLD, NEW, Measured(answer))
+    joined = with_comparison(own, OLD, NEW, BothSides(answer), PLAN)
     assert (joined.decoding, joined.quality.direction) == (Decoding(True, 0.1), "better")
     bad_copy = replace(own, quality=quality("worse", compared_with="source"))
-    assert with_comparison(bad_copy, OLD, NEW, Measured(answer)).quality == bad_copy.quality
+    assert with_comparison(bad_copy, OLD, NEW, BothSides(answer), PLAN).quality == bad_copy.quality
 
 
 def test_a_token_stops_accepting_once_a_side_file_is_edited():
@@ -113,4 +116,4 @@ def test_a_token_stops_accepting_once_a_side_file_is_edited():
 def test_no_token_of_the_model_alone_accepts_a_change_of_only_a_side_file():
     token = change_between(OLD, OLD, compared(MOVED), PLAN).token
     before, plan = replace(OLD, side_files={"labels.txt": ["a"]}), replace(PLAN, accepts=(Acceptance(token, "Meant"),))
-    assert not change_between(before, OLD, Measured(), plan).accepted
+    assert not change_between(before, OLD, BothSides(), plan).accepted

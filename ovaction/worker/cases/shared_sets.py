@@ -15,7 +15,6 @@ from ovaction.protocol import Bounds, GivenSet, MadeSet, MakeData
 from ovaction.records.checks import Origin
 from ovaction.worker.cases.client import SETS_AT_A_TIME, ask_reference, batches, given_set, inputs_alone, loaded_set_of
 from ovaction.worker.cases.sample_sets import sample_sets
-from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
 from ovaction.worker.model.data_sets import LoadedSet, read_set
 from ovaction.worker.model.graph import fed_inputs, text_of
@@ -24,7 +23,7 @@ from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 
 
-@dataclass
+@dataclass(eq=False)
 class SharedSet:
     name: str
     origin: Origin
@@ -50,8 +49,8 @@ class SharedSet:
 class SharedSets:
     """Bounds are measured on the old model under its own settings, so that no change can widen them."""
 
-    def __init__(self, old: Version, new: Version, context: Context) -> None:
-        self._old, self._new, self._context = old, new, context
+    def __init__(self, old: Version, new: Version) -> None:
+        self.old, self.new, self.context = old, new, old.context
         self.precision = "f32"  # what the device computes in, which the bounds are measured for
         self.sets: list[SharedSet] = []
         self._by_digest: dict[str, SharedSet] = {}
@@ -68,7 +67,7 @@ class SharedSets:
         return self._obstacle.rstrip(".") or "no valid inputs were found"
 
     def add_samples(self) -> None:
-        for owner in (*self._new.data_owners, *self._old.data_owners):
+        for owner in (*self.new.data_owners, *self.old.data_owners):
             for read in sample_sets(owner).values():
                 try:
                     sample = read()
@@ -76,11 +75,11 @@ class SharedSets:
                     self.unreadable.append(fault)
                     continue
                 self.add(sample, "sample", owner)
-                if owner is self._old and not owner.model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
+                if owner is self.old and not owner.model.data.sets and len(self._old_samples) < SETS_AT_A_TIME:
                     self._old_samples.append(sample)
 
     def add_test_data(self) -> None:
-        for owner in (*self._new.data_owners, *self._old.data_owners):
+        for owner in (*self.new.data_owners, *self.old.data_owners):
             for data_set in owner.model.data.sets:
                 # The model's own tests report a set that can't be read.
                 with contextlib.suppress(Fault):
@@ -89,7 +88,7 @@ class SharedSets:
     def add_generated(self, session: Session | None) -> None:
         """`session` has the old model. Where there is no reference, it decides which inputs are valid."""
         # An IR's source names its sizes, and has a reference.
-        old, new = self._old.source or self._old, self._new
+        old, new = self.old.source or self.old, self.new
         made = self._generate(old, old.settings, session)
         untaken = [sample for sample in made if translated(sample.inputs, old, new) is None]
         narrowed = self._with_fixed_sizes(untaken[0].inputs) if untaken else old.settings
@@ -109,32 +108,32 @@ class SharedSets:
         """Those that the reference runs."""
         for batch in batches(sets):
             given = tuple(GivenSet(shared.name, shared.origin, tuple(map(packed, shared.old))) for shared in batch)
-            job = MakeData(self._old.path, self._old.settings, precision, given, generate=False)
-            made = ask_reference(job, self._context)
+            job = MakeData(self.old.path, self.old.settings, precision, given, generate=False)
+            made = ask_reference(job, self.context)
             self.undefined.update(made.refused)
             yield from made.sets
 
     def _learn(self, shared: SharedSet, made: MadeSet) -> None:
-        shared.bounds, shared.read_expected = made.bounds, self._context.put_aside(unpacked(made.outputs))
+        shared.bounds, shared.read_expected = made.bounds, self.context.put_aside(unpacked(made.outputs))
 
     def _generate(
         self, owner: Version, settings: Settings, session: Session | None, suffix: str = ""
     ) -> list[LoadedSet]:
         # With its samples, this is what the old model's own test asked, so the answer is in the cache.
-        own = self._old_samples if owner is self._old and not suffix else []
+        own = self._old_samples if owner is self.old and not suffix else []
         given = tuple(given_set(sample, "sample") for sample in own)
-        made = ask_reference(MakeData(owner.path, settings, self.precision, given), self._context)
+        made = ask_reference(MakeData(owner.path, settings, self.precision, given), self.context)
         samples = []
         for made_set in made.sets:
             sample = loaded_set_of(made_set)
             shared = self.add(sample, made_set.origin, owner, suffix)
-            if shared and owner is self._old:
+            if shared and owner is self.old:
                 self._learn(shared, made_set)
             if made_set.origin == "generated":
                 samples.append(sample)
         if made.reason == "no-reference":
             try:
-                samples = inputs_alone(owner.path, settings, session.run if session and owner is self._old else None)
+                samples = inputs_alone(owner.path, settings, session.run if session and owner is self.old else None)
             except Fault as fault:
                 self._obstacle = self._obstacle or fault.message
             for sample in samples:
@@ -145,7 +144,7 @@ class SharedSets:
 
     def _with_fixed_sizes(self, example: list[Value]) -> Settings:
         """The old model's settings, with a rule for each input of which the new model has fixed a size."""
-        old, new = self._old.source or self._old, self._new
+        old, new = self.old.source or self.old, self.new
         rules = dict(old.settings.inputs)
         names = [text_of(port.name) for port in fed_inputs(old.graph)]
         for index, position in counterparts(old.interface.inputs, new.interface.inputs).items():
@@ -159,7 +158,7 @@ class SharedSets:
 
     def add(self, sample: LoadedSet, origin: Origin, owner: Version, suffix: str = "") -> SharedSet | None:
         """None where only one model takes it."""
-        old, new = (translated(sample.inputs, owner, target) for target in (self._old, self._new))
+        old, new = (translated(sample.inputs, owner, target) for target in (self.old, self.new))
         name = sample.name + suffix
         if old is None or new is None:
             self.untaken.append(name)
@@ -169,7 +168,7 @@ class SharedSets:
             return self._by_digest[digest]
         while any(known.name == name for known in self.sets):
             name += " (the other side's)"
-        shared = self._by_digest[digest] = SharedSet(name, origin, digest, self._context.put_aside((old, new)))
+        shared = self._by_digest[digest] = SharedSet(name, origin, digest, self.context.put_aside((old, new)))
         self.sets.append(shared)
         return shared
 

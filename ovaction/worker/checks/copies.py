@@ -5,18 +5,23 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ovaction.gate.verdict import Limits
 from ovaction.models import Model
+from ovaction.protocol import Measurements
 from ovaction.records.results import Interface, Port, Result
 from ovaction.text import one_line, shape_in_words
+from ovaction.worker.cases.sample_sets import has_samples_to_prepare
 from ovaction.worker.cases.samples.catalog import texts_of
-from ovaction.worker.checks.copied_decoders import with_figures, with_token_checks
-from ovaction.worker.checks.copy_checks import Wording, failed
-from ovaction.worker.checks.likeness import Likeness
+from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.checks.copy_checks import CallChecks, Original, with_token_checks
+from ovaction.worker.checks.failures import failed
 from ovaction.worker.checks.unchecked import seconds_on_samples
-from ovaction.worker.compare.decoders import DecoderStudy
-from ovaction.worker.compare.pair import Pair
+from ovaction.worker.compare.calls import CallComparison, Method
+from ovaction.worker.compare.decoders import compare_decoders
+from ovaction.worker.compare.engine import Side
 from ovaction.worker.drivers.recognise import recognise
-from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.faults import Fault, bad_data, detached
+from ovaction.worker.metrics.outputs import compared_outputs
 from ovaction.worker.runtimes.sessions import LocalSession, Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
 
@@ -46,45 +51,53 @@ def _source_of(copy: Version, source: Model) -> Version:
 def _compared_with_source(result: Result, source: Version, copy: Version, session: LocalSession) -> Result:
     copy.context.enter("execute", so_far=result)
     copy.context.wait_for_memory((source.size + copy.size) * MEMORY_FACTOR)
-    wording = Wording(
+    original = Original(
         suffix=", against the source",
         opening="the output",
-        original=f'its source "{one_line(source.model.id, 200)}"',
+        name=f'its source "{one_line(source.model.id, 200)}"',
         remedy="If the source has changed, make this model again.",
         cause="drifts from its source",
-        compared_with="source",
+        kind="source",
     )
     # Without text, a max-drift that was chosen for single calls goes on being one for those.
     in_tokens = bool(result.decoding and (texts_of(copy.model) or not _takes_the_same(source, copy)))
     try:
-        study = _decoded(source, copy, session) if result.decoding else None
+        decoded = _decoded(source, copy, session) if result.decoding else None
     except Fault as fault:
         if in_tokens or fault.reason == "out-of-memory":
             raise
-        study = None
-    if study:
-        result = with_figures(result, study)
-    if study and (in_tokens or study.quality):
-        return with_token_checks(result, study, wording, copy.settings.max_drift or 0.0)
-    return _compared_in_calls(result, Pair(source, copy, copy.context), session, wording)
+        decoded = None
+    if decoded and decoded.decoding and result.decoding:
+        decoding = decoded.decoding.with_cache_of(result.decoding)
+        result = replace(result, decoding=decoding, warnings=(*result.warnings, *decoded.difference.notes))
+    if decoded and (in_tokens or decoded.quality):
+        return with_token_checks(result, decoded, original, Limits(copy.settings.max_drift or 0.0))
+    return _compared_in_calls(result, source, copy, session, original)
 
 
-def _decoded(source: Version, copy: Version, session: LocalSession) -> DecoderStudy | None:
-    """None unless both are decoders. One is loaded at a time."""
+def _decoded(source: Version, copy: Version, session: LocalSession) -> Measurements | None:
+    """None unless both are decoders. The copy's session is released while the source is loaded."""
     after = recognise(copy, session)
     before = after and recognise(source)
     if not (before and after):
         return None
-    study = DecoderStudy(before, after, copy.context)
-    session.release()
-    try:
-        study.ask_old(source.compiled())
-    except Fault as fault:
-        raise _unusable(source.model, fault) from None
-    finally:
-        copy.imported(into=session).compile()
-    study.ask_new(session)
-    return study
+
+    def load(side: Side) -> Session:
+        if side == "new":
+            copy.imported(into=session).compile()
+            return session
+        session.release()
+        try:
+            return source.compiled()
+        except Fault as fault:
+            load("new")
+            raise _unusable(source.model, fault) from None
+
+    decoded = compare_decoders(before, after, Method(), load)
+    if isinstance(decoded, Fault):
+        load("new")
+        raise _unusable(source.model, decoded)
+    return decoded
 
 
 def _takes_the_same(source: Version, copy: Version) -> bool:
@@ -92,22 +105,23 @@ def _takes_the_same(source: Version, copy: Version) -> bool:
     return copy.source is not None if copy.ir else ours == theirs
 
 
-def _compared_in_calls(result: Result, pair: Pair, session: Session, wording: Wording) -> Result:
-    pair.sets.precision = session.precision
-    pair.add_samples()
-    if pair.samples_fault:
-        raise pair.samples_fault
+def _compared_in_calls(result: Result, source: Version, copy: Version, session: Session, original: Original) -> Result:
     # Each model prepares samples for its own ports, so an IR may have its preprocessing built in.
-    if not pair.outputs.positions or (pair.new.ir and not pair.new.source and not pair.samples):
-        raise _ports_differ(pair)
-    _ask_source(pair)
-    likeness = Likeness(pair, wording)
-    likeness.compare(session)
-    if pair.samples and not pair.case_count and not pair.samples.faults:
-        raise _unusable(pair.old.model, bad_data(" ".join(pair.samples.notes)))
-    if pair.new.ir:
-        result = replace(result, inference_seconds=pair.quickest or seconds_on_samples(pair.new, session))
-    return likeness.added_to(result)
+    prepares = has_samples_to_prepare(copy) or has_samples_to_prepare(source)
+    if not compared_outputs(source, copy) or (copy.ir and not copy.source and not prepares):
+        raise _ports_differ(source, copy)
+    method = Method() if prepares else Method(_add_sets, of_a_source=True)
+    comparison = CallComparison(source, copy, method, lambda side: session if side == "new" else _loaded(source))
+    usual, samples = comparison.usual, comparison.samples
+    if comparison.samples_fault:
+        raise comparison.samples_fault
+    if usual.faults["old"] and not (usual.answered["old"] or samples):
+        raise _unusable(source.model, next(iter(usual.faults["old"].values())))
+    if samples and not (samples.compared or samples.lost):
+        raise _unusable(source.model, bad_data(" ".join(samples.notes)))
+    if copy.ir:
+        result = replace(result, inference_seconds=usual.quickest or seconds_on_samples(copy, session))
+    return CallChecks(comparison, original).added_to(result)
 
 
 def _without_corners(version: Version) -> Version:
@@ -116,42 +130,27 @@ def _without_corners(version: Version) -> Version:
     return dataclasses.replace(version, settings=replace(version.settings, corners=False), source=source)
 
 
-def _ask_source(pair: Pair) -> None:
-    """On OpenVINO, or else on the reference. An IR has no other test, so for it the reference comes first."""
-    session, obstacle = None, None
+def _loaded(source: Version) -> Session:
+    """The source on OpenVINO, or else on the reference."""
     try:
-        session = pair.old.compiled()
+        return source.compiled()
     except Fault as fault:
-        if fault.reason == "out-of-memory":
-            raise
-        obstacle = fault
-    if not pair.samples:
-        _choose_inputs(pair, session)
-    elif obstacle:
-        try:
-            session = dataclasses.replace(pair.old, on_reference=True).compiled()
-        except Fault:
-            raise _unusable(pair.old.model, obstacle) from None
-    if pair.new.ir:
-        pair.ask_reference()
-    if session:
-        pair.ask_old(session)
-    pair.ask_reference()
-    obstacle = obstacle or next(iter(pair.truth.faults.values()), None)
-    if obstacle and not (pair.truth or pair.samples):
-        raise _unusable(pair.old.model, obstacle)
+        obstacle = detached(fault)
+    try:
+        return dataclasses.replace(source, on_reference=True).compiled()
+    except Fault:
+        raise _unusable(source.model, obstacle) from None
 
 
-def _choose_inputs(pair: Pair, session: Session | None) -> None:
-    sets = pair.sets
-    if pair.new.ir and sets.unreadable:
+def _add_sets(sets: SharedSets, session: Session) -> None:
+    if sets.new.ir and sets.unreadable:
         raise sets.unreadable[0]
     # A quantized copy is calibrated for real inputs, and on random ones even a sound one drifts far.
     if not sets.sets:
         sets.add_test_data()
         sets.add_generated(session)
     if sets.untaken and not sets.sets:
-        raise _ports_differ(pair)
+        raise _ports_differ(sets.old, sets.new)
 
 
 def _unusable(source: Model, fault: Fault) -> Fault:
@@ -161,10 +160,10 @@ def _unusable(source: Model, fault: Fault) -> Fault:
     return bad_data(message, "the source can't be used")
 
 
-def _ports_differ(pair: Pair) -> Fault:
-    copy, source = pair.new.interface, pair.old.interface
-    facts = f"Its ports don't match its source's. It {_in_words(copy)}. Its source {_in_words(source)}."
-    hint = " If it has preprocessing built in, give it images as samples." if pair.new.ir else ""
+def _ports_differ(source: Version, copy: Version) -> Fault:
+    ours, theirs = _in_words(copy.interface), _in_words(source.interface)
+    facts = f"Its ports don't match its source's. It {ours}. Its source {theirs}."
+    hint = " If it has preprocessing built in, give it images as samples." if copy.ir else ""
     return Fault("mismatch", f"{facts} Make it again, or correct derived-from.{hint}", "the ports aren't the source's")
 
 

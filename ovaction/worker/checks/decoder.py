@@ -13,7 +13,7 @@ from ovaction.worker.drivers.recognise import decoder_or_none
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
-from ovaction.worker.tasks.perplexity import Texts, quality_alone
+from ovaction.worker.tasks.perplexity import Texts, perplexity_of
 
 
 def with_cache_check(result: Result, version: Version, session: Session, context: Context) -> Result:
@@ -41,7 +41,7 @@ def with_cache_check(result: Result, version: Version, session: Session, context
         return result
     try:
         texts = texts_of(version.model)
-        return replace(result, quality=quality_alone(driver, Texts(decoder, texts), context)) if texts else result
+        return replace(result, quality=perplexity_of(driver, Texts(decoder, texts), context)) if texts else result
     except Fault as fault:
         if fault.reason == "out-of-memory":
             raise

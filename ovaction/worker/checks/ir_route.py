@@ -8,23 +8,25 @@ import openvino as ov
 
 from ovaction.records.results import Result
 from ovaction.text import one_line
-from ovaction.worker.checks.copy_checks import Wording, failed
-from ovaction.worker.checks.likeness import Likeness
-from ovaction.worker.compare.movements import Movement
-from ovaction.worker.compare.pair import Pair
+from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.checks.copy_checks import CallChecks, Original
+from ovaction.worker.checks.failures import failed
+from ovaction.worker.compare.calls import CallComparison, Method
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.metrics.distance import distance
+from ovaction.worker.metrics.drift import CaseDrift
+from ovaction.worker.metrics.outputs import OutputPairs
 from ovaction.worker.runtimes.on_openvino import OpenVino, converted_by_ovc, saved_with_fp16
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version
 
-_WORDING = Wording(
+_ONNX = Original(
     suffix=", as an IR",
     opening="saved as an IR with fp16 weights, the output",
-    original="the ONNX model",
+    name="the ONNX model",
     remedy="",
     cause="drifts as an IR with fp16 weights",
-    compared_with="onnx",
+    kind="onnx",
 )
 _KEEP_F32 = "ovc keeps float32 with --compress_to_fp16=False."
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -42,39 +44,38 @@ def with_ir_checks(result: Result, version: Version, session: Session) -> Result
 
 def _with_ir_checks(result: Result, version: Version, session: Session) -> Result:
     assert isinstance(session, OpenVino)
-    context = version.context
-    context.wait_for_memory(2 * version.size * MEMORY_FACTOR)
-    pair = Pair(version, version, context)
-    pair.sets.precision = session.precision
-    pair.add_samples()
-    pair.sets.add_test_data()
-    if not version.model.data.sets:
-        pair.sets.add_generated(session)
-    pair.ask_old(session)
+    version.context.wait_for_memory(2 * version.size * MEMORY_FACTOR)
     try:
         converted = converted_by_ovc(version.path)
-        saved = saved_with_fp16(converted, context.scratch())
+        saved = saved_with_fp16(converted, version.context.scratch())
         compressed = version.session_with(saved, version.graph)
         compressed.compile()
     except Exception as error:
         fault = fault_from(error, "execute-error")
         reason = fault.reason if fault.reason == "out-of-memory" else "execute-error"
         raise Fault(reason, f"It can't be saved as an IR and loaded again: {fault.message}", fault.cause) from None
-    likeness = Likeness(pair, _WORDING)
-    likeness.compare(compressed)
-    del compressed
-    worst = likeness.worst
-    if worst is None or result.failed:
-        return likeness.added_to(result)
-    search = _Search(pair, converted, worst, session.run(worst.shared.old))
-    return likeness.added_to(result, search.finding(session.model, saved))
+    comparison = CallComparison(version, version, Method(_add_sets), {"old": session, "new": compressed}.__getitem__)
+    compressed.release()
+    if comparison.samples_fault:
+        raise comparison.samples_fault
+    checks = CallChecks(comparison, _ONNX)
+    if checks.worst is None or result.failed:
+        return checks.added_to(result)
+    search = _ConstantSearch(version, converted, checks.worst, session.run(checks.worst.case.old))
+    return checks.added_to(result, search.finding(session.model, saved))
 
 
-class _Search:
+def _add_sets(sets: SharedSets, session: Session) -> None:
+    sets.add_test_data()
+    if not sets.old.model.data.sets:
+        sets.add_generated(session)
+
+
+class _ConstantSearch:
     """Rounds some of the constants and leaves the others, to find the one that does the damage."""
 
-    def __init__(self, pair: Pair, model: Any, worst: Movement, truth: list[Any]) -> None:
-        self._pair, self._version, self._model, self._worst = pair, pair.old, model, worst
+    def __init__(self, version: Version, model: Any, worst: CaseDrift, truth: list[Any]) -> None:
+        self._version, self._model, self._worst = version, model, worst
         self._truth = truth
 
     def finding(self, imported: Any, saved: Any) -> str:
@@ -115,8 +116,8 @@ class _Search:
             constants[index].output(0).replace(stand_in.output(0))
         session = self._version.session_with(model, self._version.graph)
         session.compile()
-        shared, whole = self._worst.shared, self._worst.distance.drift
-        outputs = self._pair.outputs.of(session.run(shared.new), self._truth)
+        shared, whole = self._worst.case, self._worst.distance.drift
+        outputs = OutputPairs(self._version, self._version).of(session.run(shared.new), self._truth)
         drift = next(distance(one.new, one.old).drift for one in outputs if one.position == self._worst.position)
         return drift is None or (whole is not None and drift > _LEAST_SHARE * whole)
 

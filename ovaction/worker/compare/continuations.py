@@ -38,7 +38,7 @@ class Continuations:
         self.passages: list[Passage] = []
         self.shown: list[Continuation] = []
 
-    def ask_old(self, driver: Driver) -> None:
+    def write_old(self, driver: Driver) -> None:
         for index, text in enumerate(self._texts):
             tokens = tuple(self._old.encode(text)[:_PROMPT_TOKENS]) if self._old else ()
             # A tokenizer of another language may know none of the words.
@@ -52,7 +52,7 @@ class Continuations:
                 continue
             self.passages.append(Passage(f"prompt {index + 1}", tokens + made, CONTINUED, prompt=len(tokens)))
 
-    def ask_new(self, driver: Driver, passage: Passage, tops: Sequence[int]) -> None:
+    def write_new(self, driver: Driver, passage: Passage, tops: Sequence[int]) -> None:
         """`tops` are its choices after each token of the passage, which spare decoding what it agrees with."""
         start, old = passage.prompt or 0, _pieces(self._old, passage.tokens)
         prompt = "".join(old[:start])

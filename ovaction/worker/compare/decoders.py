@@ -1,40 +1,46 @@
 """Two versions of a decoder, compared in tokens. Both get the same ones, through their caches."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records.changes import LostSets, OutputDrift
+from ovaction.gate.verdict import Limits, direction_of, verdict
+from ovaction.protocol import Measurements
+from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
 from ovaction.text import first_few, one_line
 from ovaction.worker.cases.passages import probes
 from ovaction.worker.cases.samples.catalog import texts_of
+from ovaction.worker.compare.aimed_tokens import DecoderAim
+from ovaction.worker.compare.calls import Method
 from ovaction.worker.compare.continuations import CONTINUED, Continuations
-from ovaction.worker.context import Context
+from ovaction.worker.compare.engine import Loader, Reply, Series, Side, in_turn, run_both
+from ovaction.worker.compare.summary import with_lost
 from ovaction.worker.drivers.decoder import Driver, Passage
 from ovaction.worker.drivers.decoder_ports import Decoder
 from ovaction.worker.drivers.logits import Step, centred, divergence
 from ovaction.worker.faults import Fault
 from ovaction.worker.metrics.distance import distance
-from ovaction.worker.metrics.engine import KeptAnswers, evaluate
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.sessions import Session
-from ovaction.worker.tasks.perplexity import TEXT, Texts, keep_different_text, quality_between, steps_of, with_progress
+from ovaction.worker.runtimes.version import Version
+from ovaction.worker.tasks.perplexity import TEXT, Texts, keep_different_text, quality_between, steps_of
 
 # One logit may be this many times further off than all are on average, and still be rounding.
 _OUTLIER = 8
-# The text vouches for the logits unless other tokens move them this many times as far as it does.
+# The text covers the logits unless other tokens move them this many times as far as it does.
 _UNSEEN = 10
 
 
 @dataclass
-class Tally:
-    """A metric: how the steps of one set differ."""
+class StepDifferences:
+    """How the steps of one set differ."""
 
     steps: int = 0
     same_tops: int = 0
@@ -58,12 +64,34 @@ class Tally:
         return math.sqrt(self.squared_error / (self.squared_spread or 1e-30))
 
 
-class DecoderStudy:
-    """Ask the old version, and then the new one. Neither session is kept, so one can be released before the next."""
+def compare_decoders(old: Decoder, new: Decoder, method: Method, load: Loader) -> Measurements | Fault:
+    """Gives the old version's fault where it can't be decoded, and raises the new one's."""
+    aim = DecoderAim(old, new) if method.has_other_graph else None
+    series = PassageSeries(old, new, aim.tokens if aim else (), method.most_excused if method.outlines else 0.01)
+    run_both([series], load)
+    if not series.answered["old"]:
+        return series.stopped.get("old") or next(iter(series.faults["old"].values()))
+    measured = series.measurements()
+    objections = {each.kind for each in verdict(measured, Limits(new.version.settings.max_drift)).objections}
+    if aim is None or objections & {"drift", "uncompared", "worse", "unsure"}:
+        return measured
+    any_moved = any(output.drift for output in measured.difference.outputs)
+    unreached = aim.unreached(functools.partial(_answers_otherwise, new, aim.tokens), any_moved)
+    return replace(measured, difference=replace(measured.difference, unreached_weights=unreached))
 
-    def __init__(self, old: Decoder, new: Decoder, context: Context) -> None:
-        """Raises a Fault where there are texts that a version can't read."""
-        self._old, self._new, self._context = old, new, context
+
+def _answers_otherwise(decoder: Decoder, tokens: Sequence[int], variant: Version) -> bool:
+    """Whether this variant of a decoder gives other logits than the decoder itself, even by one bit."""
+    series = PassageSeries(decoder, decoder, tokens)
+    run_both([series], lambda side: (decoder.version if side == "old" else variant).compiled())
+    return any(output.drift or any(output.by_set.values()) for output in series.measurements().difference.outputs)
+
+
+class PassageSeries(Series[Passage]):
+    def __init__(self, old: Decoder, new: Decoder, aimed: Sequence[int] = (), most_excused: float = 0.01) -> None:
+        """`aimed` are tokens such as those whose rows differ. Raises a Fault where a version can't read the texts."""
+        super().__init__(old.version.context)
+        self._old, self._new, self._aimed_tokens, self._most_excused = old, new, aimed, most_excused
         self._hidden = old.version.settings.hide_samples or new.version.settings.hide_samples
         former = dict.fromkeys(texts_of(old.version.model))
         texts = list(former | dict.fromkeys(texts_of(new.version.model)))
@@ -71,63 +99,55 @@ class DecoderStudy:
         self._old_texts, self._new_texts = Texts(old, texts, new), Texts(new, texts, old)
         prompts = [] if self._hidden else texts
         self._continuations = Continuations(self._old_texts.tokenizer, self._new_texts.tokenizer, prompts)
-        self._truth = KeptAnswers(context)
         self._passages: list[Passage] = []
-        self._tallies: dict[str, Tally] = defaultdict(Tally)
-        self._faults: dict[str, Fault] = {}
+        self._tallies: dict[str, StepDifferences] = defaultdict(StepDifferences)
         self._other_outputs: list[dict[str, Value]] = []  # of each version
         self._vocabularies: list[int] = []
         self._rounding = 0.0
-        self.aimed_tokens: Sequence[int] = ()  # such as those whose rows differ
-        self.most_excused = 0.01  # however coarse a model's rounding is, a drift above this is a change
 
-    def ask_old(self, session: Session) -> None:
-        """Raises a Fault where it can't be decoded at all."""
-        driver = self._driver(self._old, session)
-        self._continuations.ask_old(driver)
+    def replies(self, side: Side, session: Session) -> Iterator[tuple[Passage, Reply | Fault]]:
+        driver = self._driver(self._old if side == "old" else self._new, session)
+        passages = self._old_passages(driver) if side == "old" else self._new_passages(driver)
+        for done, reply in enumerate(in_turn(passages, functools.partial(self._steps, side, driver))):
+            self.context.advance(done, len(passages))
+            yield reply
+
+    def _old_passages(self, driver: Driver) -> list[Passage]:
+        self._continuations.write_old(driver)
         self._passages = [*self._old_texts.passages, *self._continuations.passages]
-        self._passages += probes(driver, self._new, self.aimed_tokens)
+        self._passages += probes(driver, self._new, self._aimed_tokens)
+        return self._passages
 
-        def answer(passage: Passage) -> list[Step]:
-            steps = steps_of(driver, passage)
-            self._old_texts.keep(passage, steps)
-            return steps
-
-        self._truth.ask(with_progress(self._passages, self._context), answer)
-        if not self._truth:
-            raise next(iter(self._truth.faults.values()))
-
-    def ask_new(self, session: Session) -> None:
-        """Raises a Fault where it can't be decoded at all."""
-        driver = self._driver(self._new, session)
-
-        def answer(passage: Passage) -> list[Step]:
-            steps = steps_of(driver, passage, like=self._truth(passage))
-            self._new_texts.keep(passage, steps)
-            if passage.data_set == CONTINUED:
-                self._continuations.ask_new(driver, passage, [step.top for step in steps])
-            return steps
-
+    def _new_passages(self, driver: Driver) -> list[Passage]:
         # A version with fewer tokens can't be given all of the old one's. Its interface tells of that.
-        fitting = [passage for passage in self._passages if max(passage.tokens) < driver.vocabulary]
-        self._faults = evaluate(with_progress(fitting, self._context), answer, self._truth, [self])
+        fitting = dict.fromkeys(passage for passage in self._passages if max(passage.tokens) < driver.vocabulary)
         # Where its tokenizer cuts a text otherwise, it is scored on its own tokens.
-        shared = set(fitting)
-        own = [passage for passage in self._new_texts.passages if passage not in shared]
-        self._faults |= self._new_texts.score(driver, own, self._context)
-        self._passages += own
+        own = [passage for passage in self._new_texts.passages if passage not in fitting]
+        return [*(passage for passage in fitting if passage in self.kept), *own]
 
-    def add(self, case: Passage, got: list[Step], expected: list[Step]) -> None:
-        for new, old in zip(got, expected, strict=True):
-            if new.vocabulary == old.vocabulary:
-                self._tallies[case.data_set or case.name].add(new, old)
+    def _steps(self, side: Side, driver: Driver, passage: Passage) -> list[Step]:
+        steps = steps_of(driver, passage, like=self.old_reply(passage) if side == "new" else None)
+        if side == "new" and passage.data_set == CONTINUED:
+            self._continuations.write_new(driver, passage, [step.top for step in steps])
+        return steps
+
+    def measure(self, side: Side, case: Passage, reply: Reply) -> None:
+        (self._old_texts if side == "old" else self._new_texts).keep(case, reply)
+
+    def compare(self, case: Passage, new: Reply, old: Reply) -> None:
+        for now, was in zip(new, old, strict=True):
+            if now.vocabulary == was.vocabulary:
+                self._tallies[case.data_set or case.name].add(now, was)
+
+    def measurements(self) -> Measurements:
+        """Raises a Fault where a version can't be decoded at all."""
+        if self.stopped:
+            raise next(iter(self.stopped.values()))
+        difference = ModelDifference(self._outputs, set_count=len(self._tallies), notes=self._notes)
+        return Measurements(with_lost(difference, self._lost), quality=self._quality, decoding=self._decoding)
 
     @property
-    def set_count(self) -> int:
-        return len(self._tallies)
-
-    @property
-    def decoding(self) -> Decoding:
+    def _decoding(self) -> Decoding:
         """Its `cache_agrees` is left to the model's own test."""
         found = Decoding(continuations=tuple(self._continuations.shown))
         tally = self._on_text
@@ -136,36 +156,35 @@ class DecoderStudy:
         return replace(found, kl=tally.divergence / tally.steps, same_token=tally.same_tops / tally.steps)
 
     @property
-    def quality(self) -> Quality | None:
+    def _quality(self) -> Quality | None:
         max_drop = min(self._old.version.settings.max_drop, self._new.version.settings.max_drop)
         everything = range(len(self._old_texts.texts))
         quality = quality_between(self._old_texts, self._new_texts, everything, max_drop, self._hidden)
         if quality is None:
             return None
         # Texts that come with a change can't outvote those that were there.
-        if quality.passes and self._former_texts != everything:
+        if direction_of(quality) not in ("worse", "unsure") and self._former_texts != everything:
             former = quality_between(self._old_texts, self._new_texts, self._former_texts, max_drop, self._hidden)
-            quality = former if former and former.direction == "worse" else quality
+            quality = former if former and direction_of(former) == "worse" else quality
         return replace(quality, outputs=() if self._is_beyond_the_text else ("logits",))
 
     @property
-    def outputs(self) -> tuple[OutputDrift, ...]:
+    def _outputs(self) -> tuple[OutputDrift, ...]:
         """The logits, and any other output that both have and that is no part of the cache."""
         old, new = self._other_outputs
         return self._logits, *(self._other_output(name, new[name], old[name]) for name in old if name in new)
 
     @property
-    def lost(self) -> LostSets | None:
-        if not self._faults:
+    def _lost(self) -> LostSets | None:
+        if not self.faults["new"]:
             return None
-        name, fault = next(iter(self._faults.items()))
-        passage = next(passage for passage in self._passages if passage.name == name)
+        passage, fault = next(iter(self.faults["new"].items()))
         shape = 2 if passage.padding else 1, passage.padding + len(passage.tokens)
-        return LostSets(len(self._faults), name, {"input_ids": shape}, fault.message)
+        return LostSets(len(self.faults["new"]), passage.name, {"input_ids": shape}, fault.message)
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        names = list(self._truth.faults)
+    def _notes(self) -> tuple[str, ...]:
+        names = [passage.name for passage in self.faults["old"]]
         notes = [one_line(f"Left out, since the old model fails on them: {first_few(names, 3)}.", 500)] if names else []
         if keep_different_text(self._old_texts, self._new_texts):
             notes.append("The two tokenizers don't keep the same of the texts, so a lower perplexity shows no gain.")
@@ -195,13 +214,13 @@ class DecoderStudy:
         return OutputDrift("logits", drifts[shown], shown, same=not moved, by_set=drifts, only_aimed=only_aimed)
 
     @property
-    def _on_text(self) -> Tally | None:
+    def _on_text(self) -> StepDifferences | None:
         """The user's, or else what the old version wrote."""
         return self._tallies.get(TEXT) or self._tallies.get(CONTINUED)
 
     @property
     def _allowed(self) -> float:
-        return min(self._rounding, self.most_excused)
+        return min(self._rounding, self._most_excused)
 
     @property
     def _moved(self) -> Sequence[str]:

@@ -1,185 +1,182 @@
-"""All of a model's samples through its old and its new version, and the few that its own test takes."""
+"""All samples of both sides, which each version prepares for itself and reads through its own task."""
 
 import contextlib
 import functools
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
+from ovaction.protocol import Measurements
+from ovaction.records.changes import ModelDifference
 from ovaction.records.quality import Quality
 from ovaction.text import counted
 from ovaction.worker.cases.samples.catalog import samples_of
-from ovaction.worker.cases.samples.entries import Entry, entries_of
+from ovaction.worker.cases.samples.listing import ListedSample, listed_samples
 from ovaction.worker.cases.samples.pictures import Framing, decoded, framed
-from ovaction.worker.cases.samples.preparing import Pixels, Preparer, pixels_of
+from ovaction.worker.cases.samples.preparing import Preparer, pixels_of
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.shared_sets import SharedSet
-from ovaction.worker.compare.answering import CachedAnswers, answers
-from ovaction.worker.context import Context
+from ovaction.worker.compare.answer_cache import CachedAnswers
+from ovaction.worker.compare.engine import Reply, Series, Side, run_both
+from ovaction.worker.compare.sets import OutputMetrics
+from ovaction.worker.drivers.calls import Feed, call_each
 from ovaction.worker.faults import Fault, detached
-from ovaction.worker.metrics.engine import KeptAnswers, Metric
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
-from ovaction.worker.tasks.marks import ByClass
-from ovaction.worker.tasks.quality import Sheet, quality_of
+from ovaction.worker.tasks.answers import Answers
+from ovaction.worker.tasks.scoring import quality_of
+from ovaction.worker.tasks.task import TaskSetup
 
 _GIVE_UP_AFTER = 16  # failures before any answer
 _MOST_KEPT = 2 * 2**30  # on disk: of the old version's outputs, and again of the pixels for the new one
 
 
-class _Side:
-    def __init__(self, version: Version, prepare: Preparer, sheet: Sheet | None) -> None:
-        self.version, self.prepare, self.sheet = version, prepare, sheet
-        self.answered: set[Entry] = set()
-        self.faults: dict[Entry, Fault] = {}
+class SampleSeries(Series[ListedSample]):
+    needs_old = False
 
-    def ask(
-        self, entries: Sequence[Entry], session: Session, pixels: Pixels, recall: bool
-    ) -> Iterator[tuple[Entry, list[Value]]]:
-        """Gives what it answers, and notes the rest. Raises a Fault where it answers nothing."""
-        ask = functools.partial(answers, version=self.version, session=session, prepare=self.prepare, pixels=pixels)
-        for entry, answer in CachedAnswers(self.version, self.prepare).through(entries, ask, recall):
-            if isinstance(answer, Fault):
-                self.faults[entry] = answer
-            else:
-                self.answered.add(entry)
-                yield entry, answer
-            if not self.answered and len(self.faults) == min(_GIVE_UP_AFTER, len(entries)):
-                raise detached(next(iter(self.faults.values())))
-
-
-class SampleStudy:
-    """Ask the old version and then the new one, which needn't be loaded at the same time. Each step raises a Fault."""
-
-    def __init__(
-        self, old: Version | None, new: Version, metrics: Sequence[Metric[SharedSet]], context: Context
-    ) -> None:
-        self._metrics, self._context = metrics, context
-        self._versions = [old, new] if old else [new]
-        self.quality: Quality | None = None
-        self.faults: dict[str, Fault] = {}  # of the new version, by the name of a sample that the old one answers
-        self.notes: list[str] = []  # what was left out
-
-        labels = [version.settings.labels for version in self._versions if version.settings.labels]
+    def __init__(self, old: Version | None, new: Version, metrics: OutputMetrics | None = None) -> None:
+        """Raises a Fault where this side's samples can't be listed."""
+        super().__init__(new.context)
+        self._metrics = metrics
+        self._versions: dict[Side, Version] = {"old": old, "new": new} if old else {"new": new}
+        self._notes: list[str] = []
+        labels = [version.settings.labels for version in self._versions.values() if version.settings.labels]
         scorer = _judging_scorer(old, new)
         if new.model.scorer and not scorer:
-            self.notes.append("The new scorer counts once this is merged. The other side's labels judged the change.")
+            self._notes.append("The new scorer counts once this is merged. The other side's labels judged the change.")
         theirs = self._samples_of_other_side(old, labels[0] if labels else None) if old else iter(())
         ours = samples_of(new.model, labels[-1] if labels else None, new.interface.inputs)
-        self._entries = entries_of(theirs, ours, context)
-
-        def side(version: Version, lender: Version | None = None) -> _Side:
-            prepare = Preparer(version, scorer, lender)
-            sheet = Sheet(version.output_names, self._entries, prepare.side_files, scorer)
-            return _Side(version, prepare, sheet if labels or scorer else None)
-
+        self.samples = listed_samples(theirs, ours, self.context)
         # A change may bring the side files that samples need, but can't do without those that it drops.
-        self._old, self._new = side(old, lender=new) if old else None, side(new)
-        self._truth = KeptAnswers(context)
+        self.prepare = {side: Preparer(one, scorer, new if side == "old" else None) for side, one in self._sides}
+        setups = {side: TaskSetup(one, self.prepare[side], self.samples) for side, one in self._sides}
+        self.answers = {side: Answers(setup, scorer) for side, setup in setups.items() if labels or scorer}
+        self._unread: dict[ListedSample, Fault] = {}  # the old version's outputs of which its task makes nothing
         self._pixels: dict[str | None, Callable[[], Value]] = {}
-        room = min(_MOST_KEPT, shutil.disk_usage(context.setup.scratch or tempfile.gettempdir()).free // 8)
+        room = min(_MOST_KEPT, shutil.disk_usage(self.context.setup.scratch or tempfile.gettempdir()).free // 8)
         self._room_for_outputs = self._room_for_pixels = room
-        self._done = 0
 
-    def ask_old(self, session: Session) -> None:
-        assert self._old
-        old, unmarked = self._old, []
-        try:
-            for entry, outputs in old.ask(self._entries, session, self._pixels_for_both, recall=True):
-                self._advance()
-                if self._metrics and self._room_for_outputs > 0:
-                    self._room_for_outputs -= sum(getattr(value, "nbytes", 0) for value in outputs)
-                    self._truth.keep(entry, outputs)
-                try:
-                    if old.sheet:
-                        old.sheet.add(entry, outputs)
-                except Fault as fault:
-                    unmarked.append(detached(fault))
-        except Fault as fault:
-            self.notes.append(f"The old version answers no sample. {detached(fault).message}")
-        if unmarked:
-            count = counted(len(unmarked), "sample")
-            self.notes.append(f"The old version's answers to {count} can't be marked. {unmarked[0].message}")
-        if self._metrics and len(self._truth) < len(old.answered):
-            self.notes.append(f"The outputs are large, so drift is that of the first {len(self._truth):,} samples.")
-
-    def ask_new(self, session: Session) -> None:
-        old, new = self._old, self._new
-        self._done = len(self._entries) if old else 0
-        for entry, outputs in new.ask(self._entries, session, self._kept_pixels, recall=False):
-            self._advance()
-            self._mark_new(entry, outputs)
-            expected = self._truth(entry)
-            for metric in self._metrics if expected is not None else ():
-                metric.add(self._case(entry), outputs, expected)
-
-        lost = {entry: fault for entry, fault in new.faults.items() if old and entry in old.answered}
-        self.faults = {f"sample {entry.name}": fault for entry, fault in lost.items()}
-        unused = [(entry, fault) for entry, fault in new.faults.items() if entry not in lost and entry.in_new]
-        if unused and not old:
-            raise _about(*unused[0])
-        if unused:
-            self.notes.append(f"Neither version answers {counted(len(unused), 'sample')}. {_about(*unused[0])}")
-        if new.sheet and new.sheet.readings:
-            settings = [version.settings for version in self._versions]
-            max_drop, hidden = min(each.max_drop for each in settings), any(each.hide_samples for each in settings)
-            self.quality = quality_of(old.sheet if old else None, new.sheet, self._entries, max_drop, hidden)
-            if self.quality.direction and not self.quality.outputs:
-                why = "both versions do no better than guessing, or only one gives probabilities"
-                self.notes.append(f"The labels vouch for no output: {why}.")
+    @property
+    def _sides(self) -> list[tuple[Side, Version]]:
+        return list(self._versions.items())
 
     def _samples_of_other_side(self, old: Version, labels: str | None) -> Iterator[Sample]:
         try:
             yield from samples_of(old.model, labels, old.interface.inputs)
         except Fault as fault:
-            self.notes.append(f"Not all of the other side's samples count. {detached(fault).message}")
+            self._notes.append(f"Not all of the other side's samples count. {detached(fault).message}")
 
-    def _mark_new(self, entry: Entry, outputs: list[Value]) -> None:
-        sheet, old = self._new.sheet, self._old
-        if sheet is None:
+    def replies(self, side: Side, session: Session) -> Iterator[tuple[ListedSample, Reply | Fault]]:
+        version, total = self._versions[side], len(self.samples) * len(self._versions)
+        ask = functools.partial(call_each, version, session, functools.partial(self._feeds, side))
+        replies = CachedAnswers(version, self.prepare[side]).through(self.samples, ask, recall=side == "old")
+        for done, reply in enumerate(replies, total - len(self.samples) if side == "new" else 0):
+            self.context.advance(done + 1, total)
+            yield reply
+            if not self.answered[side] and len(self.faults[side]) == min(_GIVE_UP_AFTER, len(self.samples)):
+                raise next(iter(self.faults[side].values()))
+
+    def _feeds(self, side: Side, listed: ListedSample) -> list[Feed]:
+        sample, pixels = listed.read(), self._pixels_for_both if side == "old" else self._kept_pixels
+        calls = self.answers[side].calls(sample) if side in self.answers else [sample]
+        return [self.prepare[side](call, pixels) for call in calls]
+
+    def measure(self, side: Side, case: ListedSample, reply: Reply) -> None:
+        if side not in self.answers:
             return
-        is_first = sheet.marker is None
         try:
-            sheet.add(entry, outputs)
+            self.answers[side].add(case, reply)
         except Fault as fault:
-            # What the old version's answer can be marked on is the new answer's fault, and else the labels' own.
-            if not (old and old.sheet and entry in old.sheet.readings and sheet.marker):
-                if entry.in_new:
-                    raise
-                return
-            self._new.faults[entry] = detached(fault)
-        if is_first and isinstance(sheet.marker, ByClass):
-            sheet.marker.refuse_unknown(dict.fromkeys(each.label or "" for each in self._entries if each.in_new))
+            if side == "new":
+                raise
+            self._unread[case] = detached(fault)  # its outputs can still be compared
 
-    def _advance(self) -> None:
-        self._done += 1
-        self._context.advance(self._done, len(self._entries) * len(self._versions))
+    def keeps(self, reply: Reply) -> bool:
+        has_room = self._metrics is not None and self._room_for_outputs > 0
+        self._room_for_outputs -= sum(getattr(value, "nbytes", 0) for value in reply)
+        return has_room
+
+    def compare(self, case: ListedSample, new: Reply, old: Reply) -> None:
+        assert self._metrics is not None
+        as_set = SharedSet(f"sample {case.name}", "sample", case.digest.hex(), functools.partial(self._inputs, case))
+        self._metrics.add(as_set, new, old, is_one_of_many=True)
+
+    def _inputs(self, listed: ListedSample) -> tuple[list[Value], list[Value]]:
+        sample = listed.read()
+        old, new = (
+            self.prepare[side](self.answers[side].calls(sample)[0] if side in self.answers else sample).inputs
+            for side in self._versions
+        )
+        return old, new
+
+    @functools.cached_property
+    def lost(self) -> dict[str, Fault]:
+        """The new version's faults, by the name of a sample that the old one answers."""
+        answered = set(self.answered["old"]) - self._unread.keys()
+        return {f"sample {sample.name}": fault for sample, fault in self.faults["new"].items() if sample in answered}
+
+    @property
+    def _unanswered(self) -> list[Fault]:
+        """Why neither version answers some of this side's samples."""
+        faults = self.faults["new"].items()
+        return [_about(one, fault) for one, fault in faults if one.in_new and f"sample {one.name}" not in self.lost]
+
+    def scores(self) -> Measurements:
+        """Raises a Fault where the samples or their labels can't be used."""
+        if "new" in self.stopped:
+            raise self.stopped["new"]
+        is_of_the_labels = any(sample in self._unread for sample in self.faults["new"] if sample.in_new)
+        if self._unanswered and (is_of_the_labels or "old" not in self._versions):
+            raise self._unanswered[0]
+        if not self.answers.get("new"):
+            return Measurements(ModelDifference())
+        settings = [version.settings for version in self._versions.values()]
+        max_drop, hidden = min(each.max_drop for each in settings), any(each.hide_samples for each in settings)
+        quality = quality_of(self.answers.get("old"), self.answers["new"], max_drop, hidden)
+        if quality.old is not None and not quality.outputs:
+            why = "both versions do no better than guessing, or only one gives probabilities"
+            self._notes.append(f"The labels cover no output: {why}.")
+        return Measurements(ModelDifference(), quality=quality)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what was left out."""
+        notes = list(self._notes)
+        if "old" in self.stopped:
+            notes.append(f"The old version answers no sample. {self.stopped['old'].message}")
+        if self._unread:
+            count, fault = counted(len(self._unread), "sample"), next(iter(self._unread.values()))
+            notes.append(f"The old version's answers to {count} can't be scored. {fault.message}")
+        if self._metrics is not None and len(self.kept) < len(self.answered["old"]):
+            notes.append(f"The outputs are large, so drift is that of the first {len(self.kept):,} samples.")
+        if unanswered := self._unanswered:
+            notes.append(f"Neither version answers {counted(len(unanswered), 'sample')}. {unanswered[0]}")
+        return notes
 
     def _pixels_for_both(self, sample: Sample, framing: Framing) -> Value:
-        """So that an image is decoded once."""
+        """Gives the old version's pixels, and keeps the new one's, so that an image is decoded once."""
         image = decoded(sample)
         pixels = framed(image, framing, sample)
         with contextlib.suppress(Fault):
-            later = self._new.prepare.images.framing
+            later = self.prepare["new"].images.framing
             if self._room_for_pixels > 0:
                 kept = pixels if later == framing else framed(image, later, sample)
                 self._room_for_pixels -= kept.nbytes
-                self._pixels[sample.path] = self._context.put_aside(kept)
+                self._pixels[sample.path] = self.context.put_aside(kept)
         return pixels
 
     def _kept_pixels(self, sample: Sample, framing: Framing) -> Value:
         read = self._pixels.pop(sample.path, None)
         return read() if read else pixels_of(sample, framing)
 
-    def _case(self, entry: Entry) -> SharedSet:
-        return SharedSet(f"sample {entry.name}", "sample", entry.digest.hex(), functools.partial(self._inputs, entry))
 
-    def _inputs(self, entry: Entry) -> tuple[list[Value], list[Value]]:
-        assert self._old
-        sample = entry.read()
-        return self._old.prepare(sample).inputs, self._new.prepare(sample).inputs
+def quality_of_one(version: Version, session: Session) -> tuple[Quality | None, list[str]]:
+    """A version's figure on its labelled samples, and notes on it. Raises a Fault."""
+    series = SampleSeries(None, version)
+    run_both([series], lambda _: session, sides=("new",))
+    return series.scores().quality, series.notes
 
 
 def _judging_scorer(old: Version | None, new: Version) -> Scorer | None:
@@ -189,6 +186,6 @@ def _judging_scorer(old: Version | None, new: Version) -> Scorer | None:
     return Scorer(path) if path else None
 
 
-def _about(entry: Entry, fault: Fault) -> Fault:
-    message = fault.message if entry.name in fault.message else f"{entry.name}: {fault.message}"
+def _about(sample: ListedSample, fault: Fault) -> Fault:
+    message = fault.message if sample.name in fault.message else f"{sample.name}: {fault.message}"
     return Fault(fault.reason, message, fault.cause, fault.rule)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ovaction.text import first_few, one_line
-from ovaction.worker.compare.movements import Movement, by_position
+from ovaction.worker.metrics.drift import CaseDrift, by_position
 from ovaction.worker.model.dataflow import upstream, varying
 from ovaction.worker.model.graph import text_of
 from ovaction.worker.model.outline import Outline, weights_only_in
@@ -40,9 +40,9 @@ class Silence:
         return _hides(old, new, old_positions) or _hides(new, old, new_positions)
 
 
-def silence_in(model: Version, movements: Sequence[Movement]) -> Silence | None:
+def silence_in(model: Version, drifts: Sequence[CaseDrift]) -> Silence | None:
     """`model` is the older of the two."""
-    outputs = by_position(movements)
+    outputs = by_position(drifts)
     flat = {position: of_one[0].output for position, of_one in outputs.items() if _is_flat(of_one)}
     if not flat:
         return None
@@ -52,10 +52,10 @@ def silence_in(model: Version, movements: Sequence[Movement]) -> Silence | None:
     return Silence(silent, is_total=silent.keys() == responsive) if silent else None
 
 
-def _is_flat(movements: Sequence[Movement]) -> bool:
-    if not all(movement.distance.equal and isinstance(movement.old, np.ndarray) for movement in movements):
+def _is_flat(drifts: Sequence[CaseDrift]) -> bool:
+    if not all(drift.distance.equal and isinstance(drift.old, np.ndarray) for drift in drifts):
         return False
-    values = [movement.old for movement in movements if movement.old.size]
+    values = [drift.old for drift in drifts if drift.old.size]
     if not values:
         return True
     first = values[0].flat[0]

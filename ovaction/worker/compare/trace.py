@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ovaction.records.changes import GraphDifference, TensorDrift
 from ovaction.text import one_line
 from ovaction.worker.cases.shared_sets import SharedSet
-from ovaction.worker.compare.rounding import stores_weights_otherwise
+from ovaction.worker.compare.twins import stores_weights_otherwise
 from ovaction.worker.metrics.distance import distance
 from ovaction.worker.model.dataflow import in_order, upstream, varying
 from ovaction.worker.model.graph import fed_inputs, text_of

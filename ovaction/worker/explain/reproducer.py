@@ -136,7 +136,7 @@ def write_whole(folder: Path, job: Explain, context: Context) -> None:
 
 def _as_answered_by(ir: Version) -> list[Cutout]:
     """No reference runs it, so the release without the fault gives the expected values."""
-    session, sets = ir.compiled(), SharedSets(ir, ir, ir.context)
+    session, sets = ir.compiled(), SharedSets(ir, ir)
     sets.add_test_data()
     if not sets.sets:
         sets.add_generated(session)

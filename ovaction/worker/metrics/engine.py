@@ -1,9 +1,8 @@
-"""The one evaluation: a subject answers some cases, and its answers are held to an oracle's."""
+"""Holds one model's answers to those that are known to be right."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, detached
 
 Answer = Any  # what a driver makes of a case; for one call, the list of outputs
@@ -45,31 +44,3 @@ def evaluate(
         except Fault as fault:
             faults[case.name] = detached(fault)
     return faults
-
-
-class KeptAnswers:
-    """An oracle of the answers that a model gave before it was released. They wait on disk."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._answers: dict[str, Callable[[], Answer]] = {}
-        self.faults: dict[str, Fault] = {}
-
-    def ask(self, cases: Iterable[CaseT], model: Callable[[CaseT], Answer]) -> None:
-        for case in cases:
-            try:
-                self.keep(case, model(case))
-            except Fault as fault:
-                self.faults[case.name] = detached(fault)
-
-    def keep(self, case: Named, answer: Answer) -> None:
-        self._answers[case.name] = self._context.put_aside(answer)
-
-    def __call__(self, case: Named) -> Answer | None:
-        return self._answers[case.name]() if case in self else None
-
-    def __contains__(self, case: Named) -> bool:
-        return case.name in self._answers
-
-    def __len__(self) -> int:
-        return len(self._answers)

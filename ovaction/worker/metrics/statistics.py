@@ -1,138 +1,19 @@
-"""Whether a new version is better or worse than the old one, from both versions' results on the same samples."""
+"""Tests and bounds for two versions' results on the same samples."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from ovaction.records.quality import ClassTally, Direction, Quality, QualityMetric
+from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
 CHANCE = 0.05  # for each side
-_Z = NormalDist().inv_cdf(1 - CHANCE)
-_RESAMPLES = 2000
-_FEWEST = 8  # fewer scores too often miss the long tail of a skewed loss altogether
-_ROUNDING = 1e-4  # of a typical score: a sample that moves by less is neither fixed nor broken
+Z = NormalDist().inv_cdf(1 - CHANCE)
+_MOST_DRAWS, _FEWEST_RESAMPLES = 2 * 10**7, 200
 _MOST_NEEDED = 10**9
-
-
-def quality_of_hits(
-    old: Sequence[bool] | None, new: Sequence[bool], classes: Sequence[str], max_drop: float
-) -> Quality:
-    """Accuracy, from whether each version gets each sample right, and each sample's class."""
-    count, sizes = len(new), Counter(classes)
-    right = Counter(name for name, hit in zip(classes, new, strict=True) if hit)
-    if old is None:
-        tallies = tuple(ClassTally(name, size, right[name]) for name, size in sizes.items())
-        return Quality("accuracy", count, right.total() / count, tallies)
-
-    fixed = Counter(name for name, was, now in zip(classes, old, new, strict=True) if now and not was)
-    broke = Counter(name for name, was, now in zip(classes, old, new, strict=True) if was and not now)
-    gains, losses = fixed.total(), broke.total()
-    low, high = tango_interval(gains, losses, count)
-    worse_classes = _worse_classes(sizes, fixed, broke, max_drop)
-    direction = direction_of(
-        class_lost=bool(worse_classes),
-        gained=mcnemar(gains, losses) <= CHANCE,
-        within_drop=low >= -max_drop,
-        lost=mcnemar(losses, gains) <= CHANCE,
-    )
-
-    def settled_by(samples: int) -> bool:
-        low, high = tango_interval(gains * samples / count, losses * samples / count, samples)
-        return low >= -max_drop or high < 0
-
-    return Quality(
-        "accuracy",
-        count,
-        new=right.total() / count,
-        classes=tuple(
-            ClassTally(name, size, right[name], right[name] - fixed[name] + broke[name]) for name, size in sizes.items()
-        ),
-        old=(right.total() - gains + losses) / count,
-        low=low,
-        high=high,
-        direction=direction,
-        fixed=gains,
-        broke=losses,
-        worse_classes=worse_classes,
-        max_drop=max_drop,
-        samples_needed=_samples_needed(count, settled_by) if direction == "unsure" else None,
-    )
-
-
-def quality_of_scores(
-    metric: QualityMetric, old: ArrayLike | None, new: ArrayLike, max_drop: float, weights: ArrayLike | None = None
-) -> Quality:
-    """From a finite value for each sample: its score, its error, or for perplexity its mean loss in nats.
-
-    A sample counts as much as its weight, such as a text's number of tokens.
-    """
-    now = np.asarray(new, np.float64)
-    count = len(now)
-    weights = np.ones(count) if weights is None else np.asarray(weights, np.float64)
-
-    def figure(mean: float) -> float:
-        return math.exp(min(mean, 700)) if metric == "perplexity" else mean
-
-    new_mean = float(np.average(now, weights=weights))
-    if old is None:
-        return Quality(metric, count, figure(new_mean))
-
-    was = np.asarray(old, np.float64)
-    old_mean = float(np.average(was, weights=weights))
-    differences = now - was
-    typical = float(np.abs(was).mean())
-    unseen = float(max(np.abs(differences).max(), np.ptp(differences)))
-    # Scores that mostly tie move in steps, as right and wrong do, and a few samples may show none of the steps.
-    if metric == "score" and np.median(np.abs(differences)) == 0:
-        unseen = max(unseen, typical)
-    sign = 1 if metric == "score" else -1
-    allowed = max_drop * abs(figure(old_mean))
-
-    def change(difference: float) -> float:
-        return figure(old_mean + difference) - figure(old_mean)
-
-    def direction_within(bounds: tuple[float, float]) -> Direction:
-        least, most = sorted(sign * change(bound) for bound in bounds)
-        return direction_of(class_lost=False, gained=least > 0, within_drop=least >= -allowed, lost=most < 0)
-
-    def settled_by(samples: int) -> bool:
-        # The rule of three bounds what wasn't seen.
-        reach = math.hypot(_Z * float(differences.std()) / math.sqrt(samples), 3 * unseen / samples)
-        middle = new_mean - old_mean
-        return samples >= _FEWEST and direction_within((middle - reach, middle + reach)) != "unsure"
-
-    bounds = bootstrap_interval(differences, weights, unseen)
-    direction = direction_within(bounds) if count >= _FEWEST else "unsure"
-    return Quality(
-        metric,
-        count,
-        new=figure(new_mean),
-        old=figure(old_mean),
-        low=change(bounds[0]),
-        high=change(bounds[1]),
-        direction=direction,
-        fixed=int((sign * differences > _ROUNDING * typical).sum()),
-        broke=int((sign * differences < -_ROUNDING * typical).sum()),
-        max_drop=max_drop,
-        samples_needed=_samples_needed(count, settled_by) if direction == "unsure" else None,
-    )
-
-
-def direction_of(*, class_lost: bool, gained: bool, within_drop: bool, lost: bool) -> Direction:
-    """Each of the four holds only where it does so beyond chance."""
-    if class_lost:
-        return "worse"
-    if gained:
-        return "better"
-    if within_drop:
-        return "no-worse"
-    return "worse" if lost else "unsure"
 
 
 def mcnemar(these: int, others: int) -> float:
@@ -153,10 +34,10 @@ def tango_interval(fixed: float, broke: float, samples: int) -> tuple[float, flo
             low, high = (middle, high) if tango_score(fixed, broke, samples, middle) > score else (low, middle)
         return (low + high) / 2
 
-    return gain_at(_Z), gain_at(-_Z)
+    return gain_at(Z), gain_at(-Z)
 
 
-def tango_score(fixed: float, broke: float, samples: int, gain: float) -> float:
+def tango_score(fixed: float, broke: float, samples: float, gain: float) -> float:
     """By how many standard errors the gain that was seen is above this one."""
     # The likeliest share of broken samples, given the gain, is the root of a quadratic.
     linear = (2 * samples - fixed + broke) * gain - fixed - broke
@@ -176,35 +57,54 @@ def holm(chances: dict[str, float]) -> list[str]:
     return beyond
 
 
-def bootstrap_interval(differences: Floats, weights: Floats, unseen: float) -> tuple[float, float]:
-    """Bounds on the weighted mean, by a seeded Bayesian bootstrap.
+def bootstrap(
+    difference: Callable[[Floats], Floats], sizes: Floats, unseen: float, resamples: int
+) -> tuple[float, float, float]:
+    """The lower and upper bound of a difference, and its standard error, by a seeded Bayesian bootstrap.
 
-    A plain one is too sure of a few samples, so each bound allows for one more that differs by `unseen` in its
-    direction. For values of 0 and 1 that gives Clopper and Pearson's exact bounds.
+    `difference` takes rows of weights for the samples. A plain bootstrap is too sure of a few samples, so each bound
+    allows for one more that differs by `unseen` in its direction. For 0 and 1 that gives Clopper and Pearson's bounds.
     """
-    random = np.random.default_rng(0)
-    at_once = max(1, min(_RESAMPLES, 2**17 // len(weights)))
-    lows, highs = [], []
-    for _ in range(math.ceil(_RESAMPLES / at_once)):
-        shares = random.standard_exponential((at_once, len(weights))) * weights
-        extra = random.standard_exponential(at_once) * weights.mean()
-        sums, totals = (shares * differences).sum(axis=1), shares.sum(axis=1) + extra
-        lows.append((sums - extra * unseen) / totals)
-        highs.append((sums + extra * unseen) / totals)
-    return float(np.quantile(lows, CHANCE)), float(np.quantile(highs, 1 - CHANCE))
+    random, count = np.random.default_rng(0), len(sizes)
+    resamples = min(resamples, max(_FEWEST_RESAMPLES, _MOST_DRAWS // count))
+    at_once = max(1, min(resamples, 2**17 // count))
+    middles, lows, highs = [], [], []
+    for _ in range(math.ceil(resamples / at_once)):
+        weights = random.standard_exponential((at_once, count))
+        extra, totals = random.standard_exponential(at_once) * sizes.mean(), weights @ sizes
+        middles.append(difference(weights))
+        lows.append((middles[-1] * totals - extra * unseen) / (totals + extra))
+        highs.append((middles[-1] * totals + extra * unseen) / (totals + extra))
+    return float(np.quantile(lows, CHANCE)), float(np.quantile(highs, 1 - CHANCE)), float(np.std(middles))
 
 
-def _worse_classes(sizes: Counter[str], fixed: Counter[str], broke: Counter[str], max_drop: float) -> tuple[str, ...]:
-    def chance(name: str) -> float:
+def losers_among(gains: Iterable[tuple[str, float, float]], max_drop: float) -> tuple[str, ...]:
+    """The classes that lost more than `max_drop` beyond chance, the worst first.
+
+    `gains` has, for each class in each sample: its name, how many of its items were gained, and how many it has.
+    """
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
+    for name, gain, size in gains:
+        of_class = sums[name]
+        of_class[gain < 0] += abs(gain)
+        of_class[2] += gain**2
+        of_class[3] += size
+
+    def chance(fixed: float, broke: float, squares: float, size: float) -> float:
+        if broke <= fixed:
+            return 1.0
+        # The items of one sample stand and fall together, so they count as one.
+        together = squares / (fixed + broke)
+        fixed, broke, size = fixed / together, broke / together, max(size, fixed + broke) / together
         # The score test knows of the allowed drop, and the exact one keeps it honest in a small class.
-        beyond_drop = NormalDist().cdf(tango_score(fixed[name], broke[name], sizes[name], -min(max_drop, 1)))
-        return max(beyond_drop, mcnemar(broke[name], fixed[name]))
+        beyond_drop = NormalDist().cdf(tango_score(fixed, broke, size, -min(max_drop, 1)))
+        return max(beyond_drop, mcnemar(round(broke), round(fixed)))
 
-    worse = holm({name: chance(name) for name in sizes})
-    return tuple(sorted(worse, key=lambda name: (fixed[name] - broke[name]) / sizes[name]))
+    losers = holm({name: chance(*of_class) for name, of_class in sums.items()})
+    return tuple(sorted(losers, key=lambda name: (sums[name][0] - sums[name][1]) / (sums[name][3] or 1)))
 
 
-def _samples_needed(count: int, settled_by: Callable[[int], bool]) -> int | None:
+def samples_needed(count: int, settled_by: Callable[[int], bool]) -> int | None:
     """Supposes that further samples are like the present ones. None where no number would do."""
     samples = count
     while samples < _MOST_NEEDED:

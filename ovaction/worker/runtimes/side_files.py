@@ -15,19 +15,19 @@ _METADATA_FILE = "metadata.yaml"  # where Ultralytics keeps that of an IR
 
 
 class SideFiles:
-    def __init__(self, version: Version, lender: Version | None = None) -> None:
-        """It takes what it lacks from the model that it was made from, and then from `lender`."""
+    def __init__(self, version: Version, other: Version | None = None) -> None:
+        """It takes what it lacks from the model that it was made from, and then from `other`."""
         self.paths: dict[str, str] = version.model.side_files
         self.entries: dict[str, str] = {
             text_of(entry.key): text_of(entry.value) for entry in version.file.proto.metadata_props
         }
-        self.used: set[str] = set()
+        self.read_whole: set[str] = set()
         self._earlier: list[SideFiles] = []
         if version.model.original:
             self._borrow(version.model.original.side_files, {})
-        if lender:
-            lent = SideFiles(lender)
-            self._borrow(lent.paths, lent.entries)
+        if other:
+            theirs = SideFiles(other)
+            self._borrow(theirs.paths, theirs.entries)
 
     def _borrow(self, paths: dict[str, str], entries: dict[str, str]) -> None:
         self._earlier.append(copy.copy(self))
@@ -37,6 +37,13 @@ class SideFiles:
     def in_turn(self) -> list["SideFiles"]:
         """Its own, and then with what it borrows, which must not outrank a file of another name that says the same."""
         return [*(each for each in self._earlier if each.paths or each.entries), self]
+
+    def use(self, name: str) -> None:
+        self.read_whole.add(name)
+
+    @property
+    def used(self) -> set[str]:
+        return self.read_whole
 
     def content(self, name: str) -> Any:
         """Parsed by its suffix, or else its lines."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from ovaction.worker.model.external_data import check_externals
 from ovaction.worker.model.graph import interface_of, operators_of, text_of, with_nested
 from ovaction.worker.model.ir_file import IrFile, read_either
 from ovaction.worker.model.ir_ports import as_converted, has_ports_of, named_like
+from ovaction.worker.model.meanings import OutputMeaning, meanings_of
 from ovaction.worker.model.onnx_file import ModelFile, externals_of_data
 from ovaction.worker.model.staging import loadable_path
 from ovaction.worker.runtimes.remote import RemoteSession
@@ -60,6 +62,10 @@ class Version:
     @property
     def size(self) -> int:
         return self.file.size
+
+    @functools.cached_property
+    def meanings(self) -> tuple[OutputMeaning, ...]:
+        return meanings_of(self.file.proto, self.interface)
 
     @property
     def uses_strings(self) -> bool:

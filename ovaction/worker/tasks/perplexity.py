@@ -1,4 +1,4 @@
-"""Text is its own label: how well a decoder predicts it."""
+"""Generation: text is its own label, and the figure is how well a decoder predicts it."""
 
 import functools
 import math
@@ -15,9 +15,9 @@ from ovaction.worker.drivers.decoder import Driver, Passage
 from ovaction.worker.drivers.decoder_ports import Decoder
 from ovaction.worker.drivers.logits import Step, step_of
 from ovaction.worker.faults import Fault, bad_data
-from ovaction.worker.metrics.engine import evaluate
-from ovaction.worker.metrics.statistics import quality_of_scores
 from ovaction.worker.runtimes.side_files import SideFiles
+from ovaction.worker.tasks.paired import paired_quality, quality_alone
+from ovaction.worker.tasks.task import Scoring, Tally
 
 TEXT = "the text"
 _WINDOW = 512
@@ -43,10 +43,13 @@ def steps_of(driver: Driver, passage: Passage, like: Sequence[Step] | None = Non
     return [step_of(row, index, following[index], like[index] if like else None) for index, row in rows]
 
 
-def with_progress(passages: Sequence[Passage], context: Context) -> Iterator[Passage]:
-    for done, passage in enumerate(passages):
-        context.advance(done, len(passages))
-        yield passage
+class Perplexity(Scoring):
+    """A text's tally is its mean loss in nats, and its size the number of tokens or bytes that were predicted."""
+
+    name, metric, unit = "generate", "perplexity", "text"
+
+    def reported(self, figure: float) -> float:
+        return math.exp(min(figure, 700))
 
 
 class Texts:
@@ -66,14 +69,6 @@ class Texts:
     def keep(self, passage: Passage, steps: Iterable[Step]) -> None:
         if passage.data_set == TEXT:
             self._losses[passage] = math.fsum(step.loss for step in steps)
-
-    def score(self, driver: Driver, passages: Sequence[Passage], context: Context) -> dict[str, Fault]:
-        """The oracle of a text is its own tokens. Gives the faults."""
-        answer = functools.partial(steps_of, driver)
-        return evaluate(with_progress(passages, context), answer, lambda passage: passage.tokens, [self])
-
-    def add(self, case: Passage, got: list[Step], expected: object) -> None:
-        self.keep(case, got)
 
     def loss(self, index: int) -> float | None:
         """The mean for each token but the first. None where the text is too short, or didn't run."""
@@ -104,13 +99,16 @@ def _windows(index: int, tokens: tuple[int, ...], window: int) -> Iterator[Passa
         yield Passage(name, tokens[start : start + window], TEXT)
 
 
-def quality_alone(driver: Driver, texts: Texts, context: Context) -> Quality:
-    for name, fault in texts.score(driver, texts.passages, context).items():
-        raise Fault(fault.reason, f"{name}: {fault.message}", fault.cause)
-    losses = {index: texts.loss(index) for index in range(len(texts.texts))}
-    scored = {index: loss for index, loss in losses.items() if loss is not None}
-    sizes = [texts.size(index, per_byte=False) for index in scored]
-    return quality_of_scores("perplexity", None, list(scored.values()), 0.0, sizes)
+def perplexity_of(driver: Driver, texts: Texts, context: Context) -> Quality:
+    """Of one version, with nothing to compare it with."""
+    for done, passage in enumerate(texts.passages):
+        context.advance(done, len(texts.passages))
+        try:
+            texts.keep(passage, steps_of(driver, passage))
+        except Fault as fault:
+            raise Fault(fault.reason, f"{passage.name}: {fault.message}", fault.cause) from None
+    tallies = [Tally(texts.loss(index), texts.size(index, per_byte=False)) for index in range(len(texts.texts))]
+    return quality_alone(Perplexity(), [tally for tally in tallies if tally.value is not None])
 
 
 def keep_different_text(old: Texts, new: Texts) -> bool:
@@ -128,10 +126,10 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
     def losses(texts: Texts) -> list[float]:
         return [(texts.loss(at) or 0.0) * texts.size(at, False) / texts.size(at, per_byte) for at in scored]
 
-    before, after = losses(old), losses(new)
-    quality = quality_of_scores("perplexity", before, after, max_drop, [old.size(at, per_byte) for at in scored])
-    if quality.passes and keep_different_text(old, new):
-        quality = replace(quality, direction="unsure")
+    before, after, sizes = losses(old), losses(new), [old.size(at, per_byte) for at in scored]
+    quality = paired_quality(Perplexity(), list(map(Tally, before, sizes)), list(map(Tally, after, sizes)), max_drop)
+    if quality.within_drop and keep_different_text(old, new):
+        quality = replace(quality, gain_shown=False, loss_shown=False, within_drop=False)
     worst = np.argsort(np.subtract(before, after), kind="stable")[: min(quality.broke or 0, _LISTED_TEXTS)]
     broken = tuple(
         BrokenSample(
@@ -147,4 +145,4 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
 
 
 def _in_words(loss: float) -> str:
-    return f"perplexity {math.exp(min(loss, 700)):.4g}"
+    return f"perplexity {Perplexity().reported(loss):.4g}"

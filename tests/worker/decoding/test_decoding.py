@@ -20,15 +20,19 @@ from decoders import (
     softmax,
     tokenizer,
 )
+from msgspec.structs import replace
 from zoos import write
 
 from ovaction.config.plan import Plan, Settings
+from ovaction.gate.verdict import Limits, verdict
 from ovaction.models import Model
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn
+from ovaction.records.changes import SideFileChange
 from ovaction.records.results import Result
 from ovaction.worker import timing
 from ovaction.worker.checks.decoder import with_cache_check
-from ovaction.worker.compare.decoders import DecoderStudy
+from ovaction.worker.compare.decoders import PassageSeries
+from ovaction.worker.compare.engine import run_both
 from ovaction.worker.context import Context
 from ovaction.worker.drivers.logits import divergence, step_of
 from ovaction.worker.drivers.recognise import recognise
@@ -58,12 +62,11 @@ def own_test(version):
     return with_cache_check(Result("passed", "compare"), version, version.compiled(), version.context)
 
 
-def studied(old, new, aimed_tokens=()):
-    study = DecoderStudy(recognise(old), recognise(new), old.context)
-    study.aimed_tokens = aimed_tokens
-    study.ask_old(old.compiled())
-    study.ask_new(new.compiled())
-    return study
+def compared(old, new, aimed_tokens=(), side_files=()):
+    series = PassageSeries(recognise(old), recognise(new), aimed_tokens)
+    run_both([series], lambda side: (old if side == "old" else new).compiled())
+    measured = series.measurements()
+    return replace(measured, quality=verdict(measured, Limits(), side_files).quality)
 
 
 @pytest.mark.parametrize(
@@ -160,22 +163,26 @@ def test_text_without_a_tokenizer_is_bad_data_that_names_the_file(version):
 
 
 def test_another_export_of_the_same_model_is_the_same(version):
-    study = studied(version(decoder()), version(decoder(cache=None, ids="int32")))
-    assert [(output.output, output.same) for output in study.outputs] == [("logits", True)]
-    assert (study.decoding.same_token, study.quality, study.lost) == (1, None, None)
-    assert study.decoding.kl < 1e-8
-    assert [(each.old, each.new) for each in study.decoding.continuations] == [((), ())] * 4
+    found = compared(version(decoder()), version(decoder(cache=None, ids="int32")))
+    assert [(output.output, output.same) for output in found.difference.outputs] == [("logits", True)]
+    assert (found.decoding.same_token, found.quality, found.difference.lost) == (1, None, None)
+    assert found.decoding.kl < 1e-8
+    assert [(each.old, each.new) for each in found.decoding.continuations] == [((), ())] * 4
 
 
 def test_a_broken_cache_shows_in_the_tokens_with_no_text_and_no_tokenizer(version):
-    study = studied(version(decoder(), words=None), version(decoder(damage="swapped"), words=None))
-    assert (study.outputs[0].same, study.decoding.kl > 0.1, study.decoding.same_token < 0.9) == (False, True, True)
-    differing = [each for each in study.decoding.continuations if each.old]
+    found = compared(version(decoder(), words=None), version(decoder(damage="swapped"), words=None))
+    assert (found.difference.outputs[0].same, found.decoding.kl > 0.1, found.decoding.same_token < 0.9) == (
+        False,
+        True,
+        True,
+    )
+    differing = [each for each in found.decoding.continuations if each.old]
     assert differing and all(each.old[0] != each.new[0] and each.shared for each in differing)
 
 
 def test_a_new_version_that_fails_through_its_cache_loses_sets(version):
-    lost = studied(version(decoder()), version(decoder(damage="forgotten"))).lost
+    lost = compared(version(decoder()), version(decoder(damage="forgotten"))).difference.lost
     assert (lost.first, lost.count >= 4) == ("prompt 1", True)
 
 
@@ -184,10 +191,10 @@ def test_a_new_version_that_fails_through_its_cache_loses_sets(version):
     [{"window": 60}, {"places": lambda table: table[:70]}, {"damage": "padding-seen"}, {"damage": "one-at-a-time"}],
 )
 def test_text_vouches_for_no_change_that_it_does_not_reach(version, change):
-    study = studied(version(decoder(), text=TEXT), version(decoder(**change), text=TEXT))
-    logits = study.outputs[0]
+    found = compared(version(decoder(), text=TEXT), version(decoder(**change), text=TEXT))
+    logits = found.difference.outputs[0]
     assert (logits.same, logits.only_aimed) == (False, True)
-    assert (study.quality.direction, study.quality.outputs) == ("no-worse", ())
+    assert (found.quality.direction, found.quality.outputs) == ("no-worse", ())
 
 
 def test_a_change_to_the_logit_of_one_rare_token_or_to_another_output_is_seen(version):
@@ -195,19 +202,19 @@ def test_a_change_to_the_logit_of_one_rare_token_or_to_another_output_is_seen(ve
         return np.where(np.arange(WORDS) == 123, head * 1.05, head)
 
     old = version(decoder(hidden=True))
-    found = studied(old, version(decoder(hidden=True, head=one_column))).outputs
+    found = compared(old, version(decoder(hidden=True, head=one_column))).difference.outputs
     assert [(output.output, output.same) for output in found] == [("logits", False), ("hidden", True)]
 
 
 def test_text_gives_the_direction_and_the_mean_divergence(version):
     sound, worse = version(decoder(), text=TEXT), version(decoder(head=blurred), hide_samples=True, max_drop=5.0)
-    study = studied(sound, worse)
-    quality = study.quality
+    found = compared(sound, worse)
+    quality = found.quality
     assert (quality.direction, quality.max_drop, quality.samples) == ("worse", 0.01, len(TOKENS))
-    assert (quality.outputs, quality.side_files, study.outputs[0].data_set) == (("logits",), (), "the text")
+    assert (quality.outputs, quality.side_files, found.difference.outputs[0].data_set) == (("logits",), (), "the text")
     assert quality.broken and all(sample.text is None for sample in quality.broken)
-    assert not any(each.prompt in TEXT for each in study.decoding.continuations)
-    back = studied(version(decoder(head=blurred)), sound)
+    assert not any(each.prompt in TEXT for each in found.decoding.continuations)
+    back = compared(version(decoder(head=blurred)), sound)
     assert (back.quality.direction, back.quality.new) == ("better", pytest.approx(quality.old))
     assert all(each.prompt in TEXT for each in back.decoding.continuations)
 
@@ -215,17 +222,17 @@ def test_text_gives_the_direction_and_the_mean_divergence(version):
 def test_texts_that_come_with_a_change_do_not_outvote_the_others(version):
     junk = np.random.default_rng(0).integers(WORDS, size=(30, 16))
     flattened = version(decoder(head=lambda head: head / 4), text=as_text(junk))
-    assert studied(version(decoder(), text=TEXT), flattened).quality.direction == "worse"
+    assert compared(version(decoder(), text=TEXT), flattened).quality.direction == "worse"
 
 
 def test_two_tokenizers_are_compared_by_the_byte_each_on_its_own_tokens(version):
     reversed_model = decoder(words=lambda table: table[::-1], head=lambda head: head[:, ::-1])
     old, backwards = version(decoder(), text=TEXT), range(WORDS)[::-1]
-    study = studied(old, version(reversed_model, words=backwards))
-    assert (study.quality.new, study.quality.side_files) == (pytest.approx(study.quality.old), ("tokenizer.json",))
-    assert study.quality.old < own_test(old).quality.new ** 0.5
-    assert [each.new for each in study.decoding.continuations] == [()] * 4
-    assert studied(old, version(decoder(), words=backwards)).quality.direction == "worse"
+    found = compared(old, version(reversed_model, words=backwards))
+    assert (found.quality.new, found.quality.side_files) == (pytest.approx(found.quality.old), ("tokenizer.json",))
+    assert found.quality.old < own_test(old).quality.new ** 0.5
+    assert [each.new for each in found.decoding.continuations] == [()] * 4
+    assert compared(old, version(decoder(), words=backwards)).quality.direction == "worse"
 
 
 def test_a_tokenizer_that_loses_the_words_is_not_better_for_leaving_less_to_predict(version):
@@ -235,8 +242,12 @@ def test_a_tokenizer_that_loses_the_words_is_not_better_for_leaving_less_to_pred
         "normalizer": {"type": "Replace", "pattern": {"String": " w1"}, "content": ""}
     }
     write(Path(new.model.side_files["tokenizer.json"]), json.dumps(dropping))
-    study = studied(version(flat, text=TEXT), new)
-    assert (study.quality.new < study.quality.old, study.quality.direction, len(study.notes)) == (True, "unsure", 1)
+    found = compared(version(flat, text=TEXT), new, side_files=[SideFileChange("tokenizer.json", "differs")])
+    assert (found.quality.new < found.quality.old, found.quality.direction, len(found.difference.notes)) == (
+        True,
+        "unsure",
+        1,
+    )
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.1, 1.0])
@@ -256,8 +267,8 @@ def test_tokens_that_are_aimed_at_show_a_row_that_no_other_reaches(version):
 
     words = np.random.default_rng(0).standard_normal((5000, WIDTH)).astype(np.float32)
     old, new = (version(decoder(words=table, head=words.T / 2), words=None) for table in (words, one_row(words)))
-    assert studied(old, new).outputs[0].same
-    logits = studied(old, new, aimed_tokens=[4321]).outputs[0]
+    assert compared(old, new).difference.outputs[0].same
+    logits = compared(old, new, aimed_tokens=[4321]).difference.outputs[0]
     assert (logits.same, logits.only_aimed) == (False, True)
 
 

@@ -6,11 +6,15 @@ from collections import Counter
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from tallies import quality_of_hits, quality_of_scores
 
 from ovaction.worker.metrics import statistics
-from ovaction.worker.metrics.statistics import quality_of_hits, quality_of_scores
 
 PASSES = ("better", "no-worse")
+
+
+def bounds_of_mean(values, sizes, unseen):
+    return statistics.bootstrap(lambda weights: weights @ (values * sizes) / (weights @ sizes), sizes, unseen, 2000)[:2]
 
 
 def hits(fixed, broke, samples, name="a"):
@@ -58,10 +62,10 @@ def test_the_bootstrap_is_scipys_for_many_samples_and_clopper_pearson_for_zeros_
         method="percentile",
         rng=random,
     )
-    ours = statistics.bootstrap_interval(values, weights, np.abs(values).max())
+    ours = bounds_of_mean(values, weights, np.abs(values).max())
     assert ours == pytest.approx(theirs.confidence_interval, abs=0.006)
 
-    _, high = statistics.bootstrap_interval(np.repeat([1.0, 0.0], [2, 38]), np.ones(40), 1)
+    _, high = bounds_of_mean(np.repeat([1.0, 0.0], [2, 38]), np.ones(40), 1)
     assert high == pytest.approx(stats.binomtest(2, 40).proportion_ci(0.9).high, abs=0.006)
 
 

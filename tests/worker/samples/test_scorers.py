@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from labelled import parsed, studied, table, version
+from labelled import parsed, sampled, table, version
 
 SCORERS = Path(__file__).parents[3] / "examples" / "scorers"
 
@@ -28,7 +28,7 @@ def test_the_detectors_scorer_undoes_the_letterbox_and_counts_each_object_once(t
         "val/listed/a.png": np.zeros((160, 320, 3)),
         "score.py": (SCORERS / "detector.py").read_text(),
     }
-    quality = studied(None, version(tmp_path, detector, files, labels="objects")).quality
+    quality = sampled(None, version(tmp_path, detector, files, labels="objects")).quality
     assert quality.new == pytest.approx((1 + 2 / 3 + 0 + 0) / 4)
 
 
@@ -51,6 +51,6 @@ def test_the_speech_scorer_decodes_frames_with_each_versions_vocabulary(tmp_path
         soundfile.write(tmp_path / name / "val/listed/a.wav", np.eye(4)[[2, 2, 3, 0, 3, 1, 2]].ravel() / 2, 8000)
         return version(tmp_path / name, recogniser, files, labels="transcription")
 
-    quality = studied(side("old", vocabulary), side("new", vocabulary | {"A": 3, "B": 2})).quality
+    quality = sampled(side("old", vocabulary), side("new", vocabulary | {"A": 3, "B": 2})).quality
     assert (quality.old, quality.new) == pytest.approx(((1 + 1 / 2 + 2 / 4) / 3, (0 + 1 / 2 + 1 / 4) / 3))
     assert quality.side_files == ("preprocessor_config.json", "vocab.json")

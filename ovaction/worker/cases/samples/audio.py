@@ -46,7 +46,7 @@ class AudioInputs:
         self._normalises = config.get("do_normalize", "Wav2Vec2" in str(config.get("feature_extractor_type")))
         length = (ports[self._is_mask.index(False)].shape or ("?",))[-1]
         self._length = length if isinstance(length, int) and length > 1 else None
-        side_files.used.add(_CONFIG)
+        side_files.use(_CONFIG)
 
     def __call__(self, sample: Sample) -> list[Value]:
         with opened_sound(sample) as sound, reading(sample.name, str(sample.path), "audio", _FIX):

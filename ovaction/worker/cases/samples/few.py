@@ -4,7 +4,7 @@ from ovaction.config.tables import is_number
 from ovaction.worker.cases.samples.audio import opened_sound
 from ovaction.worker.cases.samples.catalog import samples_of
 from ovaction.worker.cases.samples.classes import classes_for
-from ovaction.worker.cases.samples.entries import label_text
+from ovaction.worker.cases.samples.listing import label_text
 from ovaction.worker.cases.samples.pictures import opened_picture
 from ovaction.worker.cases.samples.preparing import Preparer, is_picture
 from ovaction.worker.cases.samples.scorer import Scorer

@@ -48,9 +48,9 @@ class ImageInputs:
         if not self._std.all():
             raise bad_data("The std for images is 0, and values are divided by it. For no change, use 1.")
         self._takes_bytes, self._flips = takes_bytes, (rule.order or known.order) == "bgr"
-        # Labels can vouch only for a file that had its whole say.
+        # Labels can cover only a file that had its whole say.
         if known.file and rule == Preprocess() and framing == known.framing and not takes_bytes:
-            side_files.used.add(known.file)
+            side_files.use(known.file)
 
     def __call__(self, pixels: Value) -> list[Value]:
         planes = pixels.transpose(2, 0, 1)[:: -1 if self._flips else 1]

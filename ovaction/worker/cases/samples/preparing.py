@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,23 +19,13 @@ from ovaction.worker.cases.samples.pictures import Framing, decoded, framed
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.samples.text import TextInputs
+from ovaction.worker.drivers.calls import Feed
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.model.values import Value, fits
 from ovaction.worker.runtimes.side_files import SideFiles
 from ovaction.worker.runtimes.version import Version
 
 Pixels = Callable[[Sample, Framing], Value]
-
-
-@dataclass(frozen=True)
-class Feed:
-    inputs: list[Value]
-    copies: int  # of the sample, which fill a batch of a fixed size
-
-    def of_one(self, outputs: list[Value]) -> list[Value]:
-        if self.copies == 1:
-            return outputs
-        return [value[:1] if np.shape(value)[:1] == (self.copies,) else value for value in outputs]
 
 
 def is_picture(sample: Sample) -> bool:
@@ -48,13 +37,13 @@ def pixels_of(sample: Sample, framing: Framing) -> Value:
 
 
 class Preparer:
-    def __init__(self, version: Version, scorer: Scorer | None, lender: Version | None = None) -> None:
-        """`lender` has the side files and the rule that this version lacks."""
-        self.side_files = SideFiles(version, lender)
+    def __init__(self, version: Version, scorer: Scorer | None, other: Version | None = None) -> None:
+        """`other` has the side files and the rule that this version lacks."""
+        self.side_files = SideFiles(version, other)
         self._ports, self.scorer = version.interface.inputs, scorer if scorer and scorer.prepares else None
         self.rules = [version.settings.preprocess]
-        if lender and not version.settings.preprocess:
-            self.rules.append(lender.settings.preprocess)
+        if other and not version.settings.preprocess:
+            self.rules.append(other.settings.preprocess)
 
     def __call__(self, sample: Sample, pixels: Pixels = pixels_of) -> Feed:
         """Raises a Fault. Any thread may call it."""

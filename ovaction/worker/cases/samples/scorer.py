@@ -1,6 +1,5 @@
 """The user's own Python, which scores a sample and may prepare it."""
 
-import math
 import sys
 import threading
 import traceback
@@ -22,7 +21,7 @@ _MODULE = "ovaction_scorer"
 
 
 class Watched(Mapping[str, Any]):
-    """Notes what a scorer looks at, since its score vouches for nothing else."""
+    """Notes what a scorer looks at, since its score covers nothing else."""
 
     def __init__(self, values: Mapping[str, Any], seen: set[str]) -> None:
         self._values, self._seen = values, seen
@@ -74,8 +73,7 @@ class Scorer:
         prepared: list[Value] = self._call(f", preparing {sample.name},", inputs)
         return prepared
 
-    def score(self, outputs: Watched, sample: Sample, side_files: SideFiles) -> float | None:
-        """None where it is not finite."""
+    def score(self, outputs: Watched, sample: Sample, side_files: SideFiles) -> float:
 
         def number() -> float:
             value = self._module.score(outputs, _as_mapping(sample, side_files))
@@ -84,7 +82,7 @@ class Scorer:
             return float(np.asarray(value).item())
 
         score: float = self._call(f", scoring {sample.name},", number)
-        return score if math.isfinite(score) else None
+        return score
 
     def _call(self, doing: str, function: Any) -> Any:
         try:
@@ -101,6 +99,6 @@ class Scorer:
 
 
 def _as_mapping(sample: Sample, side_files: SideFiles) -> Watched:
-    own = {"name": sample.name, "path": sample.path, "side_files": Watched(side_files.paths, side_files.used)}
+    own = {"name": sample.name, "path": sample.path, "side_files": Watched(side_files.paths, side_files.read_whole)}
     label = {} if sample.label is None else {"label": sample.label, sample.label_column: sample.label}
     return Watched(own | sample.fields | ({"path": sample.path} if sample.path else {}) | label, set())

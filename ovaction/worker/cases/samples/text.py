@@ -64,7 +64,7 @@ class TextInputs:
             fix = "Put it beside the model (a fast tokenizer's save_pretrained writes it), or use a scorer's prepare."
             raise bad_data(f"The samples are text, but the model has no {TOKENIZER}. {fix}", "no tokenizer")
         own, config = side_files.table(TOKENIZER), side_files.table("tokenizer_config.json")
-        side_files.used.add(TOKENIZER)
+        side_files.use(TOKENIZER)
         length = (ports[self._roles.index("ids")].shape or ("?",))[-1]
         self._length = length if isinstance(length, int) else None
         with reading(TOKENIZER, side_files.paths[TOKENIZER], "a tokenizer", "Export it again."):

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from ovaction.records.results import Finding
-from ovaction.worker.cases.shared_sets import SharedSet
-from ovaction.worker.compare.movements import OutputPair
+from ovaction.worker.metrics.outputs import OutputPair
 from ovaction.worker.model.dataflow import has_few_bits
-from ovaction.worker.model.operators import PASS_THROUGH, names
 from ovaction.worker.model.values import Value, dtype_name
 from ovaction.worker.runtimes.version import Version
 
@@ -24,7 +22,6 @@ _UNLIKELY = 0.05  # a probability
 _ROUNDING = 2**-8
 _GROSS = 0.25  # the least drift that counts in a part which is too faint or too rare to be measured well
 _MOST_FINDINGS = 4  # for one output
-_PROBABILITIES = names("Softmax Sigmoid HardSigmoid")
 
 
 class Parts:
@@ -32,7 +29,7 @@ class Parts:
         self._old, self._new = old, new
         self._columns: dict[tuple[int, str], dict[int, _Columns | None]] = {}  # by output, then by axis
 
-    def add(self, case: SharedSet, output: OutputPair) -> None:
+    def add(self, output: OutputPair) -> None:
         new, old = output.new, output.old
         if output.is_label or not (_are_numbers(new) and _are_numbers(old) and new.shape == old.shape and old.size):
             return
@@ -65,7 +62,7 @@ class Parts:
                 if columns and columns.error.any()
                 for finding in self._findings_in(columns, name, axis)
             ]
-            if of_output and not self._holds_probabilities(position):
+            if of_output and not self._old.meanings[position].is_probability:
                 found += sorted(of_output, key=lambda finding: -(finding.value or 0))[:_MOST_FINDINGS]
         return found
 
@@ -98,15 +95,6 @@ class Parts:
             if share > max_drift:
                 name, problem = _in_words([column], axis, columns.rank), f"has other labels in {share:.0%} of the rows"
                 yield Finding("label agreement", output, 1 - share, is_share=True, part=name, problem=problem)
-
-    def _holds_probabilities(self, position: int) -> bool:
-        """They share one scale, however near to zero some classes are."""
-        graph = self._old.graph
-        makers = {name: node for node in graph.node for name in node.output}
-        node = makers.pop(graph.output[position].name, None)
-        while node is not None and node.op_type in PASS_THROUGH and node.input:
-            node = makers.pop(node.input[0], None)
-        return node is not None and node.op_type in _PROBABILITIES
 
 
 class _Columns:

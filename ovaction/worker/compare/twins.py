@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from onnx import TensorProto
 
 from ovaction.records.checks import Bound
-from ovaction.worker.compare.movements import Movement, OutputPairs
-from ovaction.worker.compare.pair import Pair
+from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.faults import Fault
 from ovaction.worker.metrics.distance import Distance, distance
+from ovaction.worker.metrics.drift import CaseDrift
 from ovaction.worker.metrics.elementwise import compare
+from ovaction.worker.metrics.outputs import OutputPairs, compared_outputs
 from ovaction.worker.model.dataflow import graphs_in
 from ovaction.worker.model.ir_file import IrFile
 from ovaction.worker.model.values import Value, is_float
@@ -32,7 +33,7 @@ _ALIKE = 0.1  # of the twin's own drift: what may be left between it and the oth
 
 
 @dataclasses.dataclass
-class _Evidence:
+class _TwinNoise:
     """What a twin shows of one output, at most."""
 
     drift: float = 0.0
@@ -45,29 +46,28 @@ class _Evidence:
             self.error = max(self.error, to_own.largest_error / to_own.magnitude)
         self.is_the_other &= to_other.drift is not None and to_other.drift <= _ALIKE * self.drift
 
-    def judge(self, movement: Movement) -> None:
-        new, old, found = movement.new, movement.old, movement.distance
+    def applied_to(self, drift: CaseDrift) -> CaseDrift:
+        new, old, found = drift.new, drift.old, drift.distance
         if self.is_the_other and (found.drift or 0.0) <= (1 + _ALIKE) * self.drift:
-            movement.same, movement.bound = True, None
-        elif is_float(old) and new.dtype == old.dtype:
+            return dataclasses.replace(drift, same=True, bound=None)
+        if is_float(old) and new.dtype == old.dtype:
             atol = _MARGIN * self.error * found.magnitude
             bound = Bound(0.0, atol, "measured on OpenVINO", relative_rms=_MARGIN * self.drift)
             if compare(new, old, bound, "", "").passed:
-                movement.same, movement.bound = True, bound
+                return dataclasses.replace(drift, same=True, bound=bound)
+        return drift
 
 
-def excuse_rounding(pair: Pair, movements: Sequence[Movement] | None = None) -> None:
-    """Marks as the same what moves little more than one of the models does against a twin of itself."""
-    pair.movements.unmeasured &= not pair.old.ir
-    candidates = pair.movements.all if movements is None else movements
-    for version, make_twin in _twins(pair):
-        doubtful = [one for one in candidates if one.moved and 0 < (one.distance.drift or 0) < _MOST_DRIFT]
+def without_twins_noise(drifts: Sequence[CaseDrift], sets: SharedSets) -> list[CaseDrift]:
+    """Marks as the same what moves little more than one of the versions does against a twin of itself."""
+    for version, make_twin in _twins(sets.old, sets.new):
+        doubtful = [one for one in drifts if one.moved and 0 < (one.distance.drift or 0) < _MOST_DRIFT]
         if not doubtful:
-            return
+            break
         with contextlib.suppress(Fault):  # which leaves the bound tighter
-            evidence = _witnessed(pair, version, make_twin(version, pair.sets.precision), doubtful)
-            for movement in doubtful:
-                evidence[movement.position].judge(movement)
+            noise = _noise_of(make_twin(version, sets.precision), version, sets, drifts, doubtful)
+            drifts = [noise[one.position].applied_to(one) if one in doubtful else one for one in drifts]
+    return list(drifts)
 
 
 def stores_weights_otherwise(old: Version, new: Version) -> bool:
@@ -80,11 +80,11 @@ def _sizes_in_16_bits(version: Version) -> Counter[int]:
     return Counter(math.prod(tensor.dims) for tensor in tensors if tensor.data_type == TensorProto.FLOAT16)
 
 
-def _twins(pair: Pair) -> Iterator[tuple[Version, Callable[[Version, str], Run]]]:
-    if stores_weights_otherwise(pair.old, pair.new) and pair.old.hooks.backend is None:
-        yield min(pair.old, pair.new, key=lambda one: sum(_sizes_in_16_bits(one).elements())), _with_fp16_weights
-    if pair.old.ir:
-        yield pair.old, _with_other_arithmetic
+def _twins(old: Version, new: Version) -> Iterator[tuple[Version, Callable[[Version, str], Run]]]:
+    if stores_weights_otherwise(old, new) and old.hooks.backend is None:
+        yield min(old, new, key=lambda one: sum(_sizes_in_16_bits(one).elements())), _with_fp16_weights
+    if old.ir:
+        yield old, _with_other_arithmetic
 
 
 def _with_fp16_weights(version: Version, precision: str) -> Run:
@@ -114,18 +114,21 @@ def _with_other_arithmetic(version: Version, precision: str) -> Run:
     return lambda inputs: session.run(list(map(jittered, inputs)))
 
 
-def _witnessed(pair: Pair, version: Version, twin: Run, doubtful: list[Movement]) -> dict[int, _Evidence]:
-    """By the old model's outputs. It takes several sets, since a few values can be lucky on one."""
-    worst_first = sorted(doubtful, key=lambda movement: movement.severity, reverse=True)
-    sets = {movement.shared.name: movement.shared for movement in (*worst_first, *pair.movements.all)}
-    is_old, outputs = version is pair.old, OutputPairs(version, version)
-    evidence: dict[int, _Evidence] = defaultdict(_Evidence)
-    for shared in list(sets.values())[:_MOST_SETS]:
-        answer = twin(shared.old if is_old else shared.new)
+def _noise_of(
+    twin: Run, version: Version, sets: SharedSets, drifts: Sequence[CaseDrift], doubtful: Sequence[CaseDrift]
+) -> dict[int, _TwinNoise]:
+    """By the position of the old version's outputs. It takes several sets, since a few values can be lucky on one."""
+    worst_first = sorted(doubtful, key=lambda drift: drift.severity, reverse=True)
+    cases = {drift.case.name: drift.case for drift in (*worst_first, *drifts)}
+    is_old, outputs = version is sets.old, OutputPairs(version, version)
+    positions = compared_outputs(sets.old, sets.new)
+    noise: dict[int, _TwinNoise] = defaultdict(_TwinNoise)
+    for case in list(cases.values())[:_MOST_SETS]:
+        answer = twin(case.old if is_old else case.new)
         got = {output.position: output.new for output in outputs.of(answer, answer)}
-        for movement in (one for one in pair.movements.all if one.shared is shared):
-            position = movement.position if is_old else pair.outputs.positions[movement.position]
+        for drift in (one for one in drifts if one.case is case):
+            position = drift.position if is_old else positions[drift.position]
             if position in got:
-                own, other = (movement.old, movement.new) if is_old else (movement.new, movement.old)
-                evidence[movement.position].add(distance(got[position], own), distance(got[position], other))
-    return evidence
+                own, other = (drift.old, drift.new) if is_old else (drift.new, drift.old)
+                noise[drift.position].add(distance(got[position], own), distance(got[position], other))
+    return noise

@@ -1,9 +1,10 @@
-"""A decoder's own study takes the place of the aimed sets. This tells it which tokens to feed, and tries for reach."""
+"""Aims a comparison of decoders at their change: which tokens to feed, and which weights none of them reaches."""
+
+from collections.abc import Callable
 
 from ovaction.worker.cases.aimed.targets import origin_of, thresholds_of
 from ovaction.worker.cases.aimed.weights import WeightPair, paired_weights
 from ovaction.worker.cases.aimed.wiring import Wiring
-from ovaction.worker.compare.decoders import DecoderStudy
 from ovaction.worker.compare.reach import unreached_weights
 from ovaction.worker.drivers.decoder_ports import Decoder
 from ovaction.worker.runtimes.version import Version
@@ -13,7 +14,7 @@ _MOST_TOKENS = 16  # of each kind; more would dilute the one that matters
 
 class DecoderAim:
     def __init__(self, old: Decoder, new: Decoder) -> None:
-        self._decoder, self._old, self._new = new, Wiring(old.version), Wiring(new.version)
+        self._old, self._new = Wiring(old.version), Wiring(new.version)
         logits = {old.version.output_names.index("logits"): new.version.output_names.index("logits")}
         self._weights = paired_weights(self._old, self._new, logits)
         self._tables = [pair for pair in self._weights if self._is_token_table(pair) and pair.differs]
@@ -24,18 +25,10 @@ class DecoderAim:
     def _is_token_table(self, pair: WeightPair) -> bool:
         return any(_holds_tokens(lookup.input[1], self._new) for lookup in pair.new.lookups)
 
-    def unreached(self, any_moved: bool) -> tuple[str, ...]:
+    def unreached(self, answers_otherwise: Callable[[Version], bool], any_moved: bool) -> tuple[str, ...]:
         # A table's worst rows were fed.
         weights = [pair for pair in self._weights if not (any_moved and pair in self._tables)]
-        return unreached_weights(weights, self._answers_otherwise, any_moved)
-
-    def _answers_otherwise(self, variant: Version) -> bool:
-        version = self._decoder.version
-        study = DecoderStudy(self._decoder, self._decoder, version.context)
-        study.aimed_tokens = self.tokens
-        study.ask_old(version.compiled())
-        study.ask_new(variant.compiled())
-        return any(output.drift or any(output.by_set.values()) for output in study.outputs)
+        return unreached_weights(weights, answers_otherwise, any_moved)
 
 
 def _holds_tokens(name: str, wiring: Wiring) -> bool:

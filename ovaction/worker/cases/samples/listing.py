@@ -17,7 +17,7 @@ _WHOLE = re.compile(r"(-?[0-9]+)\.0*")
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class ListedSample:
     """A sample, whose content waits on disk."""
 
     name: str
@@ -26,7 +26,7 @@ class Entry:
     read: Callable[[], Sample]
     in_old: bool = False
     in_new: bool = False
-    is_relabelled: bool = False  # the other side has it too, as another entry with another label
+    is_relabelled: bool = False  # the other side has it too, as another sample with another label
 
 
 def label_text(label: Any) -> str | None:
@@ -45,36 +45,36 @@ def label_text(label: Any) -> str | None:
     return whole[1] if whole else text
 
 
-def entries_of(old: Iterable[Sample], new: Iterable[Sample], context: Context) -> list[Entry]:
+def listed_samples(old: Iterable[Sample], new: Iterable[Sample], context: Context) -> list[ListedSample]:
     """The other side's come first. A sample is known by its content, wherever it lies."""
-    entries: list[Entry] = []
-    unmatched: dict[bytes, list[Entry]] = {}  # of the other side, by content and label
+    samples: list[ListedSample] = []
+    unmatched: dict[bytes, list[ListedSample]] = {}  # of the other side, by content and label
     for sample in old:
-        entries.append(_entry(sample, _content_digest(sample), context))
-        entries[-1].in_old = True
-        unmatched.setdefault(entries[-1].digest + _label_digest(sample), []).append(entries[-1])
+        samples.append(_listed(sample, _content_digest(sample), context))
+        samples[-1].in_old = True
+        unmatched.setdefault(samples[-1].digest + _label_digest(sample), []).append(samples[-1])
         context.advance(0, 0)
     for sample in new:
         digest = _content_digest(sample)
         same = unmatched.get(digest + _label_digest(sample))
-        entry = same.pop(0) if same else _entry(sample, digest, context)
-        entry.in_new, entry.name = True, sample.name
-        if not entry.in_old:
-            entries.append(entry)
+        listed = same.pop(0) if same else _listed(sample, digest, context)
+        listed.in_new, listed.name = True, sample.name
+        if not listed.in_old:
+            samples.append(listed)
         context.advance(0, 0)
 
-    gone = {entry.digest for entry in entries if not entry.in_new}
-    relabelled = gone & {entry.digest for entry in entries if not entry.in_old}
-    names = {entry.name for entry in entries if entry.in_new}
-    for entry in entries:
-        entry.is_relabelled = entry.digest in relabelled and entry.in_old != entry.in_new
-        if not entry.in_new and entry.name in names:
-            entry.name += " (the other side's)"
-    return entries
+    gone = {listed.digest for listed in samples if not listed.in_new}
+    relabelled = gone & {listed.digest for listed in samples if not listed.in_old}
+    names = {listed.name for listed in samples if listed.in_new}
+    for listed in samples:
+        listed.is_relabelled = listed.digest in relabelled and listed.in_old != listed.in_new
+        if not listed.in_new and listed.name in names:
+            listed.name += " (the other side's)"
+    return samples
 
 
-def _entry(sample: Sample, digest: bytes, context: Context) -> Entry:
-    return Entry(sample.name, digest, label_text(sample.label), context.put_aside(sample))
+def _listed(sample: Sample, digest: bytes, context: Context) -> ListedSample:
+    return ListedSample(sample.name, digest, label_text(sample.label), context.put_aside(sample))
 
 
 def _content_digest(sample: Sample) -> bytes:

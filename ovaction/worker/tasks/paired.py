@@ -1,0 +1,154 @@
+"""The one paired test: how far a figure moved between two versions' tallies of the same samples, and how surely."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from ovaction.records.quality import METRICS, ClassTally, Quality
+from ovaction.worker.faults import bad_data
+from ovaction.worker.metrics.statistics import (
+    CHANCE,
+    Z,
+    bootstrap,
+    losers_among,
+    mcnemar,
+    samples_needed,
+    tango_interval,
+)
+from ovaction.worker.tasks.task import Scoring, Tally
+
+_FEWEST = 8  # fewer samples too often miss the long tail of a skewed loss altogether
+_ROUNDING = 1e-4  # of a typical value: a sample that moves by less is neither fixed nor broken
+# A loss that hits few samples wholly may show in none. Allowing for half of one such sample is the least that keeps
+# a loss of twice max-drop from passing more than 5% of the time.
+_UNSEEN_SHARE = 0.5
+
+
+def quality_alone(scoring: Scoring, tallies: Sequence[Tally]) -> Quality:
+    (filled,) = _with_values(scoring, tallies)
+    figure = scoring.reported(whole_figure(scoring, filled))
+    quality = Quality(scoring.metric, len(tallies), figure, _class_tallies(None, tallies))
+    return replace(quality, task=scoring.name, unit=scoring.unit, item=scoring.item)
+
+
+def paired_quality(scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally], max_drop: float) -> Quality:
+    """Holds what the tests show at 95%. The gate makes a direction of it."""
+    old, new = _with_values(scoring, old, new)
+    gains, values = gains_of(scoring, old, new), np.array([tally.value for tally in old], np.float64)
+    least = _ROUNDING * float(np.abs(values).mean())
+    by_class = (gain for pair in zip(old, new, strict=True) for gain in scoring.gains_by_class(*pair))
+    quality = replace(
+        quality_alone(scoring, new),
+        classes=_class_tallies(old, new),
+        old=scoring.reported(whole_figure(scoring, old)),
+        fixed=int((gains > least).sum()),
+        broke=int((gains < -least).sum()),
+        worse_classes=losers_among(by_class, max_drop),
+        max_drop=max_drop,
+    )
+    # For right and wrong, the test has an exact form.
+    return _exactly(quality) if scoring.metric == "accuracy" else _by_bootstrap(quality, scoring, old, new)
+
+
+def whole_figure(scoring: Scoring, tallies: Sequence[Tally]) -> float:
+    return float(scoring.figure(tallies)(np.ones((1, len(tallies))))[0])
+
+
+def gains_of(scoring: Scoring, old: Iterable[Tally], new: Iterable[Tally]) -> np.ndarray:
+    """How much better each sample's own figure got. One that lost its answer has lost without limit."""
+    was, now = (np.array([tally.value for tally in side], np.float64) for side in (old, new))
+    gains = (now - was) * METRICS[scoring.metric].sign
+    return np.where(np.isnan(gains), np.where(np.isnan(was), 0, -np.inf), gains)
+
+
+def _exactly(quality: Quality) -> Quality:
+    fixed, broke, count, max_drop = quality.fixed or 0, quality.broke or 0, quality.samples, quality.max_drop or 0.0
+
+    def settled_by(samples: int) -> bool:
+        low, high = tango_interval(fixed * samples / count, broke * samples / count, samples)
+        return low >= -max_drop or high < 0
+
+    low, high = tango_interval(fixed, broke, count)
+    return replace(
+        quality,
+        low=low,
+        high=high,
+        gain_shown=mcnemar(fixed, broke) <= CHANCE,
+        loss_shown=mcnemar(broke, fixed) <= CHANCE,
+        within_drop=low >= -max_drop,
+        samples_needed=None if low >= -max_drop else samples_needed(count, settled_by),
+    )
+
+
+def _by_bootstrap(quality: Quality, scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally]) -> Quality:
+    metric, count = METRICS[scoring.metric], len(new)
+    was, middle = whole_figure(scoring, old), whole_figure(scoring, new) - whole_figure(scoring, old)
+    allowed = (quality.max_drop or 0.0) * (1 if metric.is_share else abs(scoring.reported(was)))
+    before, after = scoring.figure(old), scoring.figure(new)
+    sizes, unseen = np.array([tally.size for tally in old], np.float64), _unseen(scoring, old, new)
+    low, high, error = bootstrap(lambda weights: after(weights) - before(weights), sizes, unseen, scoring.resamples)
+
+    def change(difference: float) -> float:
+        return scoring.reported(was + difference) - scoring.reported(was)
+
+    def gains_within(*bounds: float) -> list[float]:
+        return sorted(metric.sign * change(bound) for bound in bounds)
+
+    def settled_by(samples: int) -> bool:
+        # The rule of three bounds what wasn't seen.
+        reach = math.hypot(Z * error * math.sqrt(count / samples), 3 * unseen / samples)
+        least, most = gains_within(middle - reach, middle + reach)
+        return samples >= _FEWEST and (least >= -allowed or most < 0)
+
+    least, most = gains_within(low, high) if count >= _FEWEST else (-math.inf, math.inf)
+    return replace(
+        quality,
+        low=change(low),
+        high=change(high),
+        gain_shown=least > 0,
+        loss_shown=most < 0,
+        within_drop=least >= -allowed,
+        samples_needed=None if least >= -allowed else samples_needed(count, settled_by),
+    )
+
+
+def _unseen(scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally]) -> float:
+    """How far the value of a sample that isn't among these may move."""
+    gains = gains_of(scoring, old, new)
+    seen = float(max(np.abs(gains).max(), np.ptp(gains)))
+    if METRICS[scoring.metric].is_share:
+        return float(np.clip(np.abs(gains).max(), _UNSEEN_SHARE, 1))
+    # Scores that mostly tie move in steps, as right and wrong do, and a few samples may show none of the steps.
+    if scoring.metric == "score" and np.median(np.abs(gains)) == 0:
+        return max(seen, float(np.mean([abs(tally.value or 0.0) for tally in old])))
+    return seen
+
+
+def _with_values(scoring: Scoring, *sides: Sequence[Tally]) -> Sequence[Sequence[Tally]]:
+    """A sample without an answer counts as worse than any with one."""
+    values = [tally.value for side in sides for tally in side if tally.value is not None]
+    if len(values) == sum(map(len, sides)):
+        return sides
+    if not values:
+        message = f"No sample has a finite {scoring.metric}. Look for NaN in the inputs."
+        raise bad_data(message, "no sample has a figure")
+    typical = sum(map(abs, values)) / len(values) or 1.0
+    worst = min(min(values), max(values) - typical) if METRICS[scoring.metric].sign > 0 else max(values) + typical
+    return [[dataclasses.replace(one, value=worst) if one.value is None else one for one in side] for side in sides]
+
+
+def _class_tallies(old: Sequence[Tally] | None, new: Sequence[Tally]) -> tuple[ClassTally, ...]:
+    sums: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+    for column, side in ((0, old or ()), (2, new)):
+        for tally in side:
+            for name, (right, count) in tally.classes.items():
+                sums[name][column] += right
+                sums[name][column + 1] += count
+    return tuple(
+        ClassTally(name, round(max(old_count, count)), round(right), None if old is None else round(old_right))
+        for name, (old_right, old_count, right, count) in sums.items()
+    )

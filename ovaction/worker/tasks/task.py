@@ -1,0 +1,130 @@
+"""What a task is: how outputs become an answer, what one answer counts for, and how the counts make a figure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ovaction.records.quality import QualityMetric
+from ovaction.records.terms import TaskName
+from ovaction.worker.cases.samples.listing import ListedSample
+from ovaction.worker.cases.samples.preparing import Preparer
+from ovaction.worker.cases.samples.sample import Sample
+from ovaction.worker.model.meanings import OutputMeaning
+from ovaction.worker.model.values import Value
+from ovaction.worker.runtimes.side_files import SideFiles
+from ovaction.worker.runtimes.version import Version
+
+AnswerT = TypeVar("AnswerT")
+Outputs = dict[str, Value]
+Floats = NDArray[np.float64]
+# Takes rows of weights, with a column for each tally, and gives the figure of the whole set for each row.
+Figure = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class TaskSetup:
+    """What a task may know of one version before it has run."""
+
+    version: Version
+    prepare: Preparer
+    samples: Sequence[ListedSample]
+
+    @property
+    def side_files(self) -> SideFiles:
+        return self.prepare.side_files
+
+    @property
+    def meanings(self) -> dict[str, OutputMeaning]:
+        return dict(zip(self.version.output_names, self.version.meanings, strict=False))
+
+
+@dataclass(slots=True)
+class Tally:
+    """The counts of one sample."""
+
+    value: float | None  # its own figure, such as 1 for right or its error; None where the answer is no number
+    size: float = 1.0  # its weight in the whole set, such as its number of words
+    classes: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # how many it got right, and of how many
+    counts: Any = None  # whatever else the task's figure needs
+
+
+class Scoring:
+    """How tallies make a figure. By default that is the mean of their values."""
+
+    name: TaskName | None = None
+    metric: QualityMetric  # `records.quality.METRICS` has its words, its unit and its direction
+    unit = "sample"  # what one tally stands for
+    item = "sample"  # what a class has many of
+    resamples = 2000
+
+    def figure(self, tallies: Sequence[Tally]) -> Figure:
+        sizes = np.array([tally.size for tally in tallies], np.float64)
+        sums = np.array([tally.value for tally in tallies], np.float64) * sizes
+        return lambda weights: (weights @ sums) / (weights @ sizes)
+
+    def reported(self, figure: float) -> float:
+        """The figure on the scale that people know it by, which must keep its order."""
+        return figure
+
+    def guessing(self, tallies: Sequence[Tally]) -> float | None:
+        """The figure of a model that knows nothing of its inputs. None where there is no such figure."""
+        return None
+
+    def gains_by_class(self, old: Tally, new: Tally) -> Iterable[tuple[str, float, float]]:
+        """For each class of one sample: its name, how many of its items were gained, and how many it has."""
+        for name in old.classes | new.classes:  # type: ignore[operator]
+            (was, of), (now, now_of) = old.classes.get(name, (0, 0)), new.classes.get(name, (0, 0))
+            size = max(of, now_of)
+            yield name, (now - was if of == now_of else size * (now / (now_of or 1) - was / (of or 1))), size
+
+
+class Task(Scoring, ABC, Generic[AnswerT]):
+    """What one version's outputs mean. Each version has a task of its own, since each has its own side files.
+
+    Any method may raise a Fault that names what is wrong with the model, its side files or the labels.
+    """
+
+    is_bulky = False  # its answers wait on disk
+
+    def __init__(self, setup: TaskSetup) -> None:
+        self.setup = setup
+        self.outputs: set[str] = set()  # those that its answers say all about
+
+    def calls(self, sample: Sample) -> list[Sample]:
+        """What the model is run on for one sample. `answer` gets the outputs of each call."""
+        return [sample]
+
+    @abstractmethod
+    def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> AnswerT: ...
+
+    @abstractmethod
+    def tally(self, sample: ListedSample, answer: AnswerT | None) -> Tally:
+        """Holds an answer to the sample's label. None is no answer, and counts as wrong."""
+
+    @abstractmethod
+    def in_words(self, answer: AnswerT) -> str: ...
+
+    def tallies(self, samples: Sequence[ListedSample], answers: "Lookup[AnswerT]") -> dict[ListedSample, Tally]:
+        """A task whose samples are judged together, as a query's passages are, keys each tally by its first sample."""
+        return {sample: self.tally(sample, answers(sample)) for sample in samples}
+
+    def check_labels(self, samples: Sequence[ListedSample], answers: "Lookup[AnswerT]") -> None:
+        """Raises a Fault where these samples' labels can't be right for this version."""
+
+    def knows(self, sample: ListedSample) -> bool:
+        """Whether this version could give the sample's label at all."""
+        return True
+
+    def label_in_words(self, sample: ListedSample) -> str:
+        return sample.label or ""
+
+    def covered_outputs(self, old: "Task[AnswerT]") -> set[str]:
+        """The outputs of this, the new version, that a passing figure speaks for."""
+        return self.outputs
+
+
+Lookup = Callable[[ListedSample], AnswerT | None]
