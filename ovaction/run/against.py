@@ -59,6 +59,8 @@ class AgainstExaminer(Examiner):
             else:
                 changed.append(plan)
         paired = [plan for plan in changed if plan.model.id in self._other.plans and not plan.skip]
+        for plan in paired:
+            self._comparer.read_ahead(self._other.plans[plan.model.id], plan)
         self._test_other_side(paired)
         super().examine([self._against_the_old(plan) for plan in changed])
         if waiting := [plan.model.id for plan in paired if plan.model.id not in self.judged]:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Generator
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -34,13 +35,25 @@ _TIMEOUTS = 4
 class Comparer:
     def __init__(self, old_resources: RunResources, resources: RunResources, progress: Progress) -> None:
         self._old_resources, self._resources, self._progress = old_resources, resources, progress
+        self._reader = ThreadPoolExecutor(1)
+        resources.callback(self._reader.shutdown, cancel_futures=True)
+        self._meaning = cache(lambda name, path: self._reader.submit(_meaning_of_file, name, path))
+
+    def read_ahead(self, old: Plan, new: Plan) -> None:
+        """Starts on the side files that differ while the workers test the models, as a tokenizer can take seconds."""
+        digest_of = self._resources.digester.of_file
+        for name in old.model.side_files.keys() & new.model.side_files.keys():
+            before, after = old.model.side_files[name], new.model.side_files[name]
+            if digest_of(before) != digest_of(after):
+                self._meaning(name, before)
+                self._meaning(name, after)
 
     def at_first_sight(self, old: Tested, new: Tested) -> BothSides:
         """All that needs no worker."""
         sides = _circumstances(old.plan, self._old_resources), _circumstances(new.plan, self._resources)
         return BothSides(
             circumstances=None if sides[0] == sides[1] else sides,
-            meanings=(_differing_meanings(old, new), _differing_meanings(new, old)),
+            meanings=(self._differing_meanings(old, new), self._differing_meanings(new, old)),
             other_content=self._other_content(old, new),
         )
 
@@ -65,6 +78,13 @@ class Comparer:
             return ending.answer
         problem = one_line(f"The process that compared them gave out: {ending.how}.")
         return Measurements(ModelDifference(problem=problem))
+
+    def _differing_meanings(self, tested: Tested, other: Tested) -> dict[str, Meaning]:
+        """A summary shows that a large file differs, and only the file itself shows how."""
+        own, others = tested.entry.side_files or {}, other.entry.side_files or {}
+        paths = tested.plan.model.side_files
+        differing = [name for name in paths if name in own and name in others and own[name] != others[name]]
+        return {name: self._meaning(name, paths[name]).result() for name in differing}
 
     def _other_content(self, old: Tested, new: Tested) -> str:
         facts = []
@@ -111,16 +131,10 @@ def _circumstances(plan: Plan, resources: RunResources) -> Circumstances:
     return Circumstances(resources.probed.openvino_build, settings.device, settings.precision, properties)
 
 
-def _differing_meanings(tested: Tested, other: Tested) -> dict[str, Meaning]:
-    """A summary shows that a large file differs, and only the file itself shows how."""
-    own, others = tested.entry.side_files or {}, other.entry.side_files or {}
-    paths = tested.plan.model.side_files
-    differing = [name for name in paths if name in own and name in others and own[name] != others[name]]
-    if not differing:
-        return {}
-    from ovaction.side_files.meaning import meaning_of_file
+def _meaning_of_file(name: str, path: str) -> Meaning:
+    from ovaction.side_files.meaning import meaning_of_file  # YAML is slow to import
 
-    return {name: meaning_of_file(name, paths[name]) for name in differing}
+    return meaning_of_file(name, path)
 
 
 def files_of_both(old: Plan, new: Plan, digester: Digester) -> tuple[Files, Files]:
