@@ -15,6 +15,7 @@ from ovaction.records.changes import Change, Concern, ModelDifference, SideFileC
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
 from ovaction.side_files.differences import side_file_changes
+from ovaction.side_files.revised import as_first_stored
 from ovaction.side_files.summary import IR_METADATA, METADATA, Meaning, digest_of
 
 
@@ -69,6 +70,7 @@ def change_between(before: Entry, after: Entry, measured: BothSides, plan: Plan)
         "memory": timing is not None and timing.larger,
     }
     tokens = _tokens(before, after, measured)
+    tokens += _tokens(_as_first_stored(before, plan), _as_first_stored(after, plan), measured)
     reasons = [acceptance.reason for acceptance in plan.accepts if acceptance.token in tokens]
     sizes = difference.sizes if difference else None
     return Change(
@@ -157,6 +159,11 @@ def _tokens(before: Entry, after: Entry, measured: BothSides) -> list[str]:
     # Configs hold tokens from before side files counted.
     is_of_the_model = (before.digest != after.digest or circumstances) and not measured.other_content
     return [whole, _token(of_the_model)] if is_of_the_model else [whole]
+
+
+def _as_first_stored(entry: Entry, plan: Plan) -> Entry:
+    """Configs hold tokens from before side files were inferred or revised."""
+    return replace(entry, side_files=as_first_stored(entry.side_files or {}, plan.model.inferred_side_files))
 
 
 def _token(facts: str) -> str:
