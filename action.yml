@@ -82,8 +82,8 @@ inputs:
       Also generate unusual values, such as wide integers, ties, NaN and infinity. Default: false.
   usage:
     description: >-
-      The ways of running a model that must give the same answers. An empty list is none. One of: cache, batch,
-      defaults. One a line. Default: all; none for a model that ships test data and is not being compared.
+      The ways of running a model that must give the same answers. One of: cache, batch, defaults, none. One a line.
+      Default: all; none for a model that ships test data and is not being compared.
   reshape:
     description: >-
       Fix dynamic sizes before compiling, to those of the input rules or else of the first set. Default: true on an NPU.

@@ -45,6 +45,8 @@ def options_from(sources: Sequence[str], config: StrPath | None, keywords: dict[
     if config is not None and not os.path.exists(config):
         raise MissingSourceError(f"The config {os.fspath(config)} isn't there. Check the path.")
     settings = {key: texts(value) if key in _LISTS else _plain(key, value) for key, value in keywords.items()}
+    if keywords.get("usage") is not None and not settings["usage"]:
+        settings["usage"] = ["none"]  # an empty list would count as not given
     options = load_options(None if config is None else Path(config), settings | {"sources": list(sources)})
     start = options.folder_of("sources")
     for location in (split_name(source, start)[1] for source in options.sources):

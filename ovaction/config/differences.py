@@ -75,7 +75,10 @@ def _kind(declared: Declared, weakens: Weakens, new: Any) -> str:
 
 
 def _becomes(declared: Declared, old: Any, new: Any) -> str:
+    is_unset = new is None
     old, new = (
         "none" if value in (None, (), {}) else shorten(in_words(value), _MOST_CHARACTERS) for value in (old, new)
     )
+    if old == new:  # one is empty, and the other isn't set
+        old, new = ("none", "the default") if is_unset else ("the default", "none")
     return f"{declared.key}: {old} becomes {new}."

@@ -16,7 +16,7 @@ from ovaction.config.values import InputRule, PostprocessStep, Preprocess
 from ovaction.errors import ConfigError
 from ovaction.models import Model
 from ovaction.records.checks import Bound, RecordedSet
-from ovaction.records.terms import Precision, Record
+from ovaction.records.terms import USAGES, Precision, Record, Usage
 
 DEFAULT_RTOL = 1e-3
 DEFAULT_ATOL = 1e-7
@@ -45,6 +45,16 @@ class Settings(ResultSettings, frozen=True, kw_only=True, omit_defaults=False):
     @property
     def sets_tolerance(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    @property
+    def fixes_sizes(self) -> bool:
+        return "NPU" in self.device if self.reshape is None else self.reshape
+
+    def usages_for(self, model: Model) -> tuple[Usage, ...]:
+        """The ways of running to check. A zoo that ships test data is spared their time, unless it asks for them."""
+        if self.usage is None:
+            return () if model.data.present else USAGES
+        return tuple(usage for usage in USAGES if usage in self.usage)
 
     @property
     def bound(self) -> Bound:
@@ -93,6 +103,13 @@ class Plan(ComparisonLimits, frozen=True):
     def value_of(self, name: str) -> Any:
         """Of any setting that concerns one model."""
         return getattr(self.settings if name in _SETTINGS else self, name)
+
+
+def as_compared(plan: Plan) -> Plan:
+    """A model that is being compared is run in every way, even if it ships test data."""
+    if plan.settings.usage is None and plan.model.data.present:
+        return replace(plan, settings=replace(plan.settings, usage=USAGES))
+    return plan
 
 
 def plan_for(model: Model, options: Options) -> Plan:

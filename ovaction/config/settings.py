@@ -29,7 +29,7 @@ from ovaction.config.values import (
     Table,
     Text,
     Tolerance,
-    Usage,
+    UsageChoice,
     check_properties,
     check_regex,
     parse_size,
@@ -126,8 +126,8 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         "Also generate unusual values, such as wide integers, ties, NaN and infinity.",
         group=EXECUTION, weakens=Weakens("turned off", "changed inputs", needs_reference=True),
     )] = False
-    usage: Annotated[tuple[Usage, ...] | None, setting(
-        "The ways of running a model that must give the same answers. An empty list is none.",
+    usage: Annotated[tuple[UsageChoice, ...] | None, setting(
+        "The ways of running a model that must give the same answers.",
         group=TOLERANCES, unset="all; none for a model that ships test data and is not being compared",
         weakens=Weakens("changed", "changed setting"),
     )] = None

@@ -17,7 +17,7 @@ ReferenceName = Literal["onnxruntime", "onnx", "none"]
 Frontend = Literal["convert", "decode", "ir"]
 Ratio = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
-Usage = Literal["cache", "batch", "defaults"]
+UsageChoice = Literal["cache", "batch", "defaults", "none"]
 Properties = dict[str, str | int | float | bool]
 
 

@@ -63,7 +63,7 @@ class CheckPairs:
         """Whether the earlier entry doesn't list this check, though neither the model nor its data has changed."""
         if not self._is_unchanged or any(_may_be_one_check(earlier, check) for earlier in self._before.checks):
             return False
-        if check.origin in ("shipped", "generated"):
+        if check.origin in ("shipped", "generated") or check.usage:
             return True
         # No digest covers samples or a source, so only their inputs can show that they were there before.
         return check.origin == "sample" and any(earlier.inputs == check.inputs for earlier in self._before.checks)

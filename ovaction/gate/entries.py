@@ -6,7 +6,7 @@ from ovaction.records.checks import Bound, CheckFault, Origin, OutputCheck
 from ovaction.records.quality import Quality
 from ovaction.records.results import Interface, Result
 from ovaction.records.runs import Judged
-from ovaction.records.terms import IMPORT_STAGES, STAGES, Precision, Reason, Record, Stage, Status
+from ovaction.records.terms import IMPORT_STAGES, STAGES, Precision, Reason, Record, Stage, Status, Usage
 from ovaction.side_files.summary import Meaning, digest_of
 from ovaction.text import round_up
 
@@ -23,6 +23,7 @@ class CheckEntry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=
     inputs: str = ""
     expected: str = ""
     bound: Bound | None = None  # None: compared exactly
+    usage: Usage | None = None
 
     @property
     def gave_output(self) -> bool:
@@ -70,12 +71,12 @@ class Entry(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def has_truth(self) -> bool:
         """A decoder that passes with no value checked has checks too, but they only hold it to itself."""
         is_unchecked = self.status == "passed" and self.stage != "compare"
-        return not is_unchecked and any(check.gave_output for check in self.checks)
+        return not is_unchecked and any(check.gave_output and not check.usage for check in self.checks)
 
-    def rank_of(self, check: CheckEntry) -> tuple[bool, bool]:
+    def rank_of(self, check: CheckEntry) -> tuple[bool, bool, bool]:
         """Sorts failing checks as a result's message does: the plainest inputs first, then a set that didn't run."""
         is_plain = check.origin == "shipped" or check.set == self.checks[0].set
-        return not is_plain, check.gave_output
+        return bool(check.usage), not is_plain, check.gave_output
 
     def stops_before(self, other: "Entry") -> bool:
         return STAGES.index(self.stage) < STAGES.index(other.stage)
@@ -124,4 +125,5 @@ def _check_entry(check: OutputCheck) -> CheckEntry:
         inputs=check.inputs,
         expected=check.expected,
         bound=bound,
+        usage=check.usage,
     )

@@ -39,7 +39,9 @@ def _kinds_and_details(before: Entry, after: Entry) -> Iterator[tuple[str, str]]
     if not after.failed:
         yield from _of_labelled(before.labelled, after.labelled)
     # Of raw samples only a few are checked, and any new one may change which.
-    before = replace(before, checks=tuple(check for check in before.checks if not _is_of_a_raw_sample(check, before)))
+    # The ways of running depend on whether a model is being compared, and their setting is listed by itself.
+    lasting = (check for check in before.checks if not (check.usage or _is_of_a_raw_sample(check, before)))
+    before = replace(before, checks=tuple(lasting))
     pairs = CheckPairs(before, after)
     # A failure that ends the model's tests loses checks too, but it has a verdict to say so.
     if not after.failed or after.stage == "compare":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ovaction.records.terms import Record
+from ovaction.records.terms import Record, Usage
 
 # Where a check's inputs come from. "source" is a comparison with the model that this one was made from.
 Origin = Literal["shipped", "generated", "sample", "source"]
@@ -57,6 +57,7 @@ class OutputCheck(Record, frozen=True, omit_defaults=True):
     only_reused: bool = False  # it fails on an infer request that has run before, and passes on a fresh one
     drift: float | None = None  # against a source: |got - expected| / |expected|, where that can be told
     unstable: bool = False  # its values differ from run to run: they are random, or memory that was never set
+    usage: Usage | None = None  # the way of running that is held to the model's own plain answer
 
     @property
     def compared(self) -> bool:
@@ -70,9 +71,9 @@ HISTOGRAM_EDGES = tuple(10.0**power for power in range(-3, 7))
 def leading_failure(checks: Sequence[OutputCheck]) -> OutputCheck | None:
     """The check that a result's message is about. The plainest inputs come first, then a set that didn't run."""
 
-    def rank(check: OutputCheck) -> tuple[bool, bool]:
+    def rank(check: OutputCheck) -> tuple[bool, bool, bool]:
         is_plain = check.origin == "shipped" or check.data_set == checks[0].data_set
-        return check.only_reused or not is_plain, check.compared
+        return bool(check.usage), check.only_reused or not is_plain, check.compared
 
     return min((check for check in checks if not check.passed), key=rank, default=None)
 

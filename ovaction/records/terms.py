@@ -32,6 +32,7 @@ Reason = Literal[
 Verdict = Literal["ok", "fixed", "known", "flaky", "failing", "regressed", "changed"]
 
 TaskName = Literal["classify", "regress", "detect", "segment", "embed", "rank", "tag", "transcribe", "generate"]
+Usage = Literal["cache", "batch", "defaults"]  # a way of running a model, as it is deployed
 Precision = Literal["f32", "bf16", "f16", "native"]
 
 FailOn = Literal["failure", "regression", "never"]
@@ -39,6 +40,8 @@ FailOn = Literal["failure", "regression", "never"]
 Conclusion = Literal["success", "failure", "cancelled"]
 
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+USAGES: tuple[Usage, ...] = get_args(Usage)
 
 IMPORT_STAGES: tuple[Stage, ...] = ("validate", "import")
 

@@ -10,6 +10,7 @@ from ovaction.config.options import DEFAULT_OUT
 from ovaction.config.rules import accept_rule, tokens_to_accept
 from ovaction.config.schema import DEFAULT_CONFIG
 from ovaction.config.settings import flags_of
+from ovaction.records.checks import leading_failure
 from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 
@@ -58,6 +59,9 @@ def explain_command(run: Run, model: Judged) -> str:
         arguments = [word for flag, words in pieces if flag not in NOT_FOR_EXPLAIN for word in words]
     else:
         arguments = [*part.selection.sources, "--device", model.device, "--precision", model.precision or "f32"]
+    leading = leading_failure(model.checks)
+    if leading and leading.usage and not any(word.startswith("--usage") for word in arguments):
+        arguments += ["--usage", leading.usage]
     exactly = "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", model.id) + "$"
     return command_line(["explain", "--include", exactly, *arguments])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan
+from ovaction.config.plan import Plan, as_compared
 from ovaction.gate.baseline import History
 from ovaction.gate.change import BothSides
 from ovaction.gate.compare import without_reference
@@ -90,7 +90,7 @@ class AgainstExaminer(Examiner):
         if not plans:
             return
         self._progress.announce(f"Testing {counted(len(plans), 'model')} on the other side")
-        old_plans = {plan.model.id: _compared_later(self._other.plans[plan.model.id]) for plan in plans}
+        old_plans = {plan.model.id: _compared_later(as_compared(self._other.plans[plan.model.id])) for plan in plans}
         results: dict[str, Tested] = {}
 
         def take(tested: Tested) -> None:
@@ -107,7 +107,10 @@ class AgainstExaminer(Examiner):
 
     def _against_the_old(self, plan: Plan) -> Plan:
         old = self._old.get(plan.model.id)
-        if old is None or not plan.model.samples:
+        if old is None:
+            return plan
+        plan = as_compared(plan)
+        if not plan.model.samples:
             return plan
         # A change can't raise its own limit, not even for the comparison with its source.
         max_drop = min(old.plan.settings.max_drop, plan.settings.max_drop)

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from ovaction.cache.builds import find_installed
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan
+from ovaction.config.plan import Plan, as_compared
 from ovaction.errors import ConfigError, RuntimeUnavailableError
 from ovaction.gate.compare import compare
 from ovaction.gate.verdict import Limits, verdict
@@ -137,7 +137,7 @@ class Bisection:
         self.notes: list[str] = []
 
     def search(self, plans: Sequence[Plan]) -> None:
-        last = len(self._releases) - 1
+        plans, last = list(map(as_compared, plans)), len(self._releases) - 1
         self._progress.announce(f"Testing {counted(len(plans), 'model')} on OpenVINO {self._releases[0]}")
         self._on_good = self._test(self._resources, plans, confirm_all=True)
         for model_id, observation in sorted(self._observe(last, plans).items()):
