@@ -12,7 +12,8 @@ import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from operator import itemgetter
+from itertools import count
+from operator import eq, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ _DEFAULTS = {
     "continuing_subword_prefix": "",
     "end_of_word_suffix": "",
 }
+_PLAIN = (str, bool)  # these have one spelling
 _TOKEN_FLAGS = ("lstrip", "rstrip", "single_word")
 
 
@@ -152,7 +154,9 @@ class _Speller:
         table = {str(name): item for name, item in respelt.items()}
         if not is_numbered(table):
             table = {name: item for name, item in table.items() if _matters(name, item)}
-        table = {name: self._spelt(item, name, depth + 1) for name, item in table.items()}
+        table = {
+            name: item if type(item) in _PLAIN else self._spelt(item, name, depth + 1) for name, item in table.items()
+        }
         counts_up = table and all(str(position) in table for position in range(len(table)))
         return [table[str(position)] for position in range(len(table))] if counts_up else table
 
@@ -167,9 +171,9 @@ def _respelt(value: Any, key: str) -> Any:
         if key == "added_tokens" and all(isinstance(token, dict) and "id" in token for token in value):
             return {_scalar(token["id"]): token | {"id": None} for token in value}
         return value
+    if noun_for(key) and _types_in(value.values()) == {int} and all(map(eq, value.values(), count())):
+        return list(value)  # a vocabulary in the order of its numbers, as most are saved
     if _is_vocabulary(value, key):
-        if value and min(value.values()) == 0 and max(value.values()) == len(value) - 1:
-            return sorted(value, key=value.__getitem__)
         return {number: name for name, number in value.items()}
     is_plain_token = isinstance(value.get("content"), str) and not any(map(value.get, _TOKEN_FLAGS))
     return value["content"] if key.endswith("_token") and is_plain_token else value

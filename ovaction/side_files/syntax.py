@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+import msgspec
 import yaml
 
 MAX_BYTES = 64 * 2**20
@@ -45,6 +46,13 @@ def _scalar(text: str) -> Any:
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
     return _WORDS.get(text.lower(), text)
+
+
+def _json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)  # the quicker by far on a large vocabulary
+    except ValueError:
+        return json.loads(text)  # Python writes NaN and lone surrogates, which strict JSON lacks
 
 
 class _YamlLoader(yaml.BaseLoader):
@@ -110,7 +118,7 @@ def _singles_unwrapped(fields: dict[str, list[Any]]) -> dict[str, Any]:
 
 TEXT = Syntax("text", lines_of)
 BY_SUFFIX = {
-    "json": Syntax("JSON", json.loads),
+    "json": Syntax("JSON", _json),
     "yaml": Syntax("YAML", _yaml, _MAX_BYTES_IN_PYTHON),
     "yml": Syntax("YAML", _yaml, _MAX_BYTES_IN_PYTHON),
     "toml": Syntax("TOML", tomllib.loads, _MAX_BYTES_IN_PYTHON),
