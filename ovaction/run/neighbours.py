@@ -55,7 +55,7 @@ class Neighbours:
         if not names:
             return []
         subject = f"Changed beside a model, and not compared: {one_line(first_few(names, 10), 1000)}."
-        return [f"{subject} If a model needs such a file, name it in a rule's `side-files`."]
+        return [f"{subject} If a model needs such a file, name it in a rule's side-files."]
 
     def _is_same(self, old: str | None, new: str | None) -> bool:
         return bool(old and new and self._contents.same(old, new))
