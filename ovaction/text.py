@@ -23,6 +23,17 @@ def shorten(text: str, limit: int | None) -> str:
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
 
 
+def abridged(message: str, limit: int) -> str:
+    """A message on one line. One that is too long ends after a whole sentence if it can, and else after a word."""
+    text = one_line(message)
+    if len(text) <= limit:
+        return text
+    sentences, words = (text[: limit - 1].rpartition(gap)[0] for gap in (". ", " "))
+    if len(sentences) > limit // 2:
+        return f"{sentences}."
+    return f"{words} …" if len(words) > limit // 2 else shorten(text, limit)
+
+
 def log_safe(text: str) -> str:
     """Breaks up the markers that CI systems read as commands in a log."""
     text = printable(text).replace("##[", "## [").replace("##vso[", "## vso[").replace("##teamcity[", "## teamcity[")

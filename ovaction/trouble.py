@@ -12,6 +12,9 @@ MEMORY_FIX = "Raise --memory-limit if one is set, or use a machine with more mem
 _NO_MEMORY = re.compile(
     r"bad_alloc|bad allocation|Failed to allocate|annot allocate memory|MemoryError|[Oo]ut of memory|can't alloc"
     r"|Arena alloc failed|failed to map segment|cannot map zero-fill pages"
+    # A full GPU or NPU.
+    r"|CL_OUT_OF_(RESOURCES|HOST_MEMORY)|CL_MEM_OBJECT_ALLOCATION_FAILURE|ZE_RESULT_ERROR_OUT_OF_(DEVICE|HOST)_MEMORY"
+    r"|\[GPU\] (Exceeded max size of memory|out of GPU resources)"
 )
 _NO_THREAD = re.compile(r"pthread_create (has )?failed|can't start new thread|Resource temporarily unavailable")
 # OpenVINO's words for a file that it can't write. They hide the errno.

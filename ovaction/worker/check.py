@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from typing import Any
+import shutil
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from msgspec.structs import replace
@@ -12,7 +13,8 @@ from ovaction.protocol import Check, Checked
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
-from ovaction.text import one_line
+from ovaction.text import abridged, first_few
+from ovaction.worker.cases.generate.remarks import GIVES_NAN
 from ovaction.worker.cases.sample_sets import has_samples_to_prepare
 from ovaction.worker.checks.advice import (
     chance_warning,
@@ -23,16 +25,19 @@ from ovaction.worker.checks.advice import (
     with_unset_memory_marked,
 )
 from ovaction.worker.checks.execution import Execution
-from ovaction.worker.checks.own_sets import ModelSets, SetFinder
+from ovaction.worker.checks.own_sets import InputSet, ModelSets, SetFinder
 from ovaction.worker.checks.unchecked import only_run
 from ovaction.worker.context import Context, memory
-from ovaction.worker.faults import Fault, bad_data, fault_from
+from ovaction.worker.faults import Fault, bad_data, fault_from, unless_faulty
 from ovaction.worker.model.external_data import External, check_externals
 from ovaction.worker.model.graph import interface_of, operators_of, text_of
 from ovaction.worker.model.ir_file import read_either
 from ovaction.worker.model.onnx_file import ModelFile, externals_of_data, read_model
-from ovaction.worker.runtimes.sessions import LocalSession, hooks_from
+from ovaction.worker.runtimes.sessions import LocalSession, OtherBackend, hooks_from
 from ovaction.worker.runtimes.version import Version, version_from
+
+if TYPE_CHECKING:
+    from ovaction.worker.checks.deployment import Findings
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
@@ -57,7 +62,7 @@ def check(job: Check, context: Context) -> Checked:
     result = replace(
         result,
         message=result.message.replace(folder, "") if folder != "//" else result.message,
-        warnings=tuple(one_line(warning, 1000) for warning in result.warnings[:_MAX_WARNINGS]),
+        warnings=tuple(abridged(warning, 1000) for warning in result.warnings[:_MAX_WARNINGS]),
         seconds=round(sum(seconds.values()), 4),
         stage_seconds=seconds,
         peak_memory=peak,
@@ -72,7 +77,9 @@ class ModelTest:
         self._hooks = hooks_from(job.hooks)
         self._externals: list[External] = []
         self._known = Result("passed", "validate")  # what holds however the test ends
+        self._usages = job.settings.usages_for(job.model)
         self.size = 0
+        self.deployed: Findings | None = None
 
     def run(self) -> Result:
         job, context = self._job, self._context
@@ -82,15 +89,53 @@ class ModelTest:
         context.wait_for_memory(self._likely_need())
         context.enter("import", self._known.operators, so_far=self._known, named=self.named())
         version = version_from(model, job.model, job.settings, self._hooks, context)
+        if job.settings.fixes_sizes and job.until != "import":
+            from ovaction.worker.cases.fixed_sizes import with_fixed_sizes
+
+            version = with_fixed_sizes(version)
         session = version.imported()
         context.hold(session)
         if job.until == "import":
             return replace(self._known, stage="import")
         context.enter("compile")
-        session.compile()
+        warnings = self._compile(version, session)
         self._learn(computed_in=session.computed_in)
-        result = self._completed(self._executed(version, session))
-        return _with_further_checks(result, version, session)
+        result, sets = self._executed(version, session)
+        result = self._completed(replace(result, warnings=(*warnings, *result.warnings)))
+        if isinstance(session, OtherBackend) or not self._usages:
+            return self._unless_only_nan(_with_further_checks(result, version, session), version, session, sets)
+        from ovaction.worker.checks.deployment import Deployment
+
+        # The further checks may release the session, and a failure of theirs comes first.
+        self.deployed = Deployment(version, session, sets, result).check(self._usages)
+        result = self._unless_only_nan(_with_further_checks(result, version, session), version, session, sets)
+        return self.deployed.added_to(result)
+
+    def _compile(self, version: Version, session: LocalSession) -> list[str]:
+        """Gives the warnings."""
+        left_out = [each.name for each in self._job.model.data.sets if each not in version.model.data.sets]
+        warnings = [f"Not run, since reshape fixes other sizes: {first_few(left_out, 3)}."] if left_out else []
+        if isinstance(session, OtherBackend):
+            return warnings
+        folder = self._context.scratch() if "cache" in self._usages else None
+        if folder and shutil.disk_usage(folder).free > _MEMORY_FACTOR * self.size:
+            session.compile_into(str(folder))
+        else:
+            session.compile()
+            warnings += ["The disk has no room for its compile cache, so that wasn't checked."] if folder else []
+            self._context.repeatable &= not folder
+        return [*warnings, *session.device_warnings]
+
+    def _unless_only_nan(self, result: Result, version: Version, session: LocalSession, sets: list[InputSet]) -> Result:
+        """Generated inputs count as invalid where they give NaN, which must not hide a model that gives no more."""
+        if result.failed or result.stage == "compare" or result.generated or result.decoding:
+            return result
+        if not (version.ir or GIVES_NAN in result.message):
+            return result  # inputs that the reference refuses may well hang or crash OpenVINO
+        from ovaction.worker.checks.only_nan import only_nan
+
+        failure = only_nan(version, session, sets)
+        return self._completed(replace(failure, warnings=result.warnings)) if failure else result
 
     def failure(self, error: Exception) -> Result:
         stage = self._context.stage
@@ -119,18 +164,21 @@ class ModelTest:
             self._learn(side_files=_summaries(self._job.model, model.proto))
         return model
 
-    def _executed(self, version: Version, session: LocalSession) -> Result:
-        job, context, model = self._job, self._context, version.file
+    def _executed(self, version: Version, session: LocalSession) -> tuple[Result, list[InputSet]]:
+        job, context, model = replace(self._job, model=version.model), self._context, version.file
         if job.model.data.problem:
             context.enter("execute")
             raise bad_data(job.model.data.problem)
         if job.model.is_ir and not job.model.data.present:
             if job.model.original:
-                return Result("passed", "compile")  # the comparison with its source runs it
+                # The comparison with its source runs it, and reports what doesn't run.
+                with unless_faulty():
+                    return Result("passed", "compile"), only_run(version, session)[1] if self._usages else []
+                return Result("passed", "compile"), []
             context.enter("execute", so_far=self._known)
-            result = only_run(version, session)
+            result, sets = only_run(version, session)
             self._learn(generated=result.generated)
-            return result
+            return result, sets
         finder = SetFinder(version, session.precision)
         found = finder.find()
         self._learn(generated=found.made.generated)
@@ -150,13 +198,13 @@ class ModelTest:
             result = with_unset_memory_marked(result, found.sets, session)
             result = with_advice(result, found.sets, session, finder, operators_of(model.proto))
         if not result.checks:
-            result = self._with_nothing_compared(result, found)
+            result = self._with_nothing_compared(result, found, job.model)
         found.warnings += recording_warnings(job.settings, found.sets, session.computed_in)
-        return replace(result, warnings=(*found.warnings, *result.warnings))
+        return replace(result, warnings=(*found.warnings, *result.warnings)), found.sets
 
-    def _with_nothing_compared(self, result: Result, found: ModelSets) -> Result:
+    def _with_nothing_compared(self, result: Result, found: ModelSets, model: Model) -> Result:
         made = found.made
-        if self._job.model.data.present or not made.reason:
+        if model.data.present or not made.reason:
             self._context.enter("execute")
             raise bad_data(_NOTHING_LEFT)
         stage: Stage = "execute" if found.sets else "compile"
@@ -179,7 +227,8 @@ class ModelTest:
         model, settings = self._job.model, self._job.settings
         sets = [sum(os.path.getsize(f) for f in data_set.files if os.path.isfile(f)) for data_set in model.data.sets]
         asks_reference = not model.data.present or model.samples or settings.corners or settings.tolerance == "measured"
-        return (self.size + max(sets, default=0)) * (MEMORY_FACTOR_WITH_REFERENCE if asks_reference else _MEMORY_FACTOR)
+        factor = MEMORY_FACTOR_WITH_REFERENCE if asks_reference or self._usages else _MEMORY_FACTOR
+        return (self.size + max(sets, default=0)) * factor
 
 
 def _externals_of_source(model: Model) -> list[External]:

@@ -169,13 +169,14 @@ class Context(contextlib.ExitStack):
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self._wall, self._cpu = time.perf_counter(), time.process_time()
+    def __init__(self, device: str = "CPU") -> None:
+        self._wall, self._cpu, self._on_cpu = time.perf_counter(), time.process_time(), device == "CPU"
 
     @property
     def seconds(self) -> float:
-        """A busy machine inflates the wall time, and several threads the CPU time."""
-        return round(min(time.perf_counter() - self._wall, time.process_time() - self._cpu), 6)
+        """A busy machine inflates the wall time, and several threads the CPU time, which misses another device's."""
+        wall = time.perf_counter() - self._wall
+        return round(min(wall, time.process_time() - self._cpu) if self._on_cpu else wall, 6)
 
 
 @functools.cache

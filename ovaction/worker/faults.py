@@ -117,6 +117,16 @@ def detached(fault: Fault) -> Fault:
     return Fault(fault.reason, fault.message, fault.cause, fault.rule)
 
 
+class unless_faulty(contextlib.AbstractContextManager[None]):
+    """For a step that may well fail: a Fault ends the step alone, but a lack of memory ends the whole job."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, Fault) and error.reason != "out-of-memory"
+
+    def __enter__(self) -> None:
+        return None
+
+
 def throw(fault: Fault) -> NoReturn:
     """Stands in for a reader whose fault is already known."""
     raise fault

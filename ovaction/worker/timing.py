@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn, Timed, TimingJob
+from ovaction.worker.cases.fixed_sizes import with_fixed_sizes
 from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.context import Context, memory, reset_peak_memory
 from ovaction.worker.drivers.decoder import Driver
@@ -65,7 +66,9 @@ def answer(job: TimingJob, context: Context) -> Timed:
 
 def _choose_inputs(job: ChooseInputs, context: Context) -> Timed:
     """Real inputs come first: the work may depend on their size and their values."""
-    old, new = (version_of(plan.model, plan.settings, Hooks(), context) for plan in (job.old, job.new))
+    old, new = (
+        with_fixed_sizes(version_of(plan.model, plan.settings, Hooks(), context)) for plan in (job.old, job.new)
+    )
     if recognise(old) and recognise(new):
         # Decoders make their own prompt.
         for file in (job.old_file, job.new_file):
@@ -86,7 +89,7 @@ def _choose_inputs(job: ChooseInputs, context: Context) -> Timed:
 
 
 def _load(job: LoadModel, context: Context) -> Timed:
-    version = version_of(job.model, job.settings, Hooks(), context)
+    version = with_fixed_sizes(version_of(job.model, job.settings, Hooks(), context))
     inputs = pickle.loads(Path(job.inputs).read_bytes())
     # It compiles a model of one node, so that OpenVINO's own start is neither timed nor weighed.
     device_precision(job.settings)

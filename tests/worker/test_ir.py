@@ -130,7 +130,8 @@ def test_a_failure_of_its_own_test_does_not_hide_the_drift(run):
 def test_an_ir_with_other_ports_fails_with_both_interfaces(run):
     assert run.outcomes["plain/other.xml"] == MISMATCH
     message = run.models["plain/other.xml"]["message"]
-    assert '"pixels"' in message and '"x"' in message and not run.models["plain/other.xml"]["checks"]
+    assert '"pixels"' in message and '"x"' in message
+    assert all(check.get("usage") for check in run.models["plain/other.xml"]["checks"])
 
 
 def test_a_copy_never_passes_for_lack_of_a_source_or_of_weights(run):

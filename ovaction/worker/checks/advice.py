@@ -123,7 +123,7 @@ def with_unset_memory_marked(result: Result, sets: Sequence[InputSet], session: 
         return result
     runs = []
     for byte in _FILLINGS:
-        with _new_memory_filled(byte):
+        with new_memory_filled(byte):
             checks = Execution(session).run([given for given in sets if given.name in gross]).checks
         runs.append({(check.data_set, check.output): check for check in checks})
     one, other = runs
@@ -143,7 +143,7 @@ def _differ(one: OutputCheck, other: OutputCheck) -> bool:
 
 
 @contextlib.contextmanager
-def _new_memory_filled(byte: int) -> Iterator[None]:
+def new_memory_filled(byte: int = _FILLINGS[0]) -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_PERTURB, byte)
     try:

@@ -115,7 +115,7 @@ class Execution:
         return case.outcome
 
     def _answer(self, request: Request, case: _Case) -> list[Value]:
-        stopwatch = Stopwatch()
+        stopwatch = Stopwatch(case.given.comparison.settings.device)
         try:
             got = request(case.values.inputs)
         except Fault as fault:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ovaction.records.checks import OutputCheck, bound_in_words, leading_failure
 from ovaction.records.results import Result
-from ovaction.text import counted, one_line, shape_in_words
+from ovaction.text import abridged, counted, shape_in_words
 from ovaction.worker.faults import Fault
 
 _CAUSES = {"type": "wrong type", "shape": "wrong shape", "norm": "wrong values", "nan": "NaN or infinity differs"}
@@ -88,7 +88,7 @@ def result_of(outcomes: dict[str, SetOutcome]) -> Result:
         message = message.rstrip(".") + "." + _ONLY_REUSED
     if others:
         message = f"{message.rstrip('.')}. {counted(others, 'other comparison')} failed too."
-    return replace(result, status="failed", message=one_line(message, 2200))
+    return replace(result, status="failed", message=abridged(message, 2200))
 
 
 def _vacuous(checks: Sequence[OutputCheck]) -> list[str]:

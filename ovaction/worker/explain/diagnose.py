@@ -8,10 +8,15 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ovaction.protocol import Explain, Explained
+from ovaction.protocol import Explain, Explained, Hooks
 from ovaction.records.checks import OutputCheck
 from ovaction.records.results import Diagnosis, DiagnosisKind
-from ovaction.text import counted, one_line
+from ovaction.records.terms import Usage
+from ovaction.text import abridged, counted, first_few, one_line
+from ovaction.worker.cases.client import inputs_alone
+from ovaction.worker.cases.generate.recipes import BATCH
+from ovaction.worker.checks.deployment import WAYS
+from ovaction.worker.checks.only_nan import ONLY_NAN
 from ovaction.worker.context import Context
 from ovaction.worker.explain.bodies import CONTROL_FLOW
 from ovaction.worker.explain.cutouts import Cutter, working_nodes
@@ -21,11 +26,15 @@ from ovaction.worker.explain.shrinking import Shrinker
 from ovaction.worker.explain.subject import Subject, failure_to_explain
 from ovaction.worker.explain.trials import Trials
 from ovaction.worker.faults import Fault, native_text
-from ovaction.worker.model.graph import text_of
+from ovaction.worker.metrics.output_rules import label_of
+from ovaction.worker.model.dataflow import downstream
+from ovaction.worker.model.graph import text_of, with_nested
 from ovaction.worker.model.values import Value, is_float, widened
+from ovaction.worker.runtimes.on_openvino import OpenVino
+from ovaction.worker.runtimes.version import version_of
 
 
-def hints_for(values: Iterable[Value], precision: str, is_random: bool) -> Iterator[str]:
+def hints_for(values: Iterable[Value], precision: str, is_random: bool, model: onnx.ModelProto) -> Iterator[str]:
     arrays = [value for value in values if isinstance(value, np.ndarray) and value.size]
     if is_random:
         yield "The output depends on a random operator, so no runtime can match stored values. Ignore it, or xfail it."
@@ -35,7 +44,9 @@ def hints_for(values: Iterable[Value], precision: str, is_random: bool) -> Itera
     if any(array.dtype == np.float64 for array in arrays):
         yield "OpenVINO's CPU plugin computes float64 as float32."
     if any(is_float(array) and not np.isfinite(widened(array)).all() for array in arrays):
-        yield "There is a NaN or an infinity here, which OpenVINO doesn't always keep: Relu turns NaN into 0."
+        has_relu = any(node.op_type == "Relu" for node in with_nested(model.graph.node))
+        example = ": Relu turns NaN into 0" if has_relu else ""
+        yield f"There is a NaN or an infinity here, which OpenVINO doesn't always keep{example}."
     if precision in ("bf16", "f16"):
         yield f"The device computes in {precision}, which keeps 2 or 3 digits. Try --precision f32."
 
@@ -46,20 +57,44 @@ _OVERSHOOT = 10
 
 def explain(job: Explain, context: Context) -> Explained:
     try:
-        diagnosis = _without_a_search(job) or _Explainer(job, context).diagnosis()
+        diagnosis = _without_a_search(job, context) or _Explainer(job, context).diagnosis()
     except Exception as error:
-        diagnosis = Diagnosis(f"No node was found, because the search failed: {native_text(error)[:500]}")
-    if job.repro and job.good_openvino is not None and diagnosis.node is None:
+        diagnosis = Diagnosis(f"No node was found, because the search failed: {abridged(native_text(error), 500)}")
+    if job.repro and diagnosis.node is None and (job.good_openvino is not None or _shows_in_the_whole(job, diagnosis)):
         with contextlib.suppress(Fault):
             write_whole(Path(job.repro), job, context)
-    return Explained(replace(diagnosis, message=one_line(diagnosis.message, 2000)))
+    return Explained(replace(diagnosis, message=abridged(diagnosis.message, 3000)))
 
 
-def _without_a_search(job: Explain) -> Diagnosis | None:
+def _shows_in_the_whole(job: Explain, diagnosis: Diagnosis) -> bool:
+    """Whether the whole model is a reproducer, where no part of it is."""
+    check = failure_to_explain(job.result)
+    is_mismatch = job.result.reason == "mismatch" and job.result.cause != ONLY_NAN
+    return is_mismatch and check is not None and diagnosis.kind == "unknown"
+
+
+def _of_a_way_of_running(job: Explain, usage: Usage) -> Diagnosis:
+    if usage == "defaults":
+        return Diagnosis("No node is at fault: OpenVINO's own quantization is too coarse for this model's values.")
+    if usage == "cache":
+        return Diagnosis("No node can be named: the fault shows only when the whole model comes from the cache.")
+    if any(BATCH in check.data_set and check.passed and not check.usage for check in job.result.checks):
+        return Diagnosis(
+            "OpenVINO is not at fault: in a batch it agrees with the reference. The graph itself mixes rows or leaves "
+            "some out, as one does that was traced with a single row."
+        )
+    return Diagnosis("No node was looked for. The graph may mix rows or leave some out, if it was traced with one row.")
+
+
+def _without_a_search(job: Explain, context: Context) -> Diagnosis | None:
     result, source = job.result, job.model.original
     check = failure_to_explain(result)
     if not result.failed:
         return Diagnosis("Nothing diverges." if result.stage == "compare" else "No value was compared.", kind="none")
+    if check and check.usage and (check.usage != "cache" or job.model.is_ir):
+        return _of_a_way_of_running(job, check.usage)
+    if result.cause == ONLY_NAN:
+        return _where_nan_starts(job, context)
     if check and check.only_reused:
         return Diagnosis(
             f"No node was looked for: {check.data_set} passes on a new infer request, and fails only on one that has "
@@ -71,25 +106,44 @@ def _without_a_search(job: Explain) -> Diagnosis | None:
     further_tests = [f'is compared with its source, "{source.id}"'] if source else []
     further_tests += ["is saved as an IR"] if job.settings.frontend == "ir" else []
     if further_tests and result.checks and check is None:
-        return Diagnosis(
-            f"No node is at fault: the model fails no check of its own, but only when it {' or '.join(further_tests)}.",
-            kind="drift",
-        )
+        when = " or ".join(further_tests)
+        message = f"No node is at fault: the model fails no check of its own, but only when it {when}."
+        return Diagnosis(message, kind="drift")
     return None
+
+
+def _where_nan_starts(job: Explain, context: Context) -> Diagnosis:
+    """OpenVINO can show each tensor, even of an IR."""
+    version = version_of(job.model, job.settings, Hooks(), context)
+    session = version.compiled()
+    assert isinstance(session, OpenVino)
+    # Any inputs will do that it runs on.
+    sets = inputs_alone(version.path, version.settings, lambda inputs: len(session.run(inputs)))
+    found = session.first_with_nan(sets[0].inputs)
+    if found is None:
+        return Diagnosis("No node gives NaN once each tensor is an output, which points to a fusion.")
+    op_type, name = (one_line(part, 200) for part in found)
+    return Diagnosis(f'The first NaN comes from the {op_type} node "{name}".', name, op_type, kind="node")
 
 
 class _Explainer:
     def __init__(self, job: Explain, context: Context) -> None:
         self._job, self._subject = job, Subject(job, context)
         self._trace, self._is_mismatch = self._subject.trace, job.result.reason == "mismatch"
+        self._check = failure_to_explain(job.result)
+        self._usage = self._check.usage if self._check else None
         self._trials = Trials(job, self._subject.path, context)
         cutter = Cutter(self._subject.model, self._subject.types, self._trace)
         self._search = NodeSearch(cutter, self._subject.outputs, self._trials, self._subject.tracer)
 
     def diagnosis(self) -> Diagnosis:
+        if self._usage and not self._trace.values:
+            return _of_a_way_of_running(self._job, self._usage)
         if self._is_mismatch and not self._trace.values:
             return self._without_node("unknown", f"No node can be named, because {self._trace.problem}.")
         suspect = self._search.suspect() or self._only_node()
+        if self._usage:
+            return self._blame(suspect) if suspect else _of_a_way_of_running(self._job, self._usage)
         if suspect is None:
             return self._when_nothing_diverges()
         wrong = [check for check in suspect.failure.result.checks if check.compared and not check.passed]
@@ -119,12 +173,14 @@ class _Explainer:
         op_type = one_line(text_of(node.op_type), 200)
         place = "".join(f' in the {text_of(outer.op_type)} "{_name_of(outer)}"' for outer in suspect.inside)
         what = f"is wrong though its inputs are right (by {self._trace.name})" if wrong else "fails"
+        if self._usage:
+            what = f"{'is wrong' if wrong else 'fails'} {WAYS[self._usage]}, and right when it is compiled"
         sentences = [f'The {op_type} node "{_name_of(node)}"{place} {what}.']
         if others:
             sentences.append(f"It does so only with {counted(others, 'other node')}, which points to a fusion.")
         if node.op_type in CONTROL_FLOW:
             sentences.append("None of the nodes inside it was seen to fail on its own.")
-        sentences += [failure.result.message, self._doubt()]
+        sentences += [] if self._usage else [failure.result.message, self._doubt(suspect)]
         cutout = failure.cutout
         values = [cutout.trace.values.get(name) for name in cutout.inputs + cutout.outputs]
         return Diagnosis(
@@ -134,7 +190,7 @@ class _Explainer:
             output=wrong[0] if wrong else _first_output(cutout.model.graph.node[-1]),
             kind="fusion" if others else "node",
             reproducer_nodes=len(cutout.model.graph.node),
-            hints=tuple(hints_for(values, subject.precision, subject.is_random)) if wrong else (),
+            hints=tuple(hints_for(values, subject.precision, subject.is_random, cutout.model)) if wrong else (),
         )
 
     def _when_nothing_diverges(self) -> Diagnosis:
@@ -146,13 +202,26 @@ class _Explainer:
             return self._without_node("data", f"OpenVINO agrees with the reference at every node. {self._doubt()}")
         if not self._is_mismatch:
             return self._without_node("unknown", "The failure doesn't show in a copy of the graph's nodes alone.")
+        if self._check and self._check.passing_atol is None and self._check.fault in ("shape", "type", "nan"):
+            return Diagnosis(
+                f"No node can be named: on {self._check.data_set} alone, in a fresh process, OpenVINO is right. It may "
+                "keep something from the sets that ran before, even on a new infer request."
+            )
         message = "No node is at fault: OpenVINO stays within the reference's own noise."
         return self._without_node("drift", f"{message} For a tolerance that allows it, run: ovaction tune RESULTS")
 
-    def _doubt(self) -> str:
+    def _doubt(self, suspect: Suspect | None = None) -> str:
         if self._trace.agrees or not self._is_mismatch:
             return ""
+        disputed = self._subject.disputed
         disagrees = f"{self._trace.name} disagrees with the expected outputs too"
+        if suspect:
+            # The outermost node is the one whose outputs the model's graph knows.
+            outputs = (suspect.inside[-1] if suspect.inside else suspect.node).output
+            reached = {label_of(text_of(name)) for name in downstream(self._subject.model, lambda _: False, outputs)}
+            others = [f'"{name}"' for name in disputed if name not in reached]
+            opening = f"Another output, {first_few(others, 3)}, doesn't depend on that node" if others else "Besides"
+            disagrees = f"{opening}{': there' if others else ','} {disagrees}"
         if self._job.model_changed:
             return f"{disagrees}. The model changed and its test data didn't, so it now computes something else."
         return f"{disagrees}, so suspect the test data or its tolerance."
@@ -161,7 +230,7 @@ class _Explainer:
         subject, sample = self._subject, self._subject.sample
         if kind == "data" or not (sample and self._is_mismatch):
             return Diagnosis(message, kind=kind)
-        hints = hints_for(sample.inputs + sample.expected, subject.precision, subject.is_random)
+        hints = hints_for(sample.inputs + sample.expected, subject.precision, subject.is_random, subject.model)
         return Diagnosis(message, kind=kind, hints=tuple(hints))
 
 

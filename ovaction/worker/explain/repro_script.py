@@ -38,6 +38,8 @@ def differs(got: Any, expected: Any, output: dict[str, Any]) -> bool:
     if got.shape != expected.shape or got.dtype.kind != expected.dtype.kind:
         print(f"{output['name']!r}: got {got.dtype} {got.shape}, expected {expected.dtype} {expected.shape}")
         return True
+    if output["logits"]:
+        got, expected = centred(got), centred(expected)
     if output["relative_rms"] is not None and output["outliers"] >= got.size:
         print(f"{output['name']!r}:")
         return is_too_far(got, expected, output["relative_rms"])
@@ -50,15 +52,21 @@ def differs(got: Any, expected: Any, output: dict[str, Any]) -> bool:
     return bool(wrong.sum() > output["outliers"]) or is_too_far(got, expected, output["relative_rms"])
 
 
+def centred(logits: Any) -> Any:
+    """Decoding doesn't see a shift of all logits, nor how far below the top a banned token is."""
+    kept = np.maximum(logits - logits.max(-1, keepdims=True), -100)
+    return kept - kept.mean(-1, keepdims=True)
+
+
 def is_too_far(got: Any, expected: Any, limit: float | None) -> bool:
     if limit is None:
         return False
-    finite = np.isfinite(got) & np.isfinite(expected)
+    finite = np.isfinite(expected)
     got, expected = got[finite].astype(np.float64), expected[finite].astype(np.float64)
     size = np.linalg.norm(expected)
     error = np.linalg.norm(got - expected) / size if size else 0.0
     print(f"  the relative RMS error is {error:.3g}, and may be {limit}")
-    return bool(error > limit)
+    return not error <= limit
 
 
 def compile_model(case: dict[str, Any]) -> Any:
@@ -69,8 +77,15 @@ def compile_model(case: dict[str, Any]) -> Any:
         if case["as_ir"]:
             ov.save_model(model, Path(folder, "model.xml"))
             model = core.read_model(Path(folder, "model.xml"))
-        compiled = core.compile_model(model, case["device"], case["properties"])
-    print("Compiled")
+        if case["shapes"]:
+            shapes = {position_of(model.inputs, case["inputs"], at): each for at, each in enumerate(case["shapes"])}
+            model.reshape({at: ov.PartialShape(each) for at, each in shapes.items() if at is not None})
+        properties = case["properties"] | ({"CACHE_DIR": folder} if case["from_cache"] else {})
+        compiled = core.compile_model(model, case["device"], properties)
+        print("Compiled")
+        if case["from_cache"]:
+            compiled = core.compile_model(model, case["device"], properties)
+            print("Loaded from the compile cache:", compiled.get_property("LOADED_FROM_CACHE"))
     return compiled
 
 
@@ -82,8 +97,9 @@ def position_of(ports: Any, names: list[str], position: int) -> int | None:
     return named[0] if named else None
 
 
-def infer(request: Any) -> None:
-    request.reset_state()
+def infer(request: Any, keeps_state: bool = False) -> None:
+    if not keeps_state:
+        request.reset_state()
     # With one thread, infer() swallows errors.
     request.start_async()
     request.wait()
@@ -110,7 +126,7 @@ def main() -> bool:
             position = position_of(compiled.inputs, case["inputs"], index)
             if position is not None:
                 request.set_input_tensor(position, to_tensor(arrays[f"input_{index}"], raw))
-        infer(request)
+        infer(request, case["keeps_state"])
         for output in data["outputs"]:
             index = case["outputs"].index(output["name"])
             tensor = request.get_output_tensor(position_of(compiled.outputs, case["outputs"], index))

@@ -13,23 +13,27 @@ from msgspec.structs import replace
 from onnx import numpy_helper
 
 from ovaction.config.plan import Settings
-from ovaction.protocol import Bounds, Explain, Hooks
-from ovaction.records.checks import Bound
+from ovaction.models import Model
+from ovaction.protocol import Bounds, Check, Explain, Hooks
+from ovaction.records.checks import Bound, OutputCheck
 from ovaction.worker.cases.shared_sets import SharedSets
+from ovaction.worker.check import ModelTest
 from ovaction.worker.checks.own_sets import InputSet
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.subject import ReferenceTrace, Subject, failure_to_explain, read_or_none
 from ovaction.worker.metrics.elementwise import EXACT
-from ovaction.worker.metrics.output_rules import steps_by_output
+from ovaction.worker.metrics.output_rules import label_of, steps_by_output
 from ovaction.worker.model.external_data import externals_in, load_externals
-from ovaction.worker.model.graph import text_of
+from ovaction.worker.model.graph import fed_inputs, text_of
 from ovaction.worker.model.values import widened
 from ovaction.worker.noise.noise import grade_of
 from ovaction.worker.recording import write_data
 from ovaction.worker.runtimes.on_openvino import compile_properties
 from ovaction.worker.runtimes.ov_tensors import RAW_BY_DTYPE
 from ovaction.worker.runtimes.version import Version, version_of
+from ovaction.worker.usage.defaults import DEFAULTS
+from ovaction.worker.usage.trials import Trial
 
 _MOST_INLINE = 2**30
 
@@ -66,24 +70,32 @@ def write_script(
     model: str = "model.onnx",
     as_ir: bool = False,
     timed: bool = False,
+    trial: Trial | None = None,
 ) -> None:
-    """`sets` are one model with different values, which the script gives to one request in turn."""
+    """`sets` are one model with different values, which the script gives to one request in turn.
+
+    Where they are the calls of a `trial`, the request keeps its state.
+    """
     with_inputs = [cutout for cutout in sets if cutout.has_inputs]
+    sized, of_logits = with_inputs[:1] if settings.fixes_sizes else [], bool(trial and trial.of_logits)
     case = {
         "model": model,
         "as_ir": as_ir,
         "device": settings.device,
         "properties": compile_properties(settings.device, settings.precision, settings.properties),
         "timed": timed,
+        "from_cache": settings.usage == ("cache",),
+        "keeps_state": trial is not None,
+        "shapes": [each.trace.values[name].shape for each in sized for name in each.inputs],
         "inputs": list(map(text_of, sets[0].inputs)),
         "outputs": list(map(text_of, sets[0].outputs)),
-        "sets": [_write_set(folder / f"set_{number}.npz", cutout) for number, cutout in enumerate(with_inputs)],
+        "sets": [_write_set(folder / f"set_{n}.npz", each, of_logits) for n, each in enumerate(with_inputs)],
     }
     (folder / "case.json").write_text(json.dumps(case, indent=2) + "\n")
     shutil.copyfile(Path(__file__).with_name("repro_script.py"), folder / "repro.py")
 
 
-def _write_set(path: Path, cutout: Cutout) -> dict[str, Any]:
+def _write_set(path: Path, cutout: Cutout, of_logits: bool) -> dict[str, Any]:
     """Writes the data in types that NumPy alone can read, and gives what the script must know of them."""
     arrays: dict[str, Any] = {}
     inputs, outputs = [], []
@@ -98,7 +110,7 @@ def _write_set(path: Path, cutout: Cutout) -> dict[str, Any]:
         if bound is None or not isinstance(value, np.ndarray):
             continue
         limits = {key: getattr(bound, key) for key in ("rtol", "atol", "outliers", "relative_rms")}
-        outputs.append({"name": text_of(name), **limits})
+        outputs.append({"name": text_of(name), "logits": of_logits, **limits})
         arrays[f"output_{position}"] = _plain(value)
         if value.dtype in RAW_BY_DTYPE:
             patterns = np.arange(256**value.itemsize, dtype=f"u{value.itemsize}")
@@ -115,7 +127,11 @@ def _plain(value: Any) -> Any:
 
 
 def write_whole(folder: Path, job: Explain, context: Context) -> None:
-    model, settings = job.model, job.settings
+    check = failure_to_explain(job.result)
+    if check and check.usage:
+        _write_trial(folder, job, check, context)
+        return
+    model, settings = job.model, replace(job.settings, usage=())
     if not model.is_ir:
         subject = Subject(job, context)
         as_ir = settings.frontend == "ir" and job.result.failed and failure_to_explain(job.result) is None
@@ -124,14 +140,46 @@ def write_whole(folder: Path, job: Explain, context: Context) -> None:
         write_script(folder, cutouts, settings, as_ir=as_ir, timed=not job.result.failed)
         return
     version = version_of(model, settings, Hooks(), context)
-    if version.source:
+    if check and model.data.present:
+        cutouts = _whole(job, Subject(job, context), None)
+    elif version.source:
         cutouts = _whole(job, Subject(replace(job, model=version.source.model), context), settings.max_drift)
     else:
         cutouts = _as_answered_by(dataclasses.replace(version, openvino=job.good_openvino))
+    write_script(folder, cutouts, settings, _copy_ir(folder, model), timed=not job.result.failed)
+
+
+def _copy_ir(folder: Path, model: Model) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     for path in filter(Path.exists, map(Path, (model.path, *model.weights))):
         shutil.copyfile(path, folder / f"model{path.suffix.lower()}")
-    write_script(folder, cutouts, settings, "model.xml", timed=not job.result.failed)
+    return "model.xml"
+
+
+def _write_trial(folder: Path, job: Explain, check: OutputCheck, context: Context) -> None:
+    """The calls of a way of running, with the model's own plain answers as what is expected."""
+    assert check.usage
+    settings = replace(job.settings, usage=(check.usage,), frontend="convert")
+    test = ModelTest(Check(replace(job.model, original=None), settings), context)
+    test.run()
+    trial = test.deployed.trials.get(check.data_set) if test.deployed else None
+    if trial is None:
+        return
+    version = version_of(job.model, settings, Hooks(), context)
+    model = version.file.proto if version.ir else onnx.load(version.path, format="protobuf", load_external_data=False)
+    limits = {c.output: c.bound.relative_rms for c in job.result.checks if c.data_set == check.data_set and c.bound}
+    cutouts = []
+    for inputs, outputs in zip(trial.calls, trial.expected, strict=True):
+        trace = ReferenceTrace(values={p.name: value for p, value in zip(fed_inputs(model.graph), inputs, strict=True)})
+        for port, name, value in zip(model.graph.output, version.output_names, outputs, strict=True):
+            if limit := limits.get(label_of(name)):
+                trace.values[port.name], trace.bounds[port.name] = value, _by_drift(value, limit)
+        cutouts.append(Cutout(model, trace))
+    if not version.ir:
+        write_reproducer(folder, Cutout(model, ReferenceTrace()), version.path)
+    if check.usage == "defaults":
+        settings = replace(settings, properties=settings.properties | DEFAULTS)
+    write_script(folder, cutouts, settings, _copy_ir(folder, job.model) if version.ir else "model.onnx", trial=trial)
 
 
 def _as_answered_by(ir: Version) -> list[Cutout]:
@@ -156,7 +204,7 @@ def _by_drift(value: Any, max_drift: float) -> Bound:
 
 def _whole(job: Explain, subject: Subject, max_drift: float | None) -> list[Cutout]:
     check = failure_to_explain(job.result)
-    if check and check.only_reused:
+    if check and (check.only_reused or check.fault == "shape"):
         sets = subject.sets + subject.sets[:1]
     elif max_drift is not None:
         sets = subject.sets

@@ -9,6 +9,9 @@ import onnx
 from ovaction.protocol import Explain, Hooks
 from ovaction.records.checks import Bound, OutputCheck, leading_failure
 from ovaction.records.results import Result
+from ovaction.text import abridged
+from ovaction.worker.cases.fixed_sizes import with_fixed_sizes
+from ovaction.worker.checks.deployment import name_of_check
 from ovaction.worker.checks.own_sets import InputSet, SetFinder
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, native_text
@@ -65,7 +68,7 @@ class Tracer:
                 outputs = self._run(name, exposed, types, inputs)
                 runs[name] = outputs, agrees(outputs[: len(model.graph.output)])
             except Exception as error:
-                problems.append(f"{name} can't run it ({native_text(error)[:200]})")
+                problems.append(f"{name} can't run it ({abridged(native_text(error), 400).rstrip('.')})")
                 continue
             if runs[name][1]:
                 break
@@ -111,16 +114,16 @@ def failure_to_explain(result: Result) -> OutputCheck | None:
 class Subject:
     def __init__(self, job: Explain, context: Context) -> None:
         self._job = job
-        version = version_of(job.model, job.settings, Hooks(), context)
+        version = with_fixed_sizes(version_of(job.model, job.settings, Hooks(), context))
         file = version.file
         context.wait_for_memory(file.size * _MEMORY_FACTOR)
         self.path, self.types = version.path, known_types(file.proto)
-        self.model = onnx.load(self.path, format="protobuf", load_external_data=False)
+        self.model = file.proto if version.ir else onnx.load(self.path, format="protobuf", load_external_data=False)
         self.precision = job.result.computed_in or device_precision(job.settings)
         self.tracer = Tracer(self.path, file.size, job.settings.reference, self.precision)
         self.sets = SetFinder(version, self.precision).find().sets
         self._check = failure_to_explain(job.result)
-        named = [given for given in self.sets if self._check and given.name == self._check.data_set]
+        named = [given for given in self.sets if self._check and _is_of(self._check, given)]
         # A failure that needs no inputs is reproduced with the first set.
         self.failing_set = next(iter(named if self._check else self.sets), None)
         self.sample = read_or_none(self.failing_set) if self.failing_set else None
@@ -138,6 +141,13 @@ class Subject:
 
         return self.tracer.trace(self.model, self.types, self.inputs_of(sample), agrees)
 
+    @property
+    def disputed(self) -> list[str]:
+        """The outputs on which the reference disagrees with what is expected."""
+        assert self.failing_set and self.sample
+        outputs = [self.trace.values[port.name] for port in self.model.graph.output]
+        return [check.output for check in self.failing_set.comparison.checks(outputs, self.sample) if not check.passed]
+
     def _failed_outputs(self) -> list[str]:
         failed = {
             check.output
@@ -149,6 +159,10 @@ class Subject:
 
     def inputs_of(self, sample: LoadedSet) -> dict[str, Value]:
         return {port.name: value for port, value in zip(fed_inputs(self.model.graph), sample.inputs, strict=True)}
+
+
+def _is_of(check: OutputCheck, given: InputSet) -> bool:
+    return check.data_set == (name_of_check(given.name, check.usage) if check.usage else given.name)
 
 
 def read_or_none(given: InputSet) -> LoadedSet | None:

@@ -14,7 +14,7 @@ from ovaction.records.terms import STAGES, Stage
 from ovaction.worker.context import Context
 from ovaction.worker.explain.cutouts import Cutout
 from ovaction.worker.explain.reproducer import write_zoo
-from ovaction.worker.explain.subject import ReferenceTrace
+from ovaction.worker.explain.subject import ReferenceTrace, failure_to_explain
 from ovaction.worker.model.values import fingerprint
 
 _RUNTIME = "ovaction.worker.runtimes.on_openvino"
@@ -29,8 +29,10 @@ class Failure:
 class Trials:
     def __init__(self, job: Explain, source: str, context: Context) -> None:
         self._original, self._source, self._folder = job.result, source, context.scratch()
+        check = failure_to_explain(job.result)
         self.settings = replace(
             job.settings,
+            usage=("cache",) if check and check.usage == "cache" else (),
             rtol=None,
             atol=None,
             postprocess=(),
@@ -104,6 +106,9 @@ def _result_of(job: Check, pool: Pool) -> Result:
 
 def _same_fault(result: Result, original: Result) -> bool:
     """Any other failure is the cut's doing."""
+    ours, theirs = failure_to_explain(result), failure_to_explain(original)
+    if theirs and theirs.usage:
+        return bool(ours and ours.usage) and result.status == original.status
     if (original.reason, result.reason) == ("execute-error", "mismatch"):
         return True  # a wrong shape or index upstream is what makes a later node raise
     if original.reason == "compile-error" and result.cause != original.cause:

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties
 from ovaction.records.results import Operator
 from ovaction.records.terms import Precision
-from ovaction.worker.faults import Fault, fault_from
+from ovaction.worker.faults import Fault, fault_from, unless_faulty
 from ovaction.worker.model.graph import fed_inputs, text_of
-from ovaction.worker.model.values import Value
+from ovaction.worker.model.values import Value, widened
 from ovaction.worker.runtimes.frontend import import_model
 from ovaction.worker.runtimes.ov_tensors import to_array, to_tensor
 
@@ -62,6 +62,12 @@ def compile_properties(device: str, precision: Precision, given: Properties) -> 
     if precision != "native":
         # Otherwise a CPU with bf16 computes in it, and 4-bit weights get dynamic quantization.
         properties = {"INFERENCE_PRECISION_HINT": precision, "EXECUTION_MODE_HINT": "ACCURACY"}
+        if ("GPU" in device or device == "AUTO") and "EXECUTION_MODE_HINT" not in given:
+            # A GPU quantizes the cache and the activations whatever the mode, unless it is given these.
+            properties |= {"KV_CACHE_PRECISION": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    if device.startswith("AUTO"):
+        # Otherwise the CPU infers while the GPU compiles, and again where the GPU fails.
+        properties |= {"ENABLE_STARTUP_FALLBACK": False, "ENABLE_RUNTIME_FALLBACK": False}
     if device == "CPU":
         # Workers side by side would all be pinned to the same cores.
         properties["ENABLE_CPU_PINNING"] = False
@@ -98,11 +104,21 @@ def _property(compiled: Any, name: str) -> Any:
 
 def device_precision(settings: Settings) -> str:
     """What bounds must be measured for, where no model is compiled yet."""
+    return _with_one_node(settings).precision
+
+
+def _with_one_node(settings: Settings) -> "OpenVino":
     data = ov.opset13.parameter([4], np.float32)
-    session = OpenVino(settings)
+    session = OpenVino(replace(settings, reshape=False))
     session.adopt(ov.Model([ov.opset13.relu(data)], [data]), onnx.GraphProto())
     session.compile()
-    return session.precision
+    return session
+
+
+def devices_of(compiled: Any) -> list[str]:
+    """Those that really run it."""
+    used = compiled.get_property("EXECUTION_DEVICES")
+    return [part.strip("()") for part in ([used] if isinstance(used, str) else used)]
 
 
 def infer(request: Any) -> None:
@@ -120,6 +136,7 @@ class OpenVino:
         self._settings = settings
         self._compiled: Any = None
         self._request: Any = None
+        self.cache_folder: str | None = None  # the compile cache that it was written to
         self._properties = compile_properties(settings.device, settings.precision, settings.properties)
 
     def load(self, path: str, graph: onnx.GraphProto, operators: Sequence[Operator]) -> None:
@@ -131,11 +148,52 @@ class OpenVino:
         self._inputs = [text_of(port.name) for port in fed_inputs(graph)]
         self._outputs = [text_of(port.name) for port in graph.output]
 
+    def reshape(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Fixes the sizes of the inputs that are named."""
+        names = [self._inputs[source] for source in self._input_sources(self.model)]
+        try:
+            self.model.reshape({at: ov.PartialShape(list(shapes[n])) for at, n in enumerate(names) if n in shapes})
+        except Exception as error:
+            fault = fault_from(error, "compile-error")
+            raise Fault(fault.reason, f"Its sizes can't be fixed to {dict(shapes)}: {fault.message}") from None
+
     def compile(self) -> None:
+        rules = self._settings.inputs if self._settings.fixes_sizes else {}
+        if shapes := {name: rule.shape for name, rule in rules.items() if rule.shape is not None}:
+            self.reshape(shapes)
         try:
             self._compiled = core().compile_model(self.model, self._settings.device, self._properties)
         except Exception as error:
             raise fault_from(error, "compile-error") from None
+
+    def compile_into(self, cache_folder: str) -> None:
+        """The folder is empty, so this is still a whole compile. A fault of the cache alone shows when it is read."""
+        self.cache_folder, usual = cache_folder, self._properties
+        self._properties = usual | {"CACHE_DIR": cache_folder}
+        with unless_faulty():
+            self.compile()
+        self._properties = usual
+        if self._compiled is None:
+            self.compile()
+
+    def compiled_with(self, properties: Properties) -> "OpenVino":
+        """The same model, in a session of its own."""
+        other = OpenVino(replace(self._settings, properties=self._settings.properties | properties, reshape=False))
+        other.adopt(self.model, self._graph)
+        other.compile()
+        return other
+
+    @property
+    def came_from_cache(self) -> bool:
+        return bool(_property(self._compiled, "LOADED_FROM_CACHE"))
+
+    @property
+    def device_warnings(self) -> tuple[str, ...]:
+        """AUTO takes the next device for a model that its first choice can't compile."""
+        if not self._settings.device.startswith("AUTO"):
+            return ()
+        ours, usual = (", ".join(devices_of(each._compiled)) for each in (self, _with_one_node(self._settings)))
+        return () if ours == usual else (f"AUTO ran it on {ours}, so it was not tested on {usual}. Name that device.",)
 
     def release(self) -> None:
         """Frees its memory. It can then be loaded again."""
@@ -153,11 +211,23 @@ class OpenVino:
 
     def without_8_bit_kernels(self) -> "OpenVino":
         """The same model, compiled so that the CPU does its quantized arithmetic in floats."""
-        properties = self._settings.properties | {"LP_TRANSFORMS_MODE": False}
-        other = OpenVino(replace(self._settings, properties=properties))
-        other.adopt(self.model, self._graph)
-        other.compile()
-        return other
+        return self.compiled_with({"LP_TRANSFORMS_MODE": False})
+
+    def first_with_nan(self, inputs: list[Value]) -> tuple[str, str] | None:
+        """The type and the name of the first node that gives a NaN."""
+        model = self.model.clone()
+        ports = [port for node in model.get_ordered_ops() for port in node.outputs() if port.element_type.is_real()]
+        inner = [port for port in ports if port.node.get_type_name() not in ("Constant", "Parameter", "Result")]
+        watched = [model.add_outputs(port)[0] for port in inner]
+        compiled = core().compile_model(model, self._settings.device, self._properties)
+        request = compiled.create_infer_request()
+        for position, source in enumerate(self._input_sources(compiled)):
+            request.set_input_tensor(position, to_tensor(inputs[source], self._inputs[source]))
+        infer(request)
+        for port, result in zip(inner, watched, strict=True):
+            if np.isnan(widened(to_array(request.get_output_tensor(model.get_result_index(result))))).any():
+                return port.node.get_type_name(), port.node.get_friendly_name()
+        return None
 
     def run(self, inputs: list[Value]) -> list[Value]:
         """On a fresh infer request, so that no state or stale buffer carries over."""
@@ -176,16 +246,16 @@ class OpenVino:
     def _run_on(self, get_request: Callable[[], Any], inputs: list[Value]) -> list[Value]:
         try:
             request = self._request = get_request()
-            for position, source in enumerate(self._input_sources()):
+            for position, source in enumerate(self._input_sources(self._compiled)):
                 request.set_input_tensor(position, to_tensor(inputs[source], self._inputs[source]))
             infer(request)
             return [to_array(request.get_output_tensor(position)) for position in self._output_positions()]
         except Exception as error:
             raise fault_from(error, "execute-error") from None
 
-    def _input_sources(self) -> Sequence[int]:
+    def _input_sources(self, model: Any) -> Sequence[int]:
         """For each of OpenVINO's inputs, which of ONNX's it is. Import may rename one, or drop an unused one."""
-        ports = self._compiled.inputs
+        ports = model.inputs
         if len(ports) == len(self._inputs):
             return range(len(ports))
         return [self._source_of(sorted(port.get_names())) for port in ports]

@@ -1,6 +1,8 @@
 """Finds out what is wrong with OpenVINO, the device or the properties before any model is blamed for it."""
 
 import re
+import zlib
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -9,6 +11,8 @@ from msgspec.structs import replace
 from ovaction.errors import did_you_mean
 from ovaction.protocol import OLDEST_OPENVINO, Probe, Probed
 from ovaction.worker.faults import fault_from
+
+_DRIVER = re.compile(r"/.*/lib(?:igdrcl|igc|ze_intel_gpu)\.so[.\d+]*$", re.MULTILINE)
 
 
 class _Unusable(Exception):
@@ -65,22 +69,27 @@ def _release_of(build: str) -> tuple[int, ...]:
 
 def _identify_device(model: Any, device: str) -> tuple[str, str]:
     """Its full name, and the versions of its driver."""
-    from ovaction.worker.runtimes.on_openvino import core
+    from ovaction.worker.runtimes.on_openvino import compile_properties, core, devices_of
 
     try:
-        compiled = core().compile_model(model, device)
+        compiled = core().compile_model(model, device, compile_properties(device, "native", {}))
     except RuntimeError as error:
         devices = core().available_devices
         fix = f"Available: {', '.join(devices)}.{did_you_mean(device.upper(), devices)}"
         raise _Unusable(_problem(error, f'The device "{device}" can\'t be used', fix)) from None
-    used = compiled.get_property("EXECUTION_DEVICES")
     names, versions = [], []
-    for part in [used] if isinstance(used, str) else used:
-        name = part.strip("()")
+    for name in devices_of(compiled):
         names.append(core().get_property(name, "FULL_DEVICE_NAME").strip())
         keys = core().get_property(name, "SUPPORTED_PROPERTIES")
         versions += [core().get_property(name, key) for key in keys if "VERSION" in key]
-    return ", ".join(names), str(versions)
+    # Most releases have no property for a GPU's driver, but it is loaded by now.
+    return ", ".join(names), str([*versions, *driver_files(Path("/proc/self/maps").read_text(errors="replace"))])
+
+
+def driver_files(memory_map: str) -> list[tuple[str, int]]:
+    """The name and the checksum of each library of a GPU's driver or compiler that a process has loaded."""
+    paths = sorted({Path(found) for found in _DRIVER.findall(memory_map)})
+    return [(path.name, zlib.crc32(path.read_bytes())) for path in paths]
 
 
 def _try_configurations(model: Any, job: Probe) -> tuple[str, ...]:

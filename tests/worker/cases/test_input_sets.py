@@ -104,7 +104,7 @@ def test_a_generated_set_that_does_not_fit_the_postprocess_steps_is_dropped(done
     assert done.outcomes["one-row"] == PASSED
     generated = done.models["one-row"]["generated"]
     assert "postprocess steps" in generated["dropped"]["generated inputs, batch of 3 (seed 0)"]
-    assert list(checks(done.models["one-row"])) == generated["sets"]
+    assert [each["data_set"] for each in done.models["one-row"]["checks"] if "usage" not in each] == generated["sets"]
 
 
 def test_a_failure_that_only_a_newly_read_tolerance_file_causes_is_a_new_check(done):

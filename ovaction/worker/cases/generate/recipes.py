@@ -62,7 +62,7 @@ class _Chooser:
         shape = []
         for axis, dim in enumerate(dims):
             if isinstance(dim, str):
-                kind = _kind_of(dim.lower(), axis, len(dims), text_of(port.name).lower())
+                kind = kind_of(dim.lower(), axis, len(dims), text_of(port.name).lower())
                 size = self._size(kind, axis if dim in _UNNAMED else dim)
                 dim = size if dim in _UNNAMED else self.named.setdefault(dim, size)
             shape.append(dim)
@@ -81,7 +81,7 @@ class _Chooser:
         return max(1, sizes.size - sizes.step * (rank % 3))
 
 
-def _kind_of(dim: str, axis: int, rank: int, input_name: str) -> _Kind:
+def kind_of(dim: str, axis: int, rank: int, input_name: str) -> _Kind:
     if _BATCH.search(dim):
         return "batch"
     if _PAST_AND_NEW.search(dim):
@@ -142,7 +142,7 @@ class Variation:
     lasts: bool = False  # later sets build on it, since some faults need two things at once
 
 
-BATCH, PADDED = "batch of 3", "padded rows"
+BATCH, PADDED, EMPTY = "batch of 3", "padded rows", "empty outputs"
 
 
 def set_name(tries: str | None, seed: int) -> str:
@@ -173,6 +173,7 @@ class Variations:
             yield Variation(switch.in_words, self._switched(single, switch))
         if self._corners:
             yield from _corners(single)
+        yield Variation(EMPTY, [replace(single, corner="zeros"), replace(single, signed=0.01)])
 
     def _switched(self, base: Recipe, switch: Switch) -> list[Recipe]:
         """The other branch may need other sizes."""

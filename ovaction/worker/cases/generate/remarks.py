@@ -9,6 +9,7 @@ from ovaction.protocol import Bounds, MadeData, NoData
 from ovaction.text import one_line
 from ovaction.worker.model.graph import declared_shape, fed_inputs, text_of
 
+GIVES_NAN = "the reference gives NaN"
 _WIDE = 0.1  # of an output's norm
 _MOST_NAMED = 10
 

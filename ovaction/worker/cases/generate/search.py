@@ -1,5 +1,6 @@
 """Finds the sets that are valid for a model."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,7 +9,16 @@ import numpy as np
 import onnx
 
 from ovaction.worker.cases.generate.inputs import Generator, digest_of
-from ovaction.worker.cases.generate.recipes import BATCH, PADDED, Recipe, Variation, Variations, has_cache, set_name
+from ovaction.worker.cases.generate.recipes import (
+    BATCH,
+    EMPTY,
+    PADDED,
+    Recipe,
+    Variation,
+    Variations,
+    has_cache,
+    set_name,
+)
 from ovaction.worker.faults import Fault
 from ovaction.worker.model.graph import declared_shape
 from ovaction.worker.model.values import Value, fits, is_float
@@ -17,7 +27,7 @@ from ovaction.worker.model.values import Value, fits, is_float
 Judge = Callable[[list[Value], Recipe | None], list[Value]]
 
 MAX_BYTES = 2**29  # of the inputs and outputs of all sets, beyond which no further set is made
-_EMPTY = "the outputs are empty"
+_NOTHING = "the outputs are empty"
 _MISFIT = "an output lacks its declared shape"
 _INFINITE = "the reference gives infinity"
 
@@ -58,7 +68,7 @@ class Search:
                 objections.append(fault)
                 self.ran_out_of_memory |= fault.reason == "out-of-memory"
                 continue
-            is_empty = any(isinstance(value, np.ndarray) and not value.size for value in found.outputs)
+            is_empty = any(map(_is_empty, found.outputs))
             if not is_empty and _MISFIT not in self._flaws(found.outputs):
                 return found
             # Exporters often declare wrong output shapes, and a detector may find nothing, so these may have to do.
@@ -71,8 +81,15 @@ class Search:
         generator = self._generator
         variations = Variations(first.recipe, generator.switches(first.recipe), has_cache(generator.ports), corners)
         forgiven, size = self._flaws(first.outputs), _size_of(first)
+        forgiven |= {_NOTHING} if _finds_nothing(first.outputs) else set()
         seen = {digest_of(generator.values(first.recipe, ""))}
+        # Only a dynamic size can be 0, and one set that finds nothing is enough.
+        seeks_empty = any(str in map(type, declared_shape(port) or ("?",)) for port in self._ports)
+        seeks_empty &= not any(map(_is_empty, first.outputs))
         for variation in variations:
+            if variation.tries == EMPTY:
+                yield from self._with_empty_outputs(variation) if seeks_empty and size < MAX_BYTES else ()
+                continue
             if variation.tries == PADDED and not generator.has_plain_rows:
                 continue
             name = set_name(variation.tries, generator.seed)
@@ -85,9 +102,22 @@ class Search:
                     self.batch_refusal = fault.message
                 continue
             if found:
-                variations.base = found.recipe if variation.lasts else variations.base
+                # Later sets would find nothing either.
+                is_empty = _finds_nothing(found.outputs) and _NOTHING not in forgiven
+                variations.base = found.recipe if variation.lasts and not is_empty else variations.base
+                seeks_empty &= not any(map(_is_empty, found.outputs))
                 size += _size_of(found)
                 yield found
+
+    def _with_empty_outputs(self, variation: Variation) -> Iterator[ValidSet]:
+        """It runs after the others, and shows an output that keeps an earlier call's values."""
+        for recipe in variation.recipes:
+            with contextlib.suppress(Fault):
+                inputs = self._generator.values(recipe, variation.tries)
+                outputs = self._judge(inputs, recipe)
+                if any(map(_is_empty, outputs)) and not self._flaws(outputs):
+                    yield ValidSet(set_name(EMPTY, self._generator.seed), recipe, inputs, outputs)
+                    return
 
     def drop(self, name: str, fault: Fault) -> None:
         self.dropped[name] = fault.message
@@ -97,7 +127,7 @@ class Search:
         self, name: str, variation: Variation, seen: set[bytes], forgiven: set[str], has_room: bool
     ) -> ValidSet | None:
         """None where the model has nothing of the kind to vary."""
-        objections = []
+        objections, empty = [], None
         for recipe in variation.recipes:
             try:
                 # On the same random numbers, only the recipe can make a difference.
@@ -114,17 +144,18 @@ class Search:
                 continue
             wanted = {_INFINITE} if recipe.corner in ("NaN", "infinity") else set()
             flaws = self._flaws(outputs) - forgiven - wanted
-            if not flaws:
+            if flaws:
+                objections.append(Fault("no-inputs", min(flaws)))
+            elif _finds_nothing(outputs) and _NOTHING not in forgiven:
+                empty = empty or ValidSet(name, recipe, inputs, outputs)
+            else:
                 return ValidSet(name, recipe, inputs, outputs)
-            objections.append(Fault("no-inputs", min(flaws)))
-        if objections:
+        if objections and not empty:
             raise objections[0]
-        return None
+        return empty
 
     def _flaws(self, outputs: list[Value]) -> set[str]:
-        # One branch of a decoder fills some outputs with empty placeholders.
-        is_empty = outputs and all(isinstance(value, np.ndarray) and not value.size for value in outputs)
-        flaws = {_EMPTY} if is_empty else set()
+        flaws = set()
         for value, port in zip(outputs, self._ports, strict=False):
             if not isinstance(value, np.ndarray):
                 continue
@@ -134,6 +165,15 @@ class Search:
             if is_float(value) and np.isinf(value).any():
                 flaws.add(_INFINITE)
         return flaws
+
+
+def _is_empty(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and not value.size
+
+
+def _finds_nothing(outputs: list[Value]) -> bool:
+    """All of them, since one branch of a decoder fills some outputs with empty placeholders."""
+    return bool(outputs) and all(map(_is_empty, outputs))
 
 
 def _size_of(found: ValidSet) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from ovaction.worker.cases.generate.recipes import Recipe
+from ovaction.worker.cases.generate.remarks import GIVES_NAN
 from ovaction.worker.cases.generate.search import RunFailedError
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.model.dataflow import FLOAT_TYPES, attributes_of, small_constants, varying
@@ -158,7 +159,7 @@ class Validator:
                 raise Fault("no-inputs", condition.otherwise)
         floats = [value for value in outputs if isinstance(value, np.ndarray) and is_float(value)]
         if not wants_nan and any(np.isnan(value).any() for value in floats):
-            raise Fault("no-inputs", "the reference gives NaN")
+            raise Fault("no-inputs", GIVES_NAN)
         return outputs
 
 

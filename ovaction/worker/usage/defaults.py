@@ -1,0 +1,44 @@
+"""What OpenVINO quantizes by itself, unless it is told to be accurate: a model's cache, and activations."""
+
+from onnx import TensorProto
+
+from ovaction.config.schema import Properties
+from ovaction.worker.model.graph import tensors_in, text_of
+from ovaction.worker.runtimes.version import Version
+from ovaction.worker.usage.trials import QUANTIZERS, operators_in
+
+DEFAULTS: Properties = {"EXECUTION_MODE_HINT": "PERFORMANCE"}
+# The cheapest comes first.
+REMEDIES: tuple[Properties, ...] = (
+    {"KV_CACHE_PRECISION": "f16"},
+    {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"},
+    {"KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"},
+)
+_COMPRESSED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4, TensorProto.UINT2)
+_OPTIONS = "runtime_options/"
+
+
+def runtime_options(version: Version) -> dict[str, str]:
+    """The properties that an IR asks for. OpenVINO obeys them, unless it is told to be accurate."""
+    entries = {text_of(entry.key): text_of(entry.value) for entry in version.file.proto.metadata_props}
+    return {
+        key.removeprefix(_OPTIONS): value for key, value in entries.items() if key.startswith(_OPTIONS) and version.ir
+    }
+
+
+def is_held_back(version: Version) -> bool:
+    """Whether its settings keep OpenVINO from its own choices."""
+    return version.settings.precision != "native" and "EXECUTION_MODE_HINT" not in version.settings.properties
+
+
+def defaults_may_differ(version: Version) -> bool:
+    """A state may be a cache of keys and values, and compressed weights get quantized activations."""
+    if not is_held_back(version):
+        return False
+    if version.is_stateful:
+        return True
+    operators = operators_in(version)
+    if operators.isdisjoint({"MatMul", "Gemm", "MatMulNBits"}) or not operators.isdisjoint(QUANTIZERS):
+        return False
+    tensors = tensors_in(version.file.proto)
+    return bool(runtime_options(version)) or any(each.data_type in _COMPRESSED and each.dims[1:] for each in tensors)
