@@ -17,8 +17,8 @@ from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 
 _NO_VALUE_CHECKED = (
-    "It runs, but no value was checked: it has no test data, and no reference runs an IR. To check its values, ship "
-    "test data, name its ONNX source with derived-from, or compare it with another version with against."
+    "It runs, but nothing says what it should give: it has no test data, and no reference runs an IR. To check its "
+    "values, ship test data, name its ONNX source with derived-from, or compare it with another version with against."
 )
 _RAN = Result("passed", "execute", "no-reference", _NO_VALUE_CHECKED)
 

@@ -53,6 +53,7 @@ def hints_for(values: Iterable[Value], precision: str, is_random: bool, model: o
 
 # Drift only just crosses a bound that is sized for it. A fault overshoots.
 _OVERSHOOT = 10
+_LAYERS = " If it is quantized, this names the layers that do the damage: ovaction explain COPY --against SOURCE"
 
 
 def explain(job: Explain, context: Context) -> Explained:
@@ -100,15 +101,17 @@ def _without_a_search(job: Explain, context: Context) -> Diagnosis | None:
             f"No node was looked for: {check.data_set} passes on a new infer request, and fails only on one that has "
             "served other inputs. OpenVINO keeps something from one inference to the next."
         )
+    # Only a copy that passes its own test can be searched for the damage of its quantization.
+    layers = _LAYERS if source and check is None else ""
     if job.model.is_ir:
         advice = f' To see if a fresh conversion fails too, run "{source.id}" with --frontend ir.' if source else ""
-        return Diagnosis(f"No node was looked for: an IR has no ONNX nodes for the reference to run.{advice}")
+        return Diagnosis(f"No node was looked for: an IR has no ONNX nodes for the reference to run.{advice}{layers}")
     further_tests = [f'is compared with its source, "{source.id}"'] if source else []
     further_tests += ["is saved as an IR"] if job.settings.frontend == "ir" else []
     if further_tests and result.checks and check is None:
         when = " or ".join(further_tests)
         message = f"No node is at fault: the model fails no check of its own, but only when it {when}."
-        return Diagnosis(message, kind="drift")
+        return Diagnosis(message + layers, kind="drift")
     return None
 
 
@@ -204,8 +207,8 @@ class _Explainer:
             return self._without_node("unknown", "The failure doesn't show in a copy of the graph's nodes alone.")
         if self._check and self._check.passing_atol is None and self._check.fault in ("shape", "type", "nan"):
             return Diagnosis(
-                f"No node can be named: on {self._check.data_set} alone, in a fresh process, OpenVINO is right. It may "
-                "keep something from the sets that ran before, even on a new infer request."
+                f"No node can be named: the failure doesn't show on {self._check.data_set} alone. OpenVINO may keep "
+                "something from the sets that ran before, even on a new infer request."
             )
         message = "No node is at fault: OpenVINO stays within the reference's own noise."
         return self._without_node("drift", f"{message} For a tolerance that allows it, run: ovaction tune RESULTS")

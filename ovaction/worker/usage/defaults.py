@@ -1,5 +1,8 @@
 """What OpenVINO quantizes by itself, unless it is told to be accurate: a model's cache, and activations."""
 
+import dataclasses
+
+from msgspec.structs import replace
 from onnx import TensorProto
 
 from ovaction.config.schema import Properties
@@ -26,14 +29,26 @@ def runtime_options(version: Version) -> dict[str, str]:
     }
 
 
-def is_held_back(version: Version) -> bool:
+def as_their_options_ask(old: Version, new: Version) -> tuple[Version, Version]:
+    """Where two IRs ask for other options, both run with OpenVINO's defaults, so that the difference shows."""
+    if not (old.ir and new.ir) or runtime_options(old) == runtime_options(new):
+        return old, new
+
+    def freed(version: Version) -> Version:
+        settings = replace(version.settings, properties=DEFAULTS | version.settings.properties)
+        return dataclasses.replace(version, settings=settings)
+
+    return freed(old), freed(new)
+
+
+def _is_held_back(version: Version) -> bool:
     """Whether its settings keep OpenVINO from its own choices."""
     return version.settings.precision != "native" and "EXECUTION_MODE_HINT" not in version.settings.properties
 
 
 def defaults_may_differ(version: Version) -> bool:
     """A state may be a cache of keys and values, and compressed weights get quantized activations."""
-    if not is_held_back(version):
+    if not _is_held_back(version):
         return False
     if version.is_stateful:
         return True

@@ -5,11 +5,18 @@ import json
 import numpy as np
 import openvino as ov
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
+from onnx.reference import ReferenceEvaluator
 from wrong_nodes import constant, explaining, run_script
 from zoos import W, X, add, add_wrong, graph_model, node, one_op, tensor, times, value, write
 
+from ovaction.text import abridged
+from ovaction.worker.explain.diagnose import hints_for
+
 CONFIG = """
+formats = ["onnx", "ir"]
 [[model]]
 match = "sample"
 samples = "*.npz"
@@ -44,6 +51,14 @@ def explain(tmp_path_factory):
     copy = write(zoo / "derived/copy.onnx", times(tensor(W * 2, "w")))
     ov.save_model(ov.Core().read_model(copy), zoo / "derived/copy.xml")
     write(zoo / "as ir/model.onnx", times(tensor(np.where(W == 2, 1e6, W), "w")))
+    resize = wrong_above_batch_1().graph.node[0]
+    rows = np.float32([[1, 2, 3], [9, 0, 4], [2, 2, 8]])
+    ports = [value("x", rows)], [value("y", shape=[1, 3]), value("z", rows)]
+    two = graph_model([resize, node("Neg", ["x"], ["z"])], *ports, [constant("size", [1, 3])], opset=19)
+    add(zoo / "two outputs", two, [rows], [ReferenceEvaluator(two).run(None, {"x": rows})[0], rows])
+    add(zoo / "ir with data", one_op(), [X], [X])
+    ov.save_model(ov.Core().read_model(zoo / "ir with data/model.onnx"), zoo / "ir with data/model.xml")
+    (zoo / "ir with data/model.onnx").unlink()
     with explaining(zoo, tmp_path_factory, write(zoo / "ovaction.toml", CONFIG)) as function:
         yield function
 
@@ -95,3 +110,28 @@ def test_a_failure_on_a_reused_request_is_said_to_be_that_and_reproduced_with_ev
     diagnosis, folder = explain("sample/model.onnx", only_reused, good_openvino=())
     assert (diagnosis.node, "passes on a new infer request" in diagnosis.message) == (None, True)
     assert len(json.loads((folder / "why/repro/case.json").read_text())["sets"]) == 3
+
+
+def test_a_wrong_node_and_wrong_data_are_said_to_be_two_outputs(explain):
+    diagnosis, _ = explain("two outputs/model.onnx")
+    assert (diagnosis.op_type, diagnosis.output) == ("Resize", "y")
+    assert 'Another output, "z", doesn\'t depend on that node' in diagnosis.message
+
+
+@pytest.mark.parametrize("operator", ["Relu", "Neg"])
+def test_a_hint_names_no_operator_that_the_model_lacks(operator):
+    (hint,) = hints_for([X * np.nan], "f32", False, one_op(operator))
+    assert ("Relu" in hint) == (operator == "Relu")
+
+
+def test_an_ir_that_misses_its_test_data_gets_a_reproducer(explain):
+    script = run_script(explain("ir with data/model.xml")[1])
+    assert (script.returncode, script.stderr) == (1, "")
+
+
+@given(st.lists(st.sampled_from(["node", "fails.", "x" * 9]), max_size=60), st.integers(30, 200))
+def test_a_long_message_is_never_cut_inside_a_word(words, limit):
+    short = abridged(" ".join(words), limit)
+    kept = short.removesuffix(" …").split()
+    assert len(short) <= limit
+    assert kept == words[: len(kept)]
