@@ -181,6 +181,9 @@ class Deployment:
             checks = [_check(replace(blank, output=names[each.position]), each, subject.trial) for each in departures]
         except Fault as fault:
             checks = unanswered(abridged(detached(fault).message, 500).rstrip("."))
+        # The model's own test reports an output that differs from one plain run to the next.
+        unstable = {check.output for check in self._so_far.checks if check.unstable}
+        checks = [check for check in checks if check.output not in unstable]
         self._found.checks += checks
         self._found.trials[name] = subject.trial
         self._version.context.enter("execute", so_far=self._found.added_to(self._so_far))
