@@ -12,7 +12,7 @@ from ovaction.records.changes import ModelDifference
 from ovaction.records.checks import Bound, GeneratedInputs, Origin
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
-from ovaction.records.results import Diagnosis, Finding, Interface, Operator, Result
+from ovaction.records.results import Diagnosis, Finding, Interface, Mending, Operator, Result
 from ovaction.records.terms import Precision, Reason, Record, Stage
 
 
@@ -212,6 +212,19 @@ class Explain(Record, frozen=True):
 
 class Explained(Message, frozen=True):
     diagnosis: Diagnosis
+
+
+class MendCopy(Record, frozen=True):
+    """Finds the layers that quantization damaged. Its `Advanced` counts trials, and has the number of layers."""
+
+    source: Plan
+    copy: Plan
+    folder: str  # for the mended copy
+    budget: float  # the seconds of the search
+
+
+class Mended(Message, frozen=True):
+    mending: Mending
 
 
 class ChooseInputs(Record, frozen=True):

@@ -7,7 +7,7 @@ from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
 from ovaction.records.terms import Reason, Record, Stage, Status
 
-DiagnosisKind = Literal["node", "fusion", "drift", "data", "none", "unknown"]
+DiagnosisKind = Literal["node", "fusion", "drift", "data", "none", "unknown", "quantization"]
 
 
 class Diagnosis(Record, frozen=True):
@@ -20,6 +20,20 @@ class Diagnosis(Record, frozen=True):
     kind: DiagnosisKind = "unknown"
     reproducer_nodes: int = 0
     hints: tuple[str, ...] = ()
+
+
+class Mending(Diagnosis, frozen=True):
+    """What `explain.json` holds for a quantized copy. With no `layers`, there is no mended copy."""
+
+    layers: tuple[str, ...] = ()  # the source's nodes to leave in float, the worst first
+    ignored_scope: tuple[str, ...] = ()  # the names that make NNCF leave them so
+    nodes_to_exclude: tuple[str, ...] = ()  # and ONNX Runtime
+    quantized_layers: int = 0
+    metric: str | None = None  # a quality's, or "agreement", or "drift"
+    figures: dict[str, float] = {}  # of "source", "copy" and "mended", on the samples that the search didn't see
+    passes: bool = False  # the mended copy is within the model's limits, on all samples
+    time_ratio: float | None = None  # of the mended copy to the copy
+    trials: int = 0  # how many models were compiled and measured
 
 
 class Operator(Record, frozen=True):
