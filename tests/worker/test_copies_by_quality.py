@@ -120,7 +120,7 @@ def test_the_direction_takes_the_place_of_drift(run, name, outcome, direction):
 
 def test_preprocessing_built_in_needs_samples_and_no_labels(run):
     assert run.outcomes["images/unlabelled.xml"] == PASSED and run.outcomes["images/unsampled.xml"] == MISMATCH
-    (check,) = run.models["images/unlabelled.xml"]["checks"]
+    (check,) = (check for check in run.models["images/unlabelled.xml"]["checks"] if "usage" not in check)
     assert check["drift"] < 0.01 and "samples" in run.models["images/unsampled.xml"]["message"]
 
 

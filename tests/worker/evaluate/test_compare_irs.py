@@ -92,18 +92,23 @@ def recurrent(decay):
 def test_by_itself_it_runs_and_says_that_no_value_was_checked(source, ir):
     table = np.arange(40, dtype=np.float32).reshape(5, 8)
     result = alone(ir(source("y = Gather(table, ids)", "(int64[n,m] ids) => (float[n,m,8] y)", table=table), True))
-    assert (result.status, result.stage, result.reason, result.checks) == ("passed", "execute", "no-reference", ())
+    assert (result.status, result.stage, result.reason) == ("passed", "execute", "no-reference")
+    assert [check.usage for check in result.checks] == ["cache"]
     assert "derived-from" in result.message and result.inference_seconds is not None
     assert result.generated.shapes == {"ids": (1, 32)} and len(result.generated.sets) > 2
     assert result.interface.outputs[0].shape == ("?", "?", 8) and not result.operators
 
 
 @pytest.mark.parametrize(
-    "steps", ["s = Constant<value_ints=[7, 11]>() y = Reshape(x, s)", "a = Abs(x) n = Neg(a) y = Sqrt(n)"]
+    ("steps", "ending"),
+    [
+        ("s = Constant<value_ints=[7, 11]>() y = Reshape(x, s)", ("compile", "no-inputs")),
+        ("a = Abs(x) n = Neg(a) y = Sqrt(n)", ("execute", "mismatch")),
+    ],
 )
-def test_one_that_nothing_runs_on_is_given_a_rule_to_fill_in(source, ir, steps):
+def test_one_that_nothing_runs_on_is_given_a_rule_to_fill_in(source, ir, steps, ending):
     result = alone(ir(source(steps, "(float[n,m] x) => (float[a,b] y)")))
-    assert (result.stage, result.reason) == ("compile", "no-inputs") and result.rule
+    assert (result.stage, result.reason) == ending and result.rule
 
 
 def test_test_data_is_held_to_a_fresh_state(ir):
