@@ -8,10 +8,10 @@ import msgspec
 from ovaction.config.plan import Plan, Settings
 from ovaction.config.schema import Frontend, Properties
 from ovaction.models import Model
-from ovaction.records.changes import ModelDifference
+from ovaction.records.changes import FileUse, ModelDifference
 from ovaction.records.checks import Bound, GeneratedInputs, Origin
 from ovaction.records.decoding import Decoding
-from ovaction.records.quality import Quality
+from ovaction.records.quality import Agreement, Quality
 from ovaction.records.results import Diagnosis, Finding, Interface, Mending, Operator, Result
 from ovaction.records.terms import Precision, Reason, Record, Stage
 
@@ -176,6 +176,9 @@ class Measurements(Message, frozen=True):
     quality: Quality | None = None
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
+    agreement: Agreement | None = None
+    used: dict[str, FileUse] = {}  # what the samples exercised of the new version's side files
+    reads_otherwise: bool = False  # those differ between the versions, so equal outputs needn't be equal answers
     # Where one is an IR: the old and the new interface, without what only conversion has changed.
     interfaces: tuple[Interface, Interface] | None = None
 

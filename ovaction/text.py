@@ -41,7 +41,9 @@ def log_safe(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if number != 1:
+        noun = f"{noun[:-1]}ies" if noun.endswith(("ry", "ty")) else f"{noun}es" if noun[-1] in "xs" else f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def first_few(names: Sequence[str], most: int, quote: Callable[[str], str] = str) -> str:

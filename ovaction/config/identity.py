@@ -56,7 +56,7 @@ def _files_of(model: Model) -> Iterator[File]:
             yield from (File("weights", role, weights) for weights in Model(role, path).weights)
     for path in model.data.files:
         yield File("test data", path.rpartition("/")[2], path)
-    for path in (*model.samples, *model.listed_samples):
+    for path in (*model.samples, *model.listed_samples, *model.label_files):
         yield File("sample", model.name_of_sample(path), path)
     for name, path in sorted(model.side_files.items()):
         yield File("side file", name, path)

@@ -9,7 +9,7 @@ from ovaction.config.globs import FileSearch
 from ovaction.config.matching import found_in
 from ovaction.config.options import Options
 from ovaction.config.presets import preset_rules
-from ovaction.config.samples import samples_by_flag, samples_by_rule
+from ovaction.config.samples import samples_by_flag, samples_by_rule, with_label_files
 from ovaction.config.settings import ComparisonLimits, ResultSettings, Rule
 from ovaction.config.tolerance_files import Recorded, read_tolerances, rules_digest
 from ovaction.config.values import InputRule, PostprocessStep, Preprocess
@@ -270,6 +270,7 @@ def with_samples(plan: Plan, options: Options) -> Plan:
         return replace(plan, warnings=(*plan.warnings, unused)) if is_scored else plan
     find = samples_by_flag if options.samples else samples_by_rule
     model, warnings, problem = find(plan.model, plan.samples, is_scored, options.disk)
+    model = with_label_files(model, plan.settings.labels, bool(options.labels), options.disk)
     return replace(plan, model=model, warnings=(*warnings, *plan.warnings), problem=plan.problem or problem)
 
 

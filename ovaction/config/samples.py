@@ -37,6 +37,8 @@ def samples_by_rule(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
         problem = f'samples = "{pattern}" leads outside every source, where nothing is used. Move the files in.'
         if not is_lenient:
             problem += f" Or add their folder as a source. The first is {os.path.relpath(search.refused[0], folder)}."
+    elif not samples and sampled.warnings:
+        problem = f'samples = "{pattern}" matches only files that can\'t be read. {sampled.warnings[0]}'
     elif not samples:
         problem = f'samples = "{pattern}" matches no sample. The glob starts from the model\'s folder. {_KINDS}'
     else:
@@ -58,10 +60,35 @@ def samples_by_flag(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
     if search.refused:
         outside = f'--samples "{pattern}" reaches {os.path.relpath(search.refused[0])}, which leads out of its folder.'
         return sampled._replace(problem=f"{outside} Copy the file in, or name the folder where it lies.")
+    if not sampled.model.samples and sampled.warnings:
+        return Sampled(
+            model, problem=f'--samples "{pattern}" matches only files that can\'t be read. {sampled.warnings[0]}'
+        )
     if not sampled.model.samples:
         nothing = f'--samples "{pattern}" matches no sample. The glob starts from the working folder.'
         return sampled._replace(problem=f"{nothing} {_KINDS}")
     return sampled
+
+
+def with_label_files(model: Model, labels: str | None, by_flag: bool, disk: Disk) -> Model:
+    """Where `labels` is a path, which starts where the glob of the samples does."""
+    if labels is None or labels == "folder" or not model.samples:
+        return model
+    starts = [disk.path_for(os.getcwd()), os.getcwd()] if by_flag else [os.path.dirname(model.path)]
+    for start in dict.fromkeys(starts):
+        path = os.path.normpath(os.path.join(start, os.path.expanduser(labels) if by_flag else labels))
+        # As with samples, a flag may name any place.
+        roots = [os.path.realpath(os.path.dirname(path) if by_flag else start), *model.roots]
+        search = FileSearch(roots, disk)
+        if not search.allows(path):
+            continue
+        disk.reach(path)
+        files = search.matches(path, "**/*") if os.path.isdir(path) else list(filter(os.path.isfile, [path]))
+        if files:
+            taken = set(files)
+            samples = tuple(sample for sample in model.samples if sample not in taken) or model.samples
+            return replace(model, label_files=tuple(files), samples=samples)
+    return model
 
 
 def usable_samples(paths: Collection[str], is_scored: bool) -> list[str]:
@@ -98,7 +125,7 @@ def _with_samples(model: Model, folder: str, pattern: str, is_scored: bool, sear
         listed |= dict.fromkeys(path for path in named if not is_hidden(os.path.basename(path)) and search.allows(path))
     unknown = [model.name_of_sample(path) for path in paths if _suffix(path) not in SAMPLE_SUFFIXES]
     warnings = []
-    if unknown and not all(map(_is_npz, samples)):
+    if unknown and not (samples and all(map(_is_npz, samples))):
         passed_over = f"{counted(len(unknown), 'file')} among the samples ({one_line(first_few(unknown, 3), 300)})"
         warnings.append(f"Not used: {passed_over}. {_KINDS}")
     samples = [path for path in samples if path not in listed or is_table(path)]

@@ -11,6 +11,8 @@ from typing import IO, Any
 from ovaction.text import counted
 
 MAX_LINE = 2**24  # characters
+_USUAL_COLUMNS = {"text", "text_pair", "file_name"}
+_FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 Row = tuple[int, dict[str, Any]]  # its line's number, and its values by column
 
@@ -26,7 +28,24 @@ def rows_of(path: str) -> Iterator[Row]:
     """A line of a .txt is a row with the one column `text`. Empty rows are left out. Raises OSError or ValueError."""
     read = {".csv": _csv_rows, ".jsonl": _json_rows, ".txt": _text_rows}[os.path.splitext(path)[1].lower()]
     with open(path, encoding="utf-8-sig", newline="") as file:
-        yield from read(_lines(file))
+        names: dict[str, str] | None = None
+        for number, row in read(_lines(file)):
+            names = _usual_names(row) if names is None else names
+            yield number, {names.get(column, column): cell for column, cell in row.items()} if names else row
+
+
+def _usual_names(row: dict[str, Any]) -> dict[str, str]:
+    """For the columns that have a meaning of their own, and are spelt in another case."""
+    return {column: column.lower() for column in row if column.lower() in _USUAL_COLUMNS - row.keys()}
+
+
+def as_text_cell(text: str) -> str:
+    """A spreadsheet would take it for a formula, unless it starts with an apostrophe."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number(text) else text
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell
 
 
 def _lines(file: IO[str]) -> Iterator[str]:

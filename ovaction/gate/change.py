@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from ovaction.config.plan import Plan
 from ovaction.gate.entries import Entry
 from ovaction.gate.interface import in_a_line, interface_differences
-from ovaction.gate.verdict import Limits, Ruling, verdict
+from ovaction.gate.verdict import Limits, Ruling, SideFilesOfBoth, verdict
 from ovaction.protocol import Measurements
-from ovaction.records.changes import Change, Concern, ModelDifference, SideFileChange, Timing
+from ovaction.records.changes import Change, Concern, ModelDifference, Timing
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
-from ovaction.side_files.differences import side_file_changes
 from ovaction.side_files.revised import as_first_stored
 from ovaction.side_files.summary import IR_METADATA, METADATA, Meaning, digest_of
 
@@ -100,14 +99,18 @@ def with_comparison(own: Result, before: Entry, after: Entry, measured: BothSide
     if compared is None:
         return own
     fails_its_source = own.quality is not None and not own.quality.passes
-    quality = _ruling(before, after, measured, plan).quality
+    ruling = _ruling(before, after, measured, plan)
+    quality, agreement = ruling.quality, ruling.agreement and replace(ruling.agreement, compared_with="other-side")
+    if agreement is None or (own.agreement and not own.agreement.passes):
+        agreement = own.agreement
     if quality and quality.direction:
         quality = replace(quality, compared_with="other-side")
     quality = own.quality if fails_its_source else quality or own.quality
     decoding = compared.decoding or own.decoding
     if decoding and own.decoding:
         decoding = decoding.with_cache_of(own.decoding)
-    return replace(own, quality=quality, decoding=decoding, findings=own.findings + compared.findings)
+    findings = own.findings + compared.findings
+    return replace(own, quality=quality, agreement=agreement, decoding=decoding, findings=findings)
 
 
 def _ruling(before: Entry, after: Entry, measured: BothSides, plan: Plan) -> Ruling:
@@ -124,11 +127,11 @@ def _ruling(before: Entry, after: Entry, measured: BothSides, plan: Plan) -> Rul
     return verdict(measured.compared or Measurements(ModelDifference()), limits, _side_files(before, after, measured))
 
 
-def _side_files(before: Entry, after: Entry, measured: BothSides) -> list[SideFileChange]:
+def _side_files(before: Entry, after: Entry, measured: BothSides) -> SideFilesOfBoth:
     if before.side_files is None or after.side_files is None or before.side_files == after.side_files:
-        return []
+        return {}, {}
     old, new = measured.meanings
-    return side_file_changes({**before.side_files, **old}, {**after.side_files, **new})
+    return {**before.side_files, **old}, {**after.side_files, **new}
 
 
 def _in_words(old: Circumstances, new: Circumstances) -> Iterator[str]:

@@ -16,6 +16,7 @@ class OutputDrift(Record, frozen=True, omit_defaults=True):
     problem: str | None = None  # completes 'The output "y" …', with no full stop
     by_set: dict[str, float] = {}  # the drift on each set of inputs, or on the dozen that move it most
     only_aimed: bool = False  # only sets that were aimed at the change, such as `data_set`, move it this far
+    new_nan: bool = False  # it has a NaN or an infinity where the old version has a number
 
 
 class TensorDrift(Record, frozen=True):
@@ -118,17 +119,25 @@ class FileUse(Record, frozen=True):
     entries: tuple[int, ...] | None = None  # the numbers of the classes or tokens that the samples exercised
 
 
+# fmt: off
+ObjectionKind = Literal[
+    "lost", "failed", "nan", "died", "worse", "unsure", "disagrees",
+    "part", "drift", "uncompared", "unreached", "side-file",
+]
+# fmt: on
+
+
 class Objection(Record, frozen=True, omit_defaults=True):
     """One reason for which the comparison stops a change."""
 
-    kind: Literal["lost", "failed", "worse", "unsure", "part", "drift", "uncompared", "unreached", "side-file"]
+    kind: ObjectionKind
     subject: str = ""  # an output or a side file
 
     @property
     def concern(self) -> Concern:
         if self.kind == "side-file":
             return "side-files"
-        return "quality" if self.kind in ("worse", "unsure") else "outputs"
+        return "quality" if self.kind in ("worse", "unsure", "disagrees") else "outputs"
 
 
 class Change(Record, frozen=True, kw_only=True):

@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 from ovaction.records.checks import GeneratedInputs, OutputCheck
 from ovaction.records.decoding import Decoding
-from ovaction.records.quality import Quality
+from ovaction.records.quality import Agreement, Quality
 from ovaction.records.terms import Reason, Record, Stage, Status
+
+GUESSING = "it does no better than guessing"  # a cause
 
 DiagnosisKind = Literal["node", "fusion", "drift", "data", "none", "unknown", "quantization"]
 
@@ -69,6 +71,7 @@ class Finding(Record, frozen=True, omit_defaults=True):
     part: str = ""  # of the output, such as "column 4"
     data_set: str = ""
     problem: str | None = None  # makes it count against the model; completes a sentence about the part or the output
+    is_fatal: bool = False  # the part died, which no figure and no limit excuses
 
 
 class Result(Record, frozen=True):
@@ -93,9 +96,16 @@ class Result(Record, frozen=True):
     inference_seconds: float | None = None  # the quickest run of the first set; None where nothing ran
     memory_growth: int = 0  # bytes that the model added to its worker, at the peak
     quality: Quality | None = None
+    agreement: Agreement | None = None
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
     side_files: dict[str, Any] | None = None  # a summary of each one's meaning; None where they weren't read
+
+    @property
+    def misses_by_its_answers(self) -> bool:
+        """Whether its samples' answers fail it, for which no node and no generated input is at fault."""
+        is_guessing = self.cause == GUESSING
+        return is_guessing or not all(one.passes for one in (self.quality, self.agreement) if one)
 
     @property
     def failed(self) -> bool:

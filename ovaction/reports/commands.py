@@ -49,7 +49,7 @@ def command_line(command: Sequence[str]) -> str:
 
 def explain_command(run: Run, model: Judged) -> str:
     """For a mismatch that has no diagnosis; else empty. It has the run's sources and settings."""
-    if model.reason != "mismatch" or model.diagnosis or run.backend or (model.quality and not model.quality.passes):
+    if model.reason != "mismatch" or model.diagnosis or run.backend or model.misses_by_its_answers:
         return ""
     on_device = [part for part in run.parts if part.device == model.device]
     at_precision = [part for part in on_device if part.precision == model.precision]

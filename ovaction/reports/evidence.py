@@ -16,7 +16,7 @@ from ovaction.reports.headlines import (
     miss_in_brief,
     unchecked,
 )
-from ovaction.reports.quality import decoding_lines, finding_line, quality_lines
+from ovaction.reports.quality import agreement_lines, decoding_lines, finding_line, quality_lines
 from ovaction.text import first_few, printable, shape_in_words
 
 Detail = str | Block
@@ -72,6 +72,8 @@ def advice(model: Judged) -> str:
         return "A regression can't be accepted: fix the model or its test data, or add an xfail rule."
     if not is_only_different(model):
         return ""
+    if model.agreement:
+        return "With labels, the gate can tell better from worse. Without them, set min-agreement."
     needed = "some text as samples" if model.decoding else "samples and labels"
     return f"With {needed} in the config, the gate can tell better from worse."
 
@@ -111,6 +113,7 @@ def _own_test(model: Judged) -> list[Detail]:
 def _comparisons(model: Judged, said: str) -> list[Detail]:
     findings = sorted(model.findings, key=lambda finding: not finding.problem)
     lines: list[Detail] = [*quality_lines(model.quality, said)] if model.quality else []
+    lines += agreement_lines(model.agreement, said) if model.agreement else []
     lines += decoding_lines(model.decoding) if model.decoding else []
     lines += map(finding_line, findings[:MAX_FINDINGS])
     if findings[MAX_FINDINGS:]:

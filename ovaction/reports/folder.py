@@ -1,4 +1,4 @@
-"""The output folder: writing its four files, and reading a run back from it."""
+"""The output folder: writing its files, and reading a run back from it."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,7 @@ from ovaction.reports.html import render_html
 from ovaction.reports.junit import render_junit
 from ovaction.reports.markdown import render_markdown
 from ovaction.reports.results import render_results
+from ovaction.reports.to_label import write_to_label
 from ovaction.stored import parse_results, results_as_stored
 
 RESULTS = "results.json"
@@ -31,6 +32,7 @@ def write_reports(run: Run, out: Path) -> None:
     write_atomically(out / JUNIT, render_junit(run))
     write_atomically(out / SUMMARY, render_markdown(run, MAX_SUMMARY_BYTES).encode())
     write_atomically(out / REPORT, render_html(run))
+    write_to_label(run, out)
     write_atomically(out / RESULTS, render_results(results_as_stored(run)))
 
 

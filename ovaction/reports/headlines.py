@@ -9,9 +9,11 @@ from ovaction.records.runs import Judged
 from ovaction.records.terms import Reason, Record
 from ovaction.reports import changes
 from ovaction.reports.quality import (
+    agreement_in_brief,
     cache_mismatch_in_brief,
     decoding_in_brief,
     finding_in_brief,
+    is_a_small_loss,
     measure_of,
     quality_in_brief,
 )
@@ -45,8 +47,8 @@ REASONS: dict[Reason, str] = {
 # The worst first.
 LABELS = (
     *("Regressed", "Failing", "Worse", "Breaks callers", "Not compared", "Unsure", "Changed", "Slower", "Larger"),
-    *("Flaky", "Accepted", "Better", "No worse", "Fixed", "Known failure", "New", "Passes", "Same outputs", "Moved"),
-    *("No value checked", "Passed", "Skipped", "Unchanged"),
+    *("Flaky", "Accepted", "Small loss", "Better", "No worse", "Fixed", "Known failure", "New", "Passes"),
+    *("Same outputs", "Moved", "No value checked", "Passed", "Skipped", "Unchanged"),
 )
 _CAUSE_ADDS_NOTHING = ("timeout", "out-of-memory", "cache-mismatch")
 _DIRECTIONS = {"worse": "Worse", "unsure": "Unsure", "better": "Better", "no-worse": "No worse", None: "Passes"}
@@ -82,9 +84,9 @@ def has_other_oracle(model: Judged) -> bool:
 
 
 def fails_its_source(model: Judged) -> bool:
-    """By its labelled samples, so that no node and no generated input is at fault."""
-    quality = model.quality
-    return bool(quality and not quality.passes and quality.compared_with in ("source", "onnx"))
+    """Whether its samples fail it, so that no node and no generated input is at fault."""
+    answers = (one for one in (model.quality, model.agreement) if one)
+    return any(not one.passes and one.compared_with in ("source", "onnx") for one in answers)
 
 
 def changed_under_xfail(model: Judged) -> bool:
@@ -151,6 +153,8 @@ def _faults(model: Judged) -> Iterator[_Fact]:
 
 
 def _failure(model: Judged) -> str:
+    if model.agreement and not model.agreement.passes and fails_its_source(model):
+        return f"it differs from what it was made from: {agreement_in_brief(model.agreement)}"
     if model.quality and fails_its_source(model):
         how = "worse" if model.quality.direction == "worse" else "maybe worse"
         return f"it is {how} than what it was made from: {quality_in_brief(model.quality)}"
@@ -183,6 +187,8 @@ def _concern(concern: str, model: Judged, change: Change) -> _Fact:
     if concern == "interface":
         breaking = [changes.port_in_brief(port) for port in change.ports if port.breaks]
         return _Fact("Breaks callers", _first_of(breaking or list(change.interface)), "its interface breaks callers")
+    if concern == "quality" and model.agreement and (not model.quality or model.quality.passes):
+        return _Fact("Changed", agreement_in_brief(model.agreement), "its answers differ")
     if concern == "quality" and model.quality:
         aside = "it is worse" if model.quality.direction == "worse" else "it may be worse"
         return _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality), aside)
@@ -223,10 +229,20 @@ def _cause_of(model: Judged) -> str:
 
 def _how_it_moved(model: Judged, difference: ModelDifference) -> str:
     """The most telling way in which the outputs moved; empty if they didn't."""
-    problems = [finding for finding in model.findings if finding.problem]
+    moved = changes.moved_outputs(difference)
+    kinds = {objection.kind for objection in model.change.objections} if model.change else set()
+    spoilt = [output for output in moved if output.new_nan]
+    if spoilt:
+        return f'output "{spoilt[0].output}" has a new NaN or infinity{changes.on_set(spoilt[0].data_set)}'
+    gaps = [gap for answers in (model.quality, model.agreement) if answers for gap in answers.gaps]
+    if gaps and kinds and "died" not in kinds:
+        return gaps[0].what.partition(". ")[0]
+    # Answers say more than tensors do, where they show the change.
+    if model.agreement and model.agreement.differing and not (model.agreement.is_judged and kinds):
+        return agreement_in_brief(model.agreement)
+    problems = sorted((one for one in model.findings if one.problem), key=lambda one: not one.is_fatal)
     if problems:
         return finding_in_brief(problems[0])
-    moved = changes.moved_outputs(difference)
     if not moved:
         return ""
     stopping = {objection.subject for objection in model.change.objections} if model.change else ()
@@ -237,6 +253,8 @@ def _how_it_moved(model: Judged, difference: ModelDifference) -> str:
     clause = changes.output_in_brief(output)
     if output.only_aimed:
         return f"{clause}, but only{changes.on_set(output.data_set)}"
+    if model.agreement:
+        return f"{agreement_in_brief(model.agreement)}, but {clause}" if kinds else agreement_in_brief(model.agreement)
     if output.top1_agreement is not None:
         return f"{clause}; the top answer is the same for {changes.agreement(output.top1_agreement)} of the samples"
     clause += " on the samples" if difference.on_samples and not output.problem else ""
@@ -258,7 +276,10 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
     if model.new and model.status == "passed":
         yield _Fact("New", quality_in_brief(model.quality) if model.quality else "no earlier version to compare with")
     if model.quality:
-        yield _Fact(_DIRECTIONS[model.quality.direction], quality_in_brief(model.quality))
+        label = "Passes" if model.quality.direction == "unsure" else _DIRECTIONS[model.quality.direction]
+        yield _Fact("Small loss" if is_a_small_loss(model.quality) else label, quality_in_brief(model.quality))
+    if model.agreement and model.agreement.is_judged:
+        yield _Fact("Passes", agreement_in_brief(model.agreement))
     if model.change and changes.says_something(model.change):
         yield _harmless_change(model, model.change)
     if model.note and not model.unchanged:

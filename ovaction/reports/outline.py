@@ -172,7 +172,7 @@ def listed(*parts: tuple[int, str]) -> str:
 def noteworthy(model: Judged) -> bool:
     """Whether the model gets a line under the answer."""
     passes_with_a_remark = model.verdict == "ok" and model.status == "passed" and (model.note or model.new)
-    return _is_news(model) or bool(model.quality or model.moved_from or passes_with_a_remark)
+    return _is_news(model) or bool(model.quality or model.agreement or model.moved_from or passes_with_a_remark)
 
 
 def has_news(run: Run) -> bool:

@@ -1,9 +1,10 @@
 """How good a model's answers are, in sentences: on labelled samples, as a decoder, and by any other metric."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from ovaction.records.decoding import CacheMismatch, Continuation, Decoding
-from ovaction.records.quality import METRICS, Quality, QualityMetric
+from ovaction.records.quality import METRICS, Agreement, BrokenSample, ClassTally, Gap, Quality, QualityMetric
 from ovaction.records.results import Finding
 from ovaction.reports.changes import agreement, on_set, percent
 from ovaction.reports.commands import Block
@@ -23,23 +24,71 @@ def figure(metric: QualityMetric, value: float) -> str:
 
 def quality_in_brief(quality: Quality) -> str:
     """Both figures and what decided the direction, as a clause."""
+    samples = counted(quality.samples, quality.unit)
     if quality.old is None:
-        new = figure(quality.metric, quality.new)
-        return f"{METRICS[quality.metric].title} is {new} on {counted(quality.samples, 'sample')}"
+        labelled = counted(quality.samples - quality.unlabelled, quality.unit)
+        return f"{METRICS[quality.metric].title} is {figure(quality.metric, quality.new)} on {labelled}"
     figures = _both_figures(quality, quality.old)
-    losses = _class_losses(quality)
+    losses = _class_losses(quality.worse_classes, (*quality.classes, *quality.groups), quality.item)
     if losses:
-        link = "and" if quality.new < quality.old else "but"
-        name, loss = next(iter(losses.items()))
-        others = f" ({len(losses):,} classes lost in all)" if len(losses) > 1 else ""
-        return f"{figures}, {link} {name} lost {loss}{others}"
+        link = "and" if (quality.new - quality.old) * METRICS[quality.metric].sign < 0 else "but"
+        return f"{figures}, {link} {_first_loss(losses)}"
+    if quality.fell_to_guessing:
+        return f"{figures}, which is no better than guessing"
+    if quality.direction == "unsure" and quality.within_drift:
+        return f"its outputs stay within max-drift; {figures}, but {samples} can't tell"
     if quality.direction == "unsure":
         needed = f"; about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
-        return f"{figures}, but {counted(quality.samples, 'sample')} can't tell{needed}"
-    return figures
+        return f"{figures}, but {samples} can't tell{needed}"
+    return f"{figures}, within max-drop" if is_a_small_loss(quality) else figures
+
+
+def is_a_small_loss(quality: Quality) -> bool:
+    """Whether it is beyond chance, and passes all the same."""
+    return quality.direction == "no-worse" and quality.loss_shown
+
+
+def agreement_in_brief(found: Agreement) -> str:
+    losses = _class_losses(found.worse_classes, found.classes, found.item)
+    if losses:
+        return f"{found.in_words}; {_first_loss(losses)}"
+    if found.passes or found.min_agreement is None:
+        return found.in_words
+    if found.share >= found.min_agreement:
+        return f"{found.in_words}, but {counted(found.samples, found.unit)} can't show the {_least(found)}"
+    return f"{found.in_words}, which is below the {_least(found)}"
+
+
+def _least(found: Agreement) -> str:
+    return f"min-agreement of {100 * (found.min_agreement or 0):g}%"
+
+
+def agreement_lines(found: Agreement, said: str = "") -> Iterator[str]:
+    if found.in_words not in said:
+        yield f"Without labels: {agreement_in_brief(found)}."
+    if found.differing or found.is_judged:
+        limit = f", against a {_least(found)}" if found.is_judged else ""
+        yield f"Agreement is {agreement(found.share)}, and at least {math.floor(1000 * found.low) / 10:g}%{limit}."
+    yield from _gap_lines(found.gaps, said)
+    if found.to_label:
+        some = f"{len(found.to_label):,} of {counted(found.samples, found.unit)}"
+        yield f"Label these {some} to tell better from worse: fill in to-label.csv, and give it as labels."
+    elif found.examples and not found.passes:
+        yield f"Among those that differ: {_first_examples(found.examples)}."
+
+
+def _gap_lines(gaps: Sequence[Gap], said: str) -> Iterator[str]:
+    yield from (f"The samples don't cover this: {gap.what.rstrip('.')}." for gap in gaps if gap.what[:60] not in said)
+
+
+def _first_examples(examples: Sequence[BrokenSample]) -> str:
+    return ", ".join(f"{one.name} (was {one.old}, is {one.new})" for one in examples[:MAX_BROKEN])
 
 
 def _both_figures(quality: Quality, old: float) -> str:
+    if quality.unlabelled:
+        samples = counted(quality.samples, quality.unit)
+        return f"it mends {quality.fixed or 0:,} of {samples}, and breaks at most {quality.broke or 0:,}"
     was, now = figure(quality.metric, old), figure(quality.metric, quality.new)
     where = _COMPARED_WITH.get(quality.compared_with or "", "")
     if was == now:
@@ -47,36 +96,43 @@ def _both_figures(quality: Quality, old: float) -> str:
     return f"{METRICS[quality.metric].title} {'rose' if quality.new > old else 'fell'} from {was}{where} to {now}"
 
 
-def _class_losses(quality: Quality) -> dict[str, str]:
-    """By the quoted name of each class that got worse, the worst first."""
+def _class_losses(worse: Sequence[str], tallies: Sequence[ClassTally], item: str) -> list[str]:
+    """A clause for each class or group that got worse, the worst first."""
     lost = {
-        tally.name: f"{tally.old - tally.new:,} of its {counted(tally.samples, 'sample')}"
-        for tally in quality.classes
-        if tally.old is not None
+        tally.name: f"lost {tally.old - tally.new:,} of its {counted(tally.samples, item)}"
+        for tally in tallies
+        if tally.old is not None and tally.old > tally.new
     }
-    return {f'"{one_line(name, 60)}"': lost.get(name, "samples") for name in quality.worse_classes}
+    return [f'"{one_line(name, 60)}" {lost.get(name, "got worse")}' for name in worse]
+
+
+def _first_loss(losses: Sequence[str]) -> str:
+    return losses[0] + (f" ({len(losses):,} classes lost in all)" if losses[1:] else "")
 
 
 def quality_lines(quality: Quality, said: str = "") -> Iterator[str]:
     """The first gives the figures, unless `said`, the headline above, has them."""
     is_said = quality_in_brief(quality) in said
-    samples, new = counted(quality.samples, "sample"), figure(quality.metric, quality.new)
-    counts = "" if quality.fixed is None else f" {quality.fixed:,} fixed, {quality.broke or 0:,} broken."
-    if is_said:
+    samples, new = counted(quality.samples, quality.unit), figure(quality.metric, quality.new)
+    counts = ""
+    if quality.fixed is not None and quality.metric == "accuracy":
+        counts = f" {quality.fixed:,} fixed, {quality.broke or 0:,} broken."
+    if is_said or quality.unlabelled:
         yield counts and f"Of {samples}:{counts}"
     else:
         figures = new if quality.old is None else f"was {figure(quality.metric, quality.old)}, is {new}"
         direction = f" ({quality.direction.replace('-', ' ')})" if quality.direction else ""
-        yield f"{METRICS[quality.metric].title.capitalize()} on {samples}: {figures}{direction}.{counts}"
+        title = METRICS[quality.metric].title
+        yield f"{title.capitalize() if title.islower() else title} on {samples}: {figures}{direction}.{counts}"
     if quality.low is not None and quality.high is not None:
         yield _bounds(quality, quality.low, quality.high)
     unnamed_classes = quality.worse_classes[1:] if is_said else quality.worse_classes
     if unnamed_classes:
-        losses = [f"{name} {loss}" for name, loss in _class_losses(quality).items()]
-        yield f"Lost beyond chance: {first_few(losses, MAX_CLASSES)}."
+        losses = _class_losses(quality.worse_classes, (*quality.classes, *quality.groups), quality.item)
+        yield f"Beyond chance: {first_few(losses, MAX_CLASSES)}."
+    yield from _gap_lines(quality.gaps, said)
     if quality.broken and not quality.passes and quality.metric != "perplexity":
-        examples = [f"{one.name} (was {one.old}, is {one.new})" for one in quality.broken[:MAX_BROKEN]]
-        yield f"Among the broken: {', '.join(examples)}."
+        yield f"Among the broken: {_first_examples(quality.broken)}."
 
 
 def _bounds(quality: Quality, low: float, high: float) -> str:
@@ -87,8 +143,12 @@ def _bounds(quality: Quality, low: float, high: float) -> str:
     )
     if quality.max_drop is None:
         return f"{line}."
-    allowed = f"{100 * quality.max_drop:g}" if in_points else percent(quality.max_drop)
+    allowed = counted_points(quality.max_drop) if in_points else percent(quality.max_drop)
     return f"{line}; max-drop allows a loss of {allowed}."
+
+
+def counted_points(share: float) -> str:
+    return f"{100 * share:g} point{'' if share == 0.01 else 's'}"
 
 
 def decoding_in_brief(decoding: Decoding | None) -> str:

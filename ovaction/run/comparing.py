@@ -163,7 +163,11 @@ def _is_judged(plan: Plan) -> bool:
 def _samples(plan: Plan) -> dict[str, str]:
     model = plan.model
     are_sets = not (plan.settings.labels or model.scorer)  # then each .npz has checks of its own
-    paths = (path for path in (*model.samples, *model.listed_samples) if not (are_sets and path.endswith(".npz")))
+    paths = (
+        path
+        for path in (*model.samples, *model.listed_samples, *model.label_files)
+        if not (are_sets and path.endswith(".npz"))
+    )
     return {model.name_of_sample(path): path for path in paths}
 
 

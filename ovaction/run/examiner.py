@@ -137,9 +137,8 @@ class Examiner:
     def _needs_diagnosis(self, tested: Tested) -> bool:
         if tested.result.reason != "mismatch" or self._resources.hooks_for(tested.plan.model.id):
             return False
-        quality = tested.result.quality
-        if quality and not quality.passes:
-            return False  # no node makes a copy worse than its source
+        if tested.result.misses_by_its_answers:
+            return False
         # A stored diagnosis knows nothing of what the model was.
         has_one = tested.result.diagnosis is not None and not self._model_changed(tested)
         return not has_one and self._closes_gate(tested)

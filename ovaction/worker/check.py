@@ -250,24 +250,11 @@ def _with_further_checks(result: Result, version: Version, session: LocalSession
         from ovaction.worker.checks.copies import with_source_checks
 
         return with_source_checks(result, version, session)
-    return result if version.settings.compared_later else _with_quality(result, version, session)
-
-
-def _with_quality(result: Result, version: Version, session: LocalSession) -> Result:
-    """Adds the figure on labelled samples."""
-    model, settings = version.model, version.settings
-    is_labelled = (settings.labels or model.scorer) and has_samples_to_prepare(version)
-    if not is_labelled or (result.failed and result.stage != "compare"):
+    if version.settings.compared_later or not (version.settings.labels or version.model.scorer):
         return result
-    from ovaction.worker.checks.failures import failed
-    from ovaction.worker.compare.samples import quality_of_one
+    from ovaction.worker.checks.labelled import with_quality
 
-    version.context.enter("execute", so_far=result)
-    try:
-        quality, notes = quality_of_one(version, session)
-    except Fault as fault:
-        return failed(result, fault)
-    return replace(result, quality=quality, warnings=(*result.warnings, *notes))
+    return with_quality(result, version, session)
 
 
 def _summaries(model: Model, proto: onnx.ModelProto) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Turns the verdict on a copy and the model that it was made from into the checks and the message of a result."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +12,7 @@ from ovaction.gate.verdict import Limits, Ruling, is_allowed, verdict
 from ovaction.protocol import Measurements
 from ovaction.records.changes import Objection, OutputDrift
 from ovaction.records.checks import Bound, OutputCheck
-from ovaction.records.quality import METRICS, Quality
+from ovaction.records.quality import METRICS, Agreement, Quality
 from ovaction.records.results import Finding, Result
 from ovaction.text import counted, first_few, one_line, round_up
 from ovaction.worker.checks.failures import with_checks
@@ -49,6 +50,11 @@ class Original:
             problem = f"drifts by {output.drift:.3g} from {self.name}, and max-drift is {limits.max_drift:g}"
         return replace(check, passed=False, problem=problem, fault="norm")
 
+    def part_check(self, finding: Finding) -> OutputCheck:
+        name = f"{finding.data_set or 'all sets'}, {finding.part or finding.metric}"
+        problem = f"differs in {finding.part}, which {finding.problem}" if finding.part else finding.problem
+        return replace(self.blank(name, finding.output), problem=problem, fault="norm")
+
     def mismatch(self, result: Result, evidence: str, drift: float | None = None, finding: str = "") -> Fault:
         """After a failure of the model's own tests, it has no advice."""
         if result.failed:
@@ -61,11 +67,16 @@ class Original:
 def with_token_checks(result: Result, measured: Measurements, original: Original, limits: Limits) -> Result:
     """For a decoder, which is held to its source in tokens."""
     ruling, lost = verdict(measured, limits), measured.difference.lost
-    result = _with_quality(result, ruling, original)
+    result = _with_answers(result, ruling, original)
     if lost:
         problem = "was not compared (it fails on tokens that its source takes)"
         check = replace(original.blank("every text", "logits"), problem=problem, fault="error")
         result = with_checks(result, [check], Fault("execute-error", f"{lost.first}{original.suffix}: {lost.error}"))
+    for finding in _stopping(measured, ruling):
+        check = original.part_check(finding)
+        evidence = f'{original.opening.capitalize()} "{check.output}" {check.problem}.'
+        result = replace(result, findings=(*result.findings, finding))
+        result = with_checks(result, [check], original.mismatch(result, evidence))
     for output in (output for output in measured.difference.outputs if _is_judged(output, ruling)):
         check = original.drift_check(_TOKENS, output, limits)
         evidence = f'{output.data_set or _TOKENS}: {original.opening} "{output.output}" {check.problem}.'
@@ -76,7 +87,12 @@ def with_token_checks(result: Result, measured: Measurements, original: Original
 
 def _is_judged(output: OutputDrift, ruling: Ruling) -> bool:
     """Whether it has a check of its own. One that the figure covers has none, unless it stops the copy."""
-    return output.output not in ruling.covered or Objection("drift", output.output) in ruling.objections
+    return output.output not in ruling.covered or output.new_nan or output.only_aimed
+
+
+def _stopping(measured: Measurements, ruling: Ruling) -> list[Finding]:
+    findings = (finding for finding in measured.findings if finding.problem)
+    return [one for one in findings if Objection("died" if one.is_fatal else "part", one.output) in ruling.objections]
 
 
 class CallChecks:
@@ -112,12 +128,12 @@ class CallChecks:
     def added_to(self, result: Result, finding: str = "") -> Result:
         """`finding` is a sentence on the cause of the worst drift."""
         findings = self._comparison.measurements.findings
-        stopping = [one for one in findings if one.problem and Objection("part", one.output) in self._ruling.objections]
-        checks = (*self._checks.values(), *self._checks_of_lost(), *map(self._check_of, stopping))
+        stopping = _stopping(self._comparison.measurements, self._ruling)
+        checks = (*self._checks.values(), *self._checks_of_lost(), *map(self._original.part_check, stopping))
         result = replace(result, warnings=result.warnings + self._warnings(checks), findings=result.findings + findings)
         if checks:
             result = with_checks(result, checks, self._fault(result, checks, finding))
-        result = _with_quality(result, self._ruling, self._original)
+        result = _with_answers(result, self._ruling, self._original)
         if result.failed or result.reason or result.checks:
             return result
         result = replace(result, reason="no-inputs", message=result.warnings[-1], warnings=())
@@ -129,13 +145,21 @@ class CallChecks:
             name, fault = next(iter(lost.items()))
             return Fault(fault.reason, f"{name}{original.suffix}: {fault.message}", fault.cause)
         if self.worst:
-            return original.mismatch(result, self._evidence(self.worst), self.worst.distance.drift, finding)
+            return original.mismatch(result, self._evidence(self.worst), self._passing_drift(), finding)
         failing = next((check for check in checks if check.compared and not check.passed), None)
         if failing is None:
             return None
         return original.mismatch(
             result, f'{failing.data_set}: {original.opening} "{failing.output}" {failing.problem}.'
         )
+
+    def _passing_drift(self) -> float | None:
+        """The max-drift that would pass it. None where none would, or only one that passes a model of zeros too."""
+        parts = [one for one in self._comparison.measurements.findings if one.problem]
+        drifts = [check.drift for check in self._checks.values() if not check.passed]
+        drifts += [None if one.is_fatal or one.metric != "drift of a part" else one.value for one in parts]
+        most = max((drift or math.inf for drift in drifts), default=math.inf)
+        return most if most < 1 and {each.kind for each in self._ruling.objections} <= {"drift", "part"} else None
 
     def _lost(self) -> dict[str, Fault]:
         samples = self._comparison.samples
@@ -152,13 +176,13 @@ class CallChecks:
             failing = replace(check, problem=f"was not compared ({fault.cause})", fault="error")
             yield from (replace(failing, output=name) for name in comparison.metrics.outputs.names.values())
 
-    def _check_of(self, finding: Finding) -> OutputCheck:
-        name = f"{finding.data_set or 'all sets'}, {finding.part or finding.metric}"
-        problem = f"differs in {finding.part}, which {finding.problem}" if finding.part else finding.problem
-        return replace(self._original.blank(name, finding.output), problem=problem, fault="norm")
-
     def _evidence(self, worst: CaseDrift) -> str:
         evidence = f'{worst.case.name}: {self._original.opening} "{worst.output}" {self._checks[worst].problem}.'
+        gaps = [gap.what for one in (self._ruling.quality, self._ruling.agreement) if one for gap in one.gaps]
+        if gaps:
+            return f"{evidence} The samples don't cover that: {gaps[0].rstrip('.')}."
+        if self._ruling.agreement:
+            return f"{evidence} On the samples: {self._ruling.agreement.in_words}."
         top1 = self._comparison.metrics.drift.top1.get(worst.position)
         if top1 is None or top1.share is None:
             return evidence
@@ -185,12 +209,33 @@ class CallChecks:
 
 
 def _as_output(drift: CaseDrift) -> OutputDrift:
-    return OutputDrift(drift.output, drift.distance.drift, drift.case.name, drift.same, problem=drift.distance.problem)
+    found = drift.distance
+    return OutputDrift(
+        drift.output, found.drift, drift.case.name, drift.same, problem=found.problem, new_nan=found.new_nan
+    )
 
 
-def _with_quality(result: Result, ruling: Ruling, original: Original) -> Result:
+def _with_answers(result: Result, ruling: Ruling, original: Original) -> Result:
+    return _with_agreement(_with_quality(result, ruling.quality, original), ruling.agreement, original)
+
+
+def _with_agreement(result: Result, agreement: Agreement | None, original: Original) -> Result:
+    """Where `min-agreement` is set, it is a check."""
+    if agreement is None or (result.agreement and not result.agreement.passes):
+        return result
+    result = replace(result, agreement=replace(agreement, compared_with=original.kind))
+    if not agreement.is_judged:
+        return result
+    check = original.blank(f"agreement on {_SAMPLES}", next(iter(agreement.outputs), ""))
+    if agreement.passes:
+        return with_checks(result, [replace(check, passed=True)], None)
+    problem = f"may agree with {original.name} less than min-agreement asks"
+    fault = Fault("mismatch", f"It {problem}: {agreement.in_words}.", "its answers differ from its source's")
+    return with_checks(result, [replace(check, problem=problem, fault="norm")], fault)
+
+
+def _with_quality(result: Result, quality: Quality | None, original: Original) -> Result:
     """Where there is a direction, it is a check."""
-    quality = ruling.quality
     if quality is None or (result.quality and not result.quality.passes):
         return result
     if quality.direction is None:

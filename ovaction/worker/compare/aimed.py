@@ -7,7 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
+from ovaction.gate.verdict import Limits, is_within
+from ovaction.records.results import Finding
 from ovaction.worker.cases.aimed.sets import Aim, AimedSet
 from ovaction.worker.cases.aimed.weights import is_only_tuned, paired_weights
 from ovaction.worker.cases.aimed.wiring import Wiring
@@ -19,6 +22,7 @@ from ovaction.worker.compare.sets import OutputMetrics, SetSeries
 from ovaction.worker.faults import Fault
 from ovaction.worker.metrics.distance import distance
 from ovaction.worker.metrics.drift import CaseDrift, by_position
+from ovaction.worker.metrics.parts import Parts
 from ovaction.worker.model.data_sets import LoadedSet
 from ovaction.worker.model.dataflow import has_few_bits, is_quantized
 from ovaction.worker.model.values import Value, is_float, widened
@@ -59,6 +63,7 @@ class AimedSeries(Series[SharedSet]):
         self.old, self.new = Wiring(old), Wiring(new)
         self.weights = paired_weights(self.old, self.new, self._metrics.outputs.positions)
         self._extreme: set[str] = set()
+        self._parts: dict[SharedSet, Parts] = {}
         self._sweeps: set[str] = set()
         self._nudged: dict[tuple[str, int, float], float | None] = {}  # the drift, by set, output and nudge
 
@@ -103,7 +108,25 @@ class AimedSeries(Series[SharedSet]):
         return {case: fault for case, fault in self.faults["new"].items() if case.name not in self.sets.undefined}
 
     def compare(self, case: SharedSet, new: Reply, old: Reply) -> None:
-        self._metrics.add(case, new, old)
+        for output in self._metrics.outputs.of(new, old):
+            self._metrics.drift.add(case, output)
+            # A larger drift shows by itself, and extreme values would drown all others.
+            if case.name not in self._extreme and is_within(
+                output.distance.drift, Limits(self.sets.new.settings.max_drift)
+            ):
+                parts = self._parts[case] = self._parts.get(case) or Parts(self.sets.old, self.sets.new)
+                parts.add(output)
+
+    def findings(self, outputs: Collection[str]) -> list[Finding]:
+        """Of the first valid set on which a part of one of these outputs dies or drifts."""
+        if self._rounds_otherwise:
+            return []
+        for case, parts in self._parts.items():
+            found = [replace(each, data_set=case.name) for each in parts.findings if each.output in outputs]
+            self.sets.measure([case] if found else [])
+            if found and case.name not in self.sets.undefined:
+                return found
+        return []
 
     @functools.cached_property
     def _rounds_otherwise(self) -> bool:
@@ -125,9 +148,9 @@ class AimedSeries(Series[SharedSet]):
         return any(pair.old and pair.new.constant.size > 1 and pair.old.key != pair.new.key for pair in self.weights)
 
     def drifts(self, usual: Sequence[CaseDrift], outputs: Collection[str]) -> list[CaseDrift]:
-        """The drifts of these outputs that tell of a change. `usual` are those of the usual sets, without noise."""
+        """The drifts of these outputs that tell of a change, and any new NaN. `usual` are those of the usual sets."""
         known = {at: _Usual.of(each) for at, each in by_position(one for one in usual if not one.unstable).items()}
-        own = [each for each in self._metrics.drift.drifts if each.output in outputs]
+        own = [each for each in self._metrics.drift.drifts if each.output in outputs or self._is_plain_nan(each, known)]
         suspects = [each for each in own if each.moved and not self._is_explained(each, known[each.position])]
         held = dict(zip(suspects, held_to_bounds(suspects, self.sets), strict=True))
         if self.sets.new.settings.max_drift:
@@ -145,6 +168,9 @@ class AimedSeries(Series[SharedSet]):
         drifts = [each for each in (*usual, *self._stable_drifts()) if not each.unstable]
         any_moved = any(not each.distance.equal for each in drifts)
         return unreached_weights(self.weights, functools.partial(self._answers_otherwise, drifts), any_moved)
+
+    def _is_plain_nan(self, drift: CaseDrift, known: Collection[int]) -> bool:
+        return drift.distance.new_nan and drift.case.name not in self._extreme and drift.position in known
 
     def _stable_drifts(self) -> list[CaseDrift]:
         """All but those that the reference, where it was asked, found to change with chance or rounding."""

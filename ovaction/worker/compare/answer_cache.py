@@ -17,7 +17,7 @@ from ovaction.models import Model
 from ovaction.worker.cases.samples.listing import ListedSample
 from ovaction.worker.cases.samples.preparing import Preparer
 from ovaction.worker.drivers.calls import Called, runs_plainly
-from ovaction.worker.model.values import Value, packed, unpacked
+from ovaction.worker.model.values import Value, fingerprint, packed, unpacked
 from ovaction.worker.runtimes.version import Version
 
 Replies = Iterator[tuple[ListedSample, Called]]
@@ -78,7 +78,15 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
     model = Model("", version.model.path, side_files=prepare.side_files.paths)
     identity = identity_of(model, settings)
     borrowed = [(list(files.paths), files.entries) for files in prepare.side_files.in_turn]
-    facts = (identity.outline, openvino, libraries, version.interface, prepare.rules, borrowed)
+    facts = (
+        identity.outline,
+        openvino,
+        libraries,
+        version.interface,
+        prepare.rules,
+        borrowed,
+        fingerprint(prepare.ruled),
+    )
     digest = hashlib.sha256(ascii(facts).encode() + msgspec.msgpack.encode(identity.settings))
     try:
         for path in dict.fromkeys([*identity.paths, *(external.path for external in version.file.externals)]):

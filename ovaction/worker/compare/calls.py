@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ovaction.gate.verdict import Limits, is_within, verdict
+from ovaction.gate.verdict import Limits, is_allowed, is_within, verdict
 from ovaction.protocol import Measurements
 from ovaction.records.changes import GraphDifference, LostSets, ModelDifference, OutputDrift
 from ovaction.records.results import Finding
@@ -101,7 +101,8 @@ class CallComparison:
             drifts = without_rounding(drifts, self.sets, lambda _: True)
             return capped(without_twins_noise(drifts, self.sets), self._method.most_excused)
         # A copy's checks need a bound only where it can change their result.
-        covered = verdict(self._scores, self._limits).covered
+        ruling = verdict(self._scores, self._limits)
+        covered = () if {each.kind for each in ruling.objections} & {"unsure", "disagrees"} else ruling.covered
         in_parts = {finding.output for finding in self.metrics.parts.findings}
 
         def matters(drift: CaseDrift) -> bool:
@@ -114,12 +115,15 @@ class CallComparison:
         measured = replace(self._scores, difference=self._difference(), findings=self._findings())
         moved = [drift for drift in self.drifts if drift.moved]
         if self._aimed and self.drifts:
-            aimed = self._aimed.drifts(self.drifts, self._still_open(measured))
+            still_open = self._still_open(measured)
+            aimed = self._aimed.drifts(self.drifts, still_open)
             measured = replace(measured, difference=self._with_aimed(measured.difference, self._aimed, aimed))
+            if not any(finding.problem for finding in measured.findings):
+                measured = replace(measured, findings=(*measured.findings, *self._aimed.findings(still_open)))
             moved += aimed
         # Each of these compiles a model again, and can only add to one kind of verdict.
         objections = {objection.kind for objection in verdict(measured, self._limits).objections}
-        if self._aimed and self.drifts and not objections & {"drift", "uncompared", "worse", "unsure"}:
+        if self._aimed and self.drifts and objections <= {"lost", "part"}:
             unreached = self._aimed.unreached(self.drifts)
             return replace(measured, difference=replace(measured.difference, unreached_weights=unreached))
         if self._method.outlines and moved and objections:
@@ -170,11 +174,8 @@ class CallComparison:
         return tuple(finding for finding in findings if finding.output in moved)
 
     def _still_open(self, measured: Measurements) -> set[str]:
-        """An output that is changed anyway keeps its figure, and so does one whose change the samples have scored."""
-        scored = measured.quality.outputs if measured.quality else ()
-        outputs = measured.difference.outputs
-        allowed = {each.output for each in outputs if is_within(each.drift, self._limits) and each.output not in scored}
-        return allowed | {each.output for each in outputs if each.same}
+        """An output that the usual sets move beyond its limit keeps that figure, stopped or covered."""
+        return {each.output for each in measured.difference.outputs if is_allowed(each, self._limits)}
 
     def _with_aimed(self, usual: ModelDifference, series: AimedSeries, drifts: Sequence[CaseDrift]) -> ModelDifference:
         by_name = {of_output[0].output: of_output for of_output in by_position(drifts).values()}

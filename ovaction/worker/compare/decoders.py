@@ -9,14 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.gate.verdict import Limits, direction_of, verdict
+from ovaction.gate.verdict import Limits, verdict
 from ovaction.protocol import Measurements
-from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
+from ovaction.records.changes import FileUse, LostSets, ModelDifference, OutputDrift
 from ovaction.records.decoding import Decoding
-from ovaction.records.quality import Quality
+from ovaction.records.quality import Agreement, Quality
+from ovaction.records.results import Finding
 from ovaction.text import first_few, one_line
 from ovaction.worker.cases.passages import probes
 from ovaction.worker.cases.samples.catalog import texts_of
+from ovaction.worker.cases.samples.text import TOKENIZER
 from ovaction.worker.compare.aimed_tokens import DecoderAim
 from ovaction.worker.compare.calls import Method
 from ovaction.worker.compare.continuations import CONTINUED, Continuations
@@ -30,12 +32,16 @@ from ovaction.worker.metrics.distance import distance
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
-from ovaction.worker.tasks.perplexity import TEXT, Texts, keep_different_text, quality_between, steps_of
+from ovaction.worker.tasks.agreement import summed_up
+from ovaction.worker.tasks.paired import with_strictest_samples
+from ovaction.worker.tasks.perplexity import TEXT, Perplexity, Texts, keep_different_text, quality_between, steps_of
+from ovaction.worker.tasks.task import Agreed, Tally
 
 # One logit may be this many times further off than all are on average, and still be rounding.
 _OUTLIER = 8
 # The text covers the logits unless other tokens move them this many times as far as it does.
 _UNSEEN = 10
+_NO_END = 100  # times less likely
 
 
 @dataclass
@@ -49,10 +55,13 @@ class StepDifferences:
     squared_spread: float = 0.0
     largest: float = 0.0  # the error of one logit, as a share of its step's spread
 
+    ending_lost: float = 0.0  # by how many nats the end of the text got less likely
+
     def add(self, new: Step, old: Step) -> None:
         before = centred(old.logits)
         error, spread = centred(new.logits) - before, float(np.mean(before**2))
         self.steps += 1
+        self.ending_lost += old.ending - new.ending
         self.same_tops += new.top == old.top
         self.divergence += divergence(old, new)
         self.squared_error += float(np.mean(error**2))
@@ -73,7 +82,7 @@ def compare_decoders(old: Decoder, new: Decoder, method: Method, load: Loader) -
         return series.stopped.get("old") or next(iter(series.faults["old"].values()))
     measured = series.measurements()
     objections = {each.kind for each in verdict(measured, Limits(new.version.settings.max_drift)).objections}
-    if aim is None or objections & {"drift", "uncompared", "worse", "unsure"}:
+    if aim is None or objections - {"lost"}:
         return measured
     any_moved = any(output.drift for output in measured.difference.outputs)
     unreached = aim.unreached(functools.partial(_answers_otherwise, new, aim.tokens), any_moved)
@@ -102,6 +111,7 @@ class PassageSeries(Series[Passage]):
         self._passages: list[Passage] = []
         self._tallies: dict[str, StepDifferences] = defaultdict(StepDifferences)
         self._other_outputs: list[dict[str, Value]] = []  # of each version
+        self._same_tops: dict[Passage, Tally] = {}
         self._vocabularies: list[int] = []
         self._rounding = 0.0
 
@@ -138,13 +148,51 @@ class PassageSeries(Series[Passage]):
         for now, was in zip(new, old, strict=True):
             if now.vocabulary == was.vocabulary:
                 self._tallies[case.data_set or case.name].add(now, was)
+        if case.data_set == TEXT:
+            self._same_tops[case] = Tally(
+                sum(now.top == was.top for now, was in zip(new, old, strict=True)) / len(old), len(old)
+            )
 
     def measurements(self) -> Measurements:
         """Raises a Fault where a version can't be decoded at all."""
         if self.stopped:
             raise next(iter(self.stopped.values()))
         difference = ModelDifference(self._outputs, set_count=len(self._tallies), notes=self._notes)
-        return Measurements(with_lost(difference, self._lost), quality=self._quality, decoding=self._decoding)
+        tokens = tuple(sorted({token for text in self._new_texts.tokens for token in text}))
+        return Measurements(
+            with_lost(difference, self._lost),
+            quality=self._quality,
+            decoding=self._decoding,
+            findings=self._findings,
+            agreement=self._agreement,
+            used={TOKENIZER: FileUse(entries=tokens)} if tokens else {},
+            reads_otherwise=self._old_texts.tokens != self._new_texts.tokens,
+        )
+
+    @property
+    def _findings(self) -> tuple[Finding, ...]:
+        """Lines of text hold no end token, so their perplexity doesn't miss it."""
+        tally = self._on_text
+        if tally is None or not (self._old.end_tokens and self._new.end_tokens):
+            return ()
+        lost, usual = tally.ending_lost / tally.steps, math.sqrt(tally.squared_error / tally.steps)
+        if lost < max(math.log(_NO_END), min(_UNSEEN * usual, 2 * math.log(_NO_END))):
+            return ()
+        problem = f"is {math.exp(min(lost, 700)):.2g} times less likely, so the text may never end"
+        return (Finding("nats lost", "logits", lost, part="the end token", problem=problem, is_fatal=True),)
+
+    @property
+    def _agreement(self) -> Agreement | None:
+        """Text is its own label, so this is measured only where it gates."""
+        least, tally = self._new.version.settings.min_agreement, self._tallies.get(TEXT)
+        if least is None or tally is None:
+            return None
+        in_words = f"the same top token at {tally.same_tops:,} of {tally.steps:,} steps"
+        return replace(summed_up(Perplexity(), Agreed(self._same_tops, in_words), least), outputs=self._covered)
+
+    @property
+    def _covered(self) -> tuple[str, ...]:
+        return () if self._is_beyond_the_text else ("logits",)
 
     @property
     def _decoding(self) -> Decoding:
@@ -163,10 +211,10 @@ class PassageSeries(Series[Passage]):
         if quality is None:
             return None
         # Texts that come with a change can't outvote those that were there.
-        if direction_of(quality) not in ("worse", "unsure") and self._former_texts != everything:
+        if self._former_texts != everything:
             former = quality_between(self._old_texts, self._new_texts, self._former_texts, max_drop, self._hidden)
-            quality = former if former and direction_of(former) == "worse" else quality
-        return replace(quality, outputs=() if self._is_beyond_the_text else ("logits",))
+            quality = with_strictest_samples(quality, former) if former else quality
+        return replace(quality, outputs=self._covered)
 
     @property
     def _outputs(self) -> tuple[OutputDrift, ...]:

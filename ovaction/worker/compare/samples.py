@@ -6,9 +6,10 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from ovaction.protocol import Measurements
 from ovaction.records.changes import ModelDifference
-from ovaction.records.quality import Quality
 from ovaction.text import counted
 from ovaction.worker.cases.samples.catalog import samples_of
 from ovaction.worker.cases.samples.listing import ListedSample, listed_samples
@@ -18,13 +19,14 @@ from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.compare.answer_cache import CachedAnswers
-from ovaction.worker.compare.engine import Reply, Series, Side, run_both
+from ovaction.worker.compare.engine import Reply, Series, Side
 from ovaction.worker.compare.sets import OutputMetrics
 from ovaction.worker.drivers.calls import Feed, call_each
 from ovaction.worker.faults import Fault, detached
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
+from ovaction.worker.tasks.agreement import agreement_of
 from ovaction.worker.tasks.answers import Answers
 from ovaction.worker.tasks.scoring import quality_of
 from ovaction.worker.tasks.task import TaskSetup
@@ -42,29 +44,41 @@ class SampleSeries(Series[ListedSample]):
         self._metrics = metrics
         self._versions: dict[Side, Version] = {"old": old, "new": new} if old else {"new": new}
         self._notes: list[str] = []
-        labels = [version.settings.labels for version in self._versions.values() if version.settings.labels]
         scorer = _judging_scorer(old, new)
         if new.model.scorer and not scorer:
             self._notes.append("The new scorer counts once this is merged. The other side's labels judged the change.")
-        theirs = self._samples_of_other_side(old, labels[0] if labels else None) if old else iter(())
-        ours = samples_of(new.model, labels[-1] if labels else None, new.interface.inputs)
-        self.samples = listed_samples(theirs, ours, self.context)
+        theirs = self._samples_of_other_side(old, new) if old else iter(())
+        self.samples = listed_samples(theirs, _samples_of(new, old or new), self.context, is_scored=scorer is not None)
         # A change may bring the side files that samples need, but can't do without those that it drops.
         self.prepare = {side: Preparer(one, scorer, new if side == "old" else None) for side, one in self._sides}
         setups = {side: TaskSetup(one, self.prepare[side], self.samples) for side, one in self._sides}
-        self.answers = {side: Answers(setup, scorer) for side, setup in setups.items() if labels or scorer}
+        self._is_labelled = any(sample.has_label for sample in self.samples)
+        # Unless something depends on the answers, a model whose outputs can't be read as answers is judged by drift.
+        self._needs_answers = bool(self._is_labelled or new.settings.min_agreement is not None or new.settings.task)
+        self.answers: dict[Side, Answers] = {}
+        with self._reading_answers():
+            self.answers = {side: Answers(setup, scorer) for side, setup in setups.items() if old or self._is_labelled}
         self._unread: dict[ListedSample, Fault] = {}  # the old version's outputs of which its task makes nothing
         self._pixels: dict[str | None, Callable[[], Value]] = {}
         room = min(_MOST_KEPT, shutil.disk_usage(self.context.setup.scratch or tempfile.gettempdir()).free // 8)
         self._room_for_outputs = self._room_for_pixels = room
 
+    @contextlib.contextmanager
+    def _reading_answers(self) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            if self._needs_answers or fault.reason == "out-of-memory":
+                raise
+            self.answers = {}
+
     @property
     def _sides(self) -> list[tuple[Side, Version]]:
         return list(self._versions.items())
 
-    def _samples_of_other_side(self, old: Version, labels: str | None) -> Iterator[Sample]:
+    def _samples_of_other_side(self, old: Version, new: Version) -> Iterator[Sample]:
         try:
-            yield from samples_of(old.model, labels, old.interface.inputs)
+            yield from _samples_of(old, new)
         except Fault as fault:
             self._notes.append(f"Not all of the other side's samples count. {detached(fault).message}")
 
@@ -80,14 +94,18 @@ class SampleSeries(Series[ListedSample]):
 
     def _feeds(self, side: Side, listed: ListedSample) -> list[Feed]:
         sample, pixels = listed.read(), self._pixels_for_both if side == "old" else self._kept_pixels
-        calls = self.answers[side].calls(sample) if side in self.answers else [sample]
-        return [self.prepare[side](call, pixels) for call in calls]
+        return [self.prepare[side](call, pixels) for call in self._calls(side, sample)]
+
+    def _calls(self, side: Side, sample: Sample) -> list[Sample]:
+        answers = self.answers.get(side)
+        return [sample] if answers is None else answers.calls(sample)
 
     def measure(self, side: Side, case: ListedSample, reply: Reply) -> None:
         if side not in self.answers:
             return
         try:
-            self.answers[side].add(case, reply)
+            with self._reading_answers():
+                self.answers[side].add(case, reply)
         except Fault as fault:
             if side == "new":
                 raise
@@ -104,11 +122,7 @@ class SampleSeries(Series[ListedSample]):
         self._metrics.add(as_set, new, old, is_one_of_many=True)
 
     def _inputs(self, listed: ListedSample) -> tuple[list[Value], list[Value]]:
-        sample = listed.read()
-        old, new = (
-            self.prepare[side](self.answers[side].calls(sample)[0] if side in self.answers else sample).inputs
-            for side in self._versions
-        )
+        old, new = (self.prepare[side](self._calls(side, listed.read())[0]).inputs for side in self._versions)
         return old, new
 
     @functools.cached_property
@@ -117,28 +131,36 @@ class SampleSeries(Series[ListedSample]):
         answered = set(self.answered["old"]) - self._unread.keys()
         return {f"sample {sample.name}": fault for sample, fault in self.faults["new"].items() if sample in answered}
 
-    @property
-    def _unanswered(self) -> list[Fault]:
-        """Why neither version answers some of this side's samples."""
-        faults = self.faults["new"].items()
-        return [_about(one, fault) for one, fault in faults if one.in_new and f"sample {one.name}" not in self.lost]
-
     def scores(self) -> Measurements:
-        """Raises a Fault where the samples or their labels can't be used."""
+        """Raises a Fault where any of this side's samples or their labels can't be used."""
         if "new" in self.stopped:
             raise self.stopped["new"]
-        is_of_the_labels = any(sample in self._unread for sample in self.faults["new"] if sample.in_new)
-        if self._unanswered and (is_of_the_labels or "old" not in self._versions):
-            raise self._unanswered[0]
-        if not self.answers.get("new"):
+        for sample, fault in self.faults["new"].items():
+            if sample.in_new and f"sample {sample.name}" not in self.lost:
+                raise _about(sample, fault)
+        old, new = self.answers.get("old"), self.answers.get("new")
+        if not new:
             return Measurements(ModelDifference())
-        settings = [version.settings for version in self._versions.values()]
-        max_drop, hidden = min(each.max_drop for each in settings), any(each.hide_samples for each in settings)
-        quality = quality_of(self.answers.get("old"), self.answers["new"], max_drop, hidden)
-        if quality.old is not None and not quality.outputs:
-            why = "both versions do no better than guessing, or only one gives probabilities"
-            self._notes.append(f"The labels cover no output: {why}.")
-        return Measurements(ModelDifference(), quality=quality)
+        max_drop = min(version.settings.max_drop for version in self._versions.values())
+        quality = quality_of(old, new, max_drop) if self._is_labelled else None
+        if not old:
+            return Measurements(ModelDifference(), quality=quality)
+        # Labels, even on a few samples, settle what agreement only estimates.
+        least = None if quality and quality.unlabelled else self._versions["new"].settings.min_agreement
+        unlabelled = [sample for sample in self.samples if not sample.has_label and sample in old]
+        agreement = None
+        with self._reading_answers():
+            agreement = agreement_of(old, new, unlabelled, least)
+        if unlabelled and least is not None and agreement is None:
+            self._notes.append("min-agreement was not used: the answers of this task are judged by their drift.")
+        side_files = new.setup.side_files
+        return Measurements(
+            ModelDifference(),
+            quality=quality,
+            agreement=agreement,
+            used=side_files.used,
+            reads_otherwise=not side_files.is_alike(old.setup.side_files),
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -151,8 +173,11 @@ class SampleSeries(Series[ListedSample]):
             notes.append(f"The old version's answers to {count} can't be scored. {fault.message}")
         if self._metrics is not None and len(self.kept) < len(self.answered["old"]):
             notes.append(f"The outputs are large, so drift is that of the first {len(self.kept):,} samples.")
-        if unanswered := self._unanswered:
-            notes.append(f"Neither version answers {counted(len(unanswered), 'sample')}. {unanswered[0]}")
+        if self.faults["old"] and "old" not in self.stopped:
+            first = _about(*next(iter(self.faults["old"].items())))
+            notes.append(
+                f"Left out, since the old version fails on them: {counted(len(self.faults['old']), 'sample')}. {first}"
+            )
         return notes
 
     def _pixels_for_both(self, sample: Sample, framing: Framing) -> Value:
@@ -172,11 +197,12 @@ class SampleSeries(Series[ListedSample]):
         return read() if read else pixels_of(sample, framing)
 
 
-def quality_of_one(version: Version, session: Session) -> tuple[Quality | None, list[str]]:
-    """A version's figure on its labelled samples, and notes on it. Raises a Fault."""
-    series = SampleSeries(None, version)
-    run_both([series], lambda _: session, sides=("new",))
-    return series.scores().quality, series.notes
+def _samples_of(version: Version, other: Version) -> Iterator[Sample]:
+    """A side that names no labels or groups takes the other's."""
+    owner = version if version.settings.labels else other
+    model = replace(version.model, label_files=owner.model.label_files)
+    group_by = version.settings.group_by or other.settings.group_by
+    return samples_of(model, owner.settings.labels, version.interface.inputs, group_by)
 
 
 def _judging_scorer(old: Version | None, new: Version) -> Scorer | None:

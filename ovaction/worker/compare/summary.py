@@ -30,7 +30,7 @@ def output_drift(drifts: Sequence[CaseDrift], top1: Matches | None = None) -> Ou
     found = OutputDrift(name, data_set=worst.case.name, top1_agreement=top1.share if top1 else None, by_set=by_set)
     if worst.same:
         return replace(found, drift=worst.distance.drift or 0.0, same=True)
-    return replace(found, drift=worst.distance.drift, problem=worst.distance.problem)
+    return replace(found, drift=worst.distance.drift, problem=worst.distance.problem, new_nan=worst.distance.new_nan)
 
 
 def _leading(drifts: list[CaseDrift]) -> list[CaseDrift]:

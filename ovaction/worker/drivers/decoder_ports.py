@@ -87,6 +87,13 @@ class Decoder:
         return shape[-1] if shape and isinstance(shape[-1], int) else size_in(self.config, "vocab_size")
 
     @functools.cached_property
+    def end_tokens(self) -> tuple[int, ...]:
+        given = _read(self.version, "generation_config.json").get("eos_token_id", self.config.get("eos_token_id"))
+        return tuple(
+            token for token in (given if isinstance(given, list) else [given]) if type(token) is int and token >= 0
+        )
+
+    @functools.cached_property
     def other_outputs(self) -> dict[str, int]:
         """Those that are neither the logits nor the cache, with their positions."""
         ports = enumerate(self.version.interface.outputs)

@@ -1,6 +1,7 @@
 """What is kept of one step's logits, and how far apart two steps are."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -55,6 +56,7 @@ class Step:
     rest: float  # the weight of all but the likeliest, where that of the top token is 1
     top: int
     loss: float  # in nats, on the token that really follows; 0 where none does
+    ending: float = 0.0  # the log of the chance that the text ends here
 
     @property
     def chances(self) -> Any:
@@ -66,7 +68,7 @@ class Step:
         return weights / weights.sum()
 
 
-def step_of(row: Logits, index: int, following: int | None, like: Step | None = None) -> Step:
+def step_of(row: Logits, index: int, following: int | None, like: Step | None = None, ends: Sequence[int] = ()) -> Step:
     """It keeps the same tokens as `like`, if that has the same vocabulary."""
     logits = from_top(row)
     ids = like.ids if like and like.vocabulary == len(row) else _kept_ids(logits, index)
@@ -74,7 +76,8 @@ def step_of(row: Logits, index: int, following: int | None, like: Step | None = 
     total = float(weights.sum(dtype=np.float64))
     rest = max(total - float(weights[ids[:_LIKELIEST]].sum(dtype=np.float64)), math.exp(_LOWEST))
     loss = 0.0 if following is None else math.log(total) - float(logits[following])
-    return Step(len(row), ids, logits[ids], rest, int(logits.argmax()), loss)
+    ending = max((float(logits[end]) for end in ends if end < len(row)), default=0.0) - math.log(total)
+    return Step(len(row), ids, logits[ids], rest, int(logits.argmax()), loss, ending)
 
 
 def _kept_ids(logits: Logits, index: int) -> Any:

@@ -21,6 +21,7 @@ class Distance:
     fault: CheckFault = "norm"
     largest_error: float = 0.0
     magnitude: float = 0.0  # the largest finite old value
+    new_nan: bool = False  # the new value has a NaN or an infinity where the old one has a number
 
 
 def distance(new: Value, old: Value, as_labels: bool = False) -> Distance:
@@ -28,10 +29,10 @@ def distance(new: Value, old: Value, as_labels: bool = False) -> Distance:
     if not (isinstance(new, np.ndarray) and isinstance(old, np.ndarray)):
         if fingerprint(new) == fingerprint(old):
             return Distance(equal=True)
-        return Distance(None, problem="differs, and is no tensor", fault="type")
+        return Distance(None, problem="differs, and is no tensor", fault="type", new_nan=_has_nan(new) > _has_nan(old))
     if new.shape != old.shape:
         problem = f"has the shape {shape_in_words(new.shape)}, not {shape_in_words(old.shape)}"
-        return Distance(None, problem=problem, fault="shape")
+        return Distance(None, problem=problem, fault="shape", new_nan=_has_nan(new) > _has_nan(old))
     kinds = {dtype_name(new), dtype_name(old)}
     if kinds == {"string"}:
         return _between_strings(new, old)
@@ -44,6 +45,12 @@ def distance(new: Value, old: Value, as_labels: bool = False) -> Distance:
     return found
 
 
+def _has_nan(value: Value) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_has_nan, value.values() if isinstance(value, dict) else value))
+    return value is not None and is_float(np.asarray(value)) and bool(np.isnan(widened(np.asarray(value))).any())
+
+
 def _between_strings(new: Value, old: Value) -> Distance:
     differing = sum(as_text(ours) != as_text(theirs) for ours, theirs in zip(new.flat, old.flat, strict=True))
     if not differing:
@@ -53,13 +60,14 @@ def _between_strings(new: Value, old: Value) -> Distance:
 
 def _between_numbers(new: Value, old: Value) -> Distance:
     error_norm = old_norm = largest_error = magnitude = 0.0
-    special = 0  # values that differ, of which one is not finite
+    special = spoilt = 0  # values that differ, of which one is not finite; and those where that is the new one
     for start in range(0, old.size, _CHUNK):
         ours, theirs = new[start : start + _CHUNK], old[start : start + _CHUNK]
         wide_ours, wide_theirs = widened(ours), widened(theirs)
         finite = np.isfinite(wide_ours) & np.isfinite(wide_theirs)
         agree = (wide_ours == wide_theirs) | (np.isnan(wide_ours) & np.isnan(wide_theirs))
         special += int(np.count_nonzero(~finite & ~agree))
+        spoilt += int(np.count_nonzero(~finite & np.isfinite(wide_theirs)))
         error = np.minimum(np.abs(wide_ours - wide_theirs), _LARGEST)
         if not (is_float(ours) or is_float(theirs)):
             # Large integers that differ can be one float64.
@@ -70,7 +78,7 @@ def _between_numbers(new: Value, old: Value) -> Distance:
         magnitude = max(magnitude, float(size.max(initial=0)))
     if special:
         problem = f"differs by a NaN or an infinity in {special:,} of {counted(old.size, 'value')}"
-        return Distance(None, False, problem, "nan", largest_error, magnitude)
+        return Distance(None, False, problem, "nan", largest_error, magnitude, new_nan=spoilt > 0)
     if not error_norm:
         return Distance(equal=True, magnitude=magnitude)
     if not old_norm:

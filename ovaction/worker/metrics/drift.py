@@ -51,10 +51,10 @@ class CaseDrift:
         return round((self.distance.drift or 0.0) * self.labels)
 
     @property
-    def severity(self) -> tuple[bool, bool, float]:
-        """Ranks highest what moved and has no drift, since no max-drift allows that."""
+    def severity(self) -> tuple[bool, bool, bool, float]:
+        """Ranks highest a new NaN, and then what moved and has no drift, since no max-drift allows that."""
         drift = self.distance.drift
-        return self.moved, self.moved and drift is None, drift or 0.0
+        return self.moved, self.moved and self.distance.new_nan, self.moved and drift is None, drift or 0.0
 
 
 @dataclass(frozen=True)

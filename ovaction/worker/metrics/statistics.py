@@ -18,10 +18,24 @@ _MOST_NEEDED = 10**9
 
 def mcnemar(these: int, others: int) -> float:
     """The exact chance that so many of the samples on which two equally good models differ go one way."""
-    tosses = these + others
-    logarithm = math.lgamma(tosses + 1) - tosses * math.log(2)
-    terms = (logarithm - math.lgamma(heads + 1) - math.lgamma(tosses - heads + 1) for heads in range(these, tosses + 1))
-    return min(1.0, math.fsum(map(math.exp, terms)))
+    return binomial_tail(these, these + others, 0.5)
+
+
+def binomial_tail(least: int, trials: int, share: float) -> float:
+    """The chance of at least so many hits."""
+    hits = np.arange(least, trials + 1)
+    log_factorials = np.r_[0, np.log(np.arange(1, trials + 1)).cumsum()]
+    ways = log_factorials[trials] - log_factorials[hits] - log_factorials[trials - hits]
+    return min(1.0, float(np.exp(ways + hits * math.log(share) + (trials - hits) * math.log1p(-share)).sum()))
+
+
+def lowest_share(values: Floats, sizes: Floats) -> float:
+    """The lower bound of a weighted mean of shares. It allows for one more sample, as large as any, that has none."""
+    if not sizes.any():
+        return 0.0
+    values, sizes = np.r_[values, 0], np.r_[sizes, np.quantile(sizes[sizes > 0], 0.9)]
+    # The bound is itself drawn, so it leaves a little room for that.
+    return bootstrap(lambda weights: weights @ (values * sizes) / (weights @ sizes), sizes, 0, 4000, CHANCE * 0.9)[0]
 
 
 def tango_interval(fixed: float, broke: float, samples: int) -> tuple[float, float]:
@@ -58,7 +72,7 @@ def holm(chances: dict[str, float]) -> list[str]:
 
 
 def bootstrap(
-    difference: Callable[[Floats], Floats], sizes: Floats, unseen: float, resamples: int
+    difference: Callable[[Floats], Floats], sizes: Floats, unseen: float, resamples: int, chance: float = CHANCE
 ) -> tuple[float, float, float]:
     """The lower and upper bound of a difference, and its standard error, by a seeded Bayesian bootstrap.
 
@@ -75,7 +89,7 @@ def bootstrap(
         middles.append(difference(weights))
         lows.append((middles[-1] * totals - extra * unseen) / (totals + extra))
         highs.append((middles[-1] * totals + extra * unseen) / (totals + extra))
-    return float(np.quantile(lows, CHANCE)), float(np.quantile(highs, 1 - CHANCE)), float(np.std(middles))
+    return float(np.quantile(lows, chance)), float(np.quantile(highs, 1 - chance)), float(np.std(middles))
 
 
 def losers_among(gains: Iterable[tuple[str, float, float]], max_drop: float) -> tuple[str, ...]:

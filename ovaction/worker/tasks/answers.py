@@ -1,5 +1,6 @@
 """One version's answers to the samples, and the choice of the task that reads them."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,12 @@ class Answers:
         self.setup = setup
         self.task: Task[Any] | None = UserScored(setup, scorer) if scorer else task_by_files(setup)
         self._answers: dict[ListedSample, Any] = {}
+
+    def read_by(self, task: Task[Any]) -> "Answers":
+        """The same answers, under a task with another figure."""
+        answers = copy.copy(self)
+        answers.task = task
+        return answers
 
     def calls(self, sample: Sample) -> list[Sample]:
         return self.task.calls(sample) if self.task else [sample]

@@ -1,20 +1,27 @@
 """Classification: the output is a label, a score for each class, or a single score for the second of two."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ovaction.text import one_line
+from ovaction.gate.verdict import direction_of
+from ovaction.records.quality import Gap, QualityMetric
+from ovaction.text import counted, one_line
 from ovaction.worker.cases.samples.classes import classes_for, plain
 from ovaction.worker.cases.samples.listing import ListedSample, label_text
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.values import Value, as_text, is_float
-from ovaction.worker.tasks.task import Lookup, Outputs, Tally, Task, TaskSetup
+from ovaction.worker.tasks.auroc import Auroc, ranked_tallies
+from ovaction.worker.tasks.paired import paired_quality, whole_figure
+from ovaction.worker.tasks.score_guards import ScoreGuards, probabilities_of
+from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Tally, Task, TaskSetup
 
 _SAME_PROBABILITY = 0.02
+_AT_A_TIME = 1024  # samples
 _TELLING = 8  # samples of one label
 
 
@@ -24,7 +31,8 @@ class ClassAnswer(NamedTuple):
 
 
 class Classification(Task[ClassAnswer]):
-    name, metric = "classify", "accuracy"
+    name, takes_partial_labels = "classify", True
+    metric: QualityMetric = "accuracy"
 
     def __init__(self, setup: TaskSetup, output: str, outputs: Outputs, labels: Collection[str]) -> None:
         super().__init__(setup)
@@ -32,22 +40,26 @@ class Classification(Task[ClassAnswer]):
         self._output, self.outputs = output, set(outputs)
         self._is_text = value.dtype.kind in "OUS"
         self.count = None if is_label(value) else max(value.size, 2)
-        self.is_bulky = value.size > 32
+        self.is_bulky = sum(np.size(each) for each in outputs.values()) > 32
         self.classes = classes_for(() if self._is_text else labels, setup.side_files)
         self._gives_logit = meanings[output].is_logit
         self._scores = {name for name, meaning in meanings.items() if meaning.kind == "scores"}
+        beside = (name for name in outputs if name in self._scores and _as_scores(outputs[name]) is not None)
+        self._scores_output = output if self.count else next(beside, None)
         # Of scores beside a label that isn't their index: each top column, with the label that came with it.
         self._tops: dict[str, set[tuple[int, object]]] = defaultdict(set)
         self._shares = set(outputs)  # the outputs whose values all lay between 0 and 1
         if self.classes.file and not self._is_text:
-            setup.side_files.use(self.classes.file)
+            sampled = {index for indices in self.classes.meant.values() for index in indices}
+            setup.side_files.use(self.classes.file, self.classes.keys, sampled)
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> ClassAnswer:
         value = outputs[self._output]
         self.outputs = {name for name in self.outputs if name == self._output or self._follows(name, outputs)}
-        self._shares = {name for name in self._shares & self.outputs if _are_shares(outputs[name])}
+        self._shares = {name for name in self._shares & self.outputs if _are_shares(_as_scores(outputs[name]))}
         if is_label(value):
-            return ClassAnswer(as_text(value.item()) if self._is_text else int(value.item()))
+            beside = _as_scores(outputs[self._scores_output]) if self._scores_output else None
+            return ClassAnswer(as_text(value.item()) if self._is_text else int(value.item()), beside)
         scores = value.astype(np.float32).ravel()
         if np.isnan(scores).any():
             return ClassAnswer(None)
@@ -58,18 +70,18 @@ class Classification(Task[ClassAnswer]):
 
     def _follows(self, name: str, outputs: Outputs) -> bool:
         """Whether this output only says again what the one that is judged says."""
-        other, judged = outputs[name], outputs[self._output]
-        are_scores = isinstance(other, np.ndarray) and is_float(other) and other.size > 1 and name in self._scores
-        if not (are_scores and is_label(judged)):
-            return _says_the_same(other, judged)
-        self._tops[name].add((int(other.argmax()), judged.item()))
+        scores, judged = _as_scores(outputs[name]), outputs[self._output]
+        if scores is None or not (scores.size > 1 and name in self._scores and is_label(judged)):
+            return _says_the_same(outputs[name], judged)
+        self._tops[name].add((int(scores.argmax()), judged.item()))
         return _is_one_to_one(self._tops[name])
 
     def class_of(self, answer: ClassAnswer | None) -> int | str | None:
         """It takes all answers to tell a single logit from a probability, so this comes after them."""
         if answer is None or answer.top is not None or answer.scores is None:
             return answer.top if answer else None
-        return int(answer.scores[0] > (0 if self._gives_logit else 0.5))
+        threshold = self.setup.version.settings.threshold
+        return int(answer.scores[0] > ((0 if self._gives_logit else 0.5) if threshold is None else threshold))
 
     def tally(self, sample: ListedSample, answer: ClassAnswer | None) -> Tally:
         is_right = self._is_right(sample, self.class_of(answer))
@@ -95,8 +107,93 @@ class Classification(Task[ClassAnswer]):
         return self._is_text or self.classes.knows(sample.label or "", self.count)
 
     def guessing(self, tallies: Sequence[Tally]) -> float:
-        chance = 1 / (self.count or max(len({name for tally in tallies for name in tally.classes}), 2))
-        return chance + 2 * math.sqrt(chance * (1 - chance) / len(tallies))
+        """Always answering the largest class."""
+        return max(Counter(name for tally in tallies for name in tally.classes).values()) / len(tallies)
+
+    def agreement(self, evidence: Evidence[ClassAnswer]) -> Agreed:
+        tallies = {}
+        for sample in evidence.samples:
+            was, now = evidence.old(sample), evidence.new(sample)
+            name = evidence.old_task.in_words(was) if was else "NaN"
+            is_same = now is not None and name == self.in_words(now)
+            tallies[sample] = Tally(float(is_same), classes={name: (is_same, 1)})
+        same = sum(bool(tally.value) for tally in tallies.values())
+        return Agreed(tallies, f"the same top class on {same:,} of {counted(len(tallies), 'sample')}")
+
+    def gaps(self, evidence: Evidence[ClassAnswer]) -> Iterator[Gap]:
+        old, output = evidence.old_task, self._scores_output
+        assert isinstance(old, Classification)
+        if output is None or output not in self.covered_outputs(old):
+            return
+        guards = self._guards(old, evidence, are_probabilities=output in self._shares)
+        if guards is None:
+            return
+        threshold = self.setup.version.settings.threshold
+        clauses = itertools.chain(
+            guards.of_scores(evidence.allowed, evidence.has_gained, threshold), self._rank(evidence)
+        )
+        yield from (Gap(clause) for clause in itertools.islice(clauses, 1))
+        yield from guards.of_unsampled(self.classes.names)
+
+    def _guards(
+        self, old: "Classification", evidence: Evidence[ClassAnswer], are_probabilities: bool
+    ) -> ScoreGuards | None:
+        """None where the versions have no scores of one size."""
+        answers = (evidence.old(sample) for sample in evidence.samples if not (sample.has_label and self.count))
+        sampled = {int(answer.scores.argmax()) for answer in answers if answer and answer.scores is not None}
+        sampled |= {index for indices in self.classes.meant.values() for index in indices} if self.count else set()
+        guards, count = ScoreGuards({0, 1} if self.count == 2 else sampled), 0
+        for start in range(0, len(evidence.samples), _AT_A_TIME):
+            rows = []
+            for sample in evidence.samples[start : start + _AT_A_TIME]:
+                was, now = evidence.old(sample), evidence.new(sample)
+                if (
+                    was
+                    and now
+                    and was.scores is not None
+                    and now.scores is not None
+                    and now.scores.size == was.scores.size
+                ):
+                    tops = old.class_of(was), self.class_of(now)
+                    by_label = old._is_right(sample, tops[0]), self._is_right(sample, tops[1])
+                    rows.append((was.scores, now.scores, by_label if sample.has_label else (True, True)))
+            if rows:
+                count += len(rows)
+                before, after, right = map(np.array, zip(*rows, strict=True))
+                guards.add(before, after, right, are_probabilities)
+        return guards if count else None
+
+    def _rank(self, evidence: Evidence[ClassAnswer]) -> Iterator[str]:
+        """Of two classes, users also sort by the score."""
+        labelled = [sample for sample in evidence.samples if sample.has_label]
+        if self.count != 2 or self.metric == "auroc" or len({sample.label for sample in labelled}) != 2:
+            return
+        assert isinstance(evidence.old_task, Classification)
+        tallies = evidence.old_task._ranked(labelled, evidence.old), self._ranked(labelled, evidence.new)
+        ranking = paired_quality(Auroc(), *tallies, evidence.allowed)
+        if direction_of(ranking) == "worse":
+            yield f"its scores rank the samples worse (AUROC fell from {ranking.old:.3f} to {ranking.new:.3f})"
+
+    def _ranked(self, samples: Sequence[ListedSample], answers: Lookup[ClassAnswer]) -> list[Tally]:
+        def score(answer: ClassAnswer | None) -> float:
+            if answer is None or answer.scores is None:
+                return math.nan
+            return float(answer.scores[1] - answer.scores[0] if answer.scores.size == 2 else answer.scores[0])
+
+        return ranked_tallies([score(answers(one)) for one in samples], [self._is_right(one, 1) for one in samples])
+
+    def as_fitted(self, judge: Task[Any], samples: Sequence[ListedSample], answers: Lookup[Any]) -> Task[ClassAnswer]:
+        """Where no threshold is set and the usual one only finds the larger class, the order of the scores counts."""
+        is_one_score = isinstance(judge, Classification) and judge.count == self.count == 2
+        if not is_one_score or self.setup.version.settings.threshold is not None:
+            return self
+        tallies = list(judge.tallies(samples, answers).values())
+        guessing = self.guessing(tallies)
+        if guessing == 1 or whole_figure(judge, tallies) > guessing + 2 * math.sqrt(
+            guessing * (1 - guessing) / len(samples)
+        ):
+            return self
+        return _RankedClassification(self)
 
     def covered_outputs(self, old: Task[ClassAnswer]) -> set[str]:
         """Accuracy doesn't see a softmax come or go, or the scores beside a label change places, but a caller does."""
@@ -104,31 +201,47 @@ class Classification(Task[ClassAnswer]):
         reordered = {name for name, tops in self._tops.items() if not _is_one_to_one(tops | old._tops[name])}
         return self.outputs - ((old._shares ^ self._shares) & old.outputs) - reordered
 
-    def check_labels(self, samples: Sequence[ListedSample], answers: Lookup[ClassAnswer]) -> None:
+    def check_labels(self, samples: Sequence[ListedSample], sides: Sequence[tuple[Task[Any], Lookup[Any]]]) -> None:
         if not self._is_text:
             self.classes.refuse_unknown(dict.fromkeys(sample.label or "" for sample in samples), self.count)
+        if self.count is None:
+            _refuse_misspelt(samples, sides)
 
-    def refuse_misspelt(self, versions: Sequence[tuple["Classification", Lookup[ClassAnswer]]]) -> None:
-        """A label output doesn't list its classes. A label is none of them if its answer is always another word."""
-        given: dict[tuple[int, str], list[str]] = defaultdict(list)
-        known, right = set(), set()
-        for side, (task, answers) in enumerate(versions):
-            for sample in self.setup.samples:
-                answer = answers(sample) if sample.in_new else None
-                if answer is not None:
-                    given[side, sample.label or ""].append(task.in_words(answer))
-                if answer is not None and task.tally(sample, answer).value:
-                    known.add(sample.label)
-                    right.add(task.in_words(answer))
-        words = {plain(word) for each in given.values() for word in each}
-        labels = {plain(label) for _, label in given}
-        for (_, label), each in given.items():
-            [(usual, count)] = Counter(each).most_common(1)
-            is_stray = not (label in known or plain(label) in words or usual in right or plain(usual) in labels)
-            if is_stray and count >= max(_TELLING, 0.75 * len(each)):
-                problem = f'The label "{one_line(label, 100)}" matches no class of the model'
-                fix = f'which answers "{one_line(usual, 100)}" for it. Correct the label, or remove its samples.'
-                raise bad_data(f"{problem}, {fix}", "a label matches no class")
+
+class _RankedClassification(Auroc, Classification):
+    takes_partial_labels = False
+
+    def __init__(self, task: Classification) -> None:
+        self.__dict__.update(task.__dict__)
+
+    def tallies(self, samples: Sequence[ListedSample], answers: Lookup[ClassAnswer]) -> dict[ListedSample, Tally]:
+        return dict(zip(samples, self._ranked(samples, answers), strict=True))
+
+    def in_words(self, answer: ClassAnswer) -> str:
+        return "NaN" if answer.scores is None else f"scores {answer.scores[-1]:.4g}"
+
+
+def _refuse_misspelt(samples: Sequence[ListedSample], sides: Sequence[tuple[Task[Any], Lookup[Any]]]) -> None:
+    """A label output doesn't list its classes. A label is none of them if its answer is always another word."""
+    given: dict[tuple[int, str], list[str]] = defaultdict(list)
+    known, right = set(), set()
+    for side, (task, answers) in enumerate(sides):
+        for sample in samples:
+            answer = answers(sample)
+            if answer is not None:
+                given[side, sample.label or ""].append(task.in_words(answer))
+            if answer is not None and task.tally(sample, answer).value:
+                known.add(sample.label)
+                right.add(task.in_words(answer))
+    words = {plain(word) for each in given.values() for word in each}
+    labels = {plain(label) for _, label in given}
+    for (_, label), each in given.items():
+        [(usual, count)] = Counter(each).most_common(1)
+        is_stray = not (label in known or plain(label) in words or usual in right or plain(usual) in labels)
+        if is_stray and count >= max(_TELLING, 0.75 * len(each)):
+            problem = f'The label "{one_line(label, 100)}" matches no class of the model'
+            fix = f'which answers "{one_line(usual, 100)}" for it. Correct the label, or remove its samples.'
+            raise bad_data(f"{problem}, {fix}", "a label matches no class")
 
 
 def is_label(value: Value) -> bool:
@@ -139,8 +252,15 @@ def _is_one_to_one(pairs: Collection[tuple[int, object]]) -> bool:
     return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
 
 
-def _are_shares(value: Value) -> bool:
-    return is_float(value) and not ((value < -_SAME_PROBABILITY) | (value > 1 + _SAME_PROBABILITY)).any()
+def _as_scores(value: Value) -> Value | None:
+    """One sample's scores in a row. scikit-learn's ZipMap gives them as a list with one map."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        value = np.array([value[0][key] for key in sorted(value[0])])
+    return value.astype(np.float32).ravel() if isinstance(value, np.ndarray) and is_float(value) else None
+
+
+def _are_shares(value: Value | None) -> bool:
+    return value is not None and not ((value < -_SAME_PROBABILITY) | (value > 1 + _SAME_PROBABILITY)).any()
 
 
 def _says_the_same(other: Value, judged: Value) -> bool:
@@ -155,12 +275,3 @@ def _says_the_same(other: Value, judged: Value) -> bool:
         return False
     pairs = ((first, second), (second, first))
     return any(np.allclose(probabilities_of(logits), shares, atol=_SAME_PROBABILITY) for logits, shares in pairs)
-
-
-def probabilities_of(logits: Value) -> Value:
-    """The softmax along the last axis, or the sigmoid of a single logit."""
-    with np.errstate(all="ignore"):
-        if logits.shape[-1] == 1:
-            return 1 / (1 + np.exp(-logits))
-        powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        return powers / powers.sum(axis=-1, keepdims=True)

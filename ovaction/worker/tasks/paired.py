@@ -2,23 +2,23 @@
 
 import dataclasses
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.records.quality import METRICS, ClassTally, Quality
+from ovaction.gate.verdict import direction_of
+from ovaction.records.quality import METRICS, Quality
 from ovaction.worker.faults import bad_data
 from ovaction.worker.metrics.statistics import (
     CHANCE,
     Z,
     bootstrap,
-    losers_among,
     mcnemar,
     samples_needed,
     tango_interval,
 )
+from ovaction.worker.tasks.guards import class_losses, class_tallies
 from ovaction.worker.tasks.task import Scoring, Tally
 
 _FEWEST = 8  # fewer samples too often miss the long tail of a skewed loss altogether
@@ -31,8 +31,8 @@ _UNSEEN_SHARE = 0.5
 def quality_alone(scoring: Scoring, tallies: Sequence[Tally]) -> Quality:
     (filled,) = _with_values(scoring, tallies)
     figure = scoring.reported(whole_figure(scoring, filled))
-    quality = Quality(scoring.metric, len(tallies), figure, _class_tallies(None, tallies))
-    return replace(quality, task=scoring.name, unit=scoring.unit, item=scoring.item)
+    quality = Quality(scoring.metric, len(tallies), figure, class_tallies(None, tallies))
+    return replace(quality, task=scoring.name, unit=scoring.unit, item=scoring.item, guessing=scoring.guessing(filled))
 
 
 def paired_quality(scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally], max_drop: float) -> Quality:
@@ -40,18 +40,30 @@ def paired_quality(scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally],
     old, new = _with_values(scoring, old, new)
     gains, values = gains_of(scoring, old, new), np.array([tally.value for tally in old], np.float64)
     least = _ROUNDING * float(np.abs(values).mean())
-    by_class = (gain for pair in zip(old, new, strict=True) for gain in scoring.gains_by_class(*pair))
+    losses = class_losses(scoring, old, new, max_drop)
     quality = replace(
         quality_alone(scoring, new),
-        classes=_class_tallies(old, new),
+        classes=class_tallies(old, new),
         old=scoring.reported(whole_figure(scoring, old)),
         fixed=int((gains > least).sum()),
         broke=int((gains < -least).sum()),
-        worse_classes=losers_among(by_class, max_drop),
+        worse_classes=losses.worse,
+        gaps=losses.gaps,
         max_drop=max_drop,
     )
     # For right and wrong, the test has an exact form.
     return _exactly(quality) if scoring.metric == "accuracy" else _by_bootstrap(quality, scoring, old, new)
+
+
+def with_strictest_samples(whole: Quality, own: Quality) -> Quality:
+    """`own` is of one side's own samples. Added ones may settle a doubt, but not outvote a loss that those show."""
+    assert own.old is not None
+    metric = METRICS[own.metric]
+    gain = ((own.fixed or 0) - (own.broke or 0)) / own.samples if own.unlabelled else metric.sign * (own.new - own.old)
+    has_lost = gain < -(own.max_drop or 0.0) * (1 if metric.is_share else abs(own.old))
+    ranks = ["worse", "unsure"] if has_lost else ["worse"]
+    places = [ranks.index(each) if each in ranks else len(ranks) for each in map(direction_of, (whole, own))]
+    return own if places[1] < places[0] else whole
 
 
 def whole_figure(scoring: Scoring, tallies: Sequence[Tally]) -> float:
@@ -139,16 +151,3 @@ def _with_values(scoring: Scoring, *sides: Sequence[Tally]) -> Sequence[Sequence
     typical = sum(map(abs, values)) / len(values) or 1.0
     worst = min(min(values), max(values) - typical) if METRICS[scoring.metric].sign > 0 else max(values) + typical
     return [[dataclasses.replace(one, value=worst) if one.value is None else one for one in side] for side in sides]
-
-
-def _class_tallies(old: Sequence[Tally] | None, new: Sequence[Tally]) -> tuple[ClassTally, ...]:
-    sums: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
-    for column, side in ((0, old or ()), (2, new)):
-        for tally in side:
-            for name, (right, count) in tally.classes.items():
-                sums[name][column] += right
-                sums[name][column + 1] += count
-    return tuple(
-        ClassTally(name, round(max(old_count, count)), round(right), None if old is None else round(old_right))
-        for name, (old_right, old_count, right, count) in sums.items()
-    )

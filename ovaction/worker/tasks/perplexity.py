@@ -40,7 +40,8 @@ def _tokenizer_of(decoder: Decoder, other: Decoder | None, needed: bool) -> Toke
 def steps_of(driver: Driver, passage: Passage, like: Sequence[Step] | None = None) -> list[Step]:
     following = (*passage.tokens[1:], None)
     rows = enumerate(driver.logits(passage))
-    return [step_of(row, index, following[index], like[index] if like else None) for index, row in rows]
+    ends = driver.decoder.end_tokens
+    return [step_of(row, index, following[index], like[index] if like else None, ends) for index, row in rows]
 
 
 class Perplexity(Scoring):
@@ -141,7 +142,7 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
         )
         for at in worst
     )
-    return replace(quality, broken=broken, side_files=(TOKENIZER,) if per_byte else ())
+    return replace(quality, broken=broken, side_files=(TOKENIZER,))
 
 
 def _in_words(loss: float) -> str:

@@ -8,7 +8,7 @@ from ovaction.worker.tasks.task import Outputs, Tally, Task, TaskSetup
 
 
 class UserScored(Task[float]):
-    metric = "score"
+    metric, has_private_labels = "score", True
 
     def __init__(self, setup: TaskSetup, scorer: Scorer) -> None:
         super().__init__(setup)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ovaction.records.quality import QualityMetric
+from ovaction.records.quality import Gap, QualityMetric, View
 from ovaction.records.terms import TaskName
 from ovaction.worker.cases.samples.listing import ListedSample
 from ovaction.worker.cases.samples.preparing import Preparer
@@ -56,7 +56,7 @@ class Scoring:
     """How tallies make a figure. By default that is the mean of their values."""
 
     name: TaskName | None = None
-    metric: QualityMetric  # `records.quality.METRICS` has its words, its unit and its direction
+    metric: QualityMetric = "accuracy"  # `records.quality.METRICS` has its words, its unit and its direction
     unit = "sample"  # what one tally stands for
     item = "sample"  # what a class has many of
     resamples = 2000
@@ -76,10 +76,31 @@ class Scoring:
 
     def gains_by_class(self, old: Tally, new: Tally) -> Iterable[tuple[str, float, float]]:
         """For each class of one sample: its name, how many of its items were gained, and how many it has."""
-        for name in old.classes | new.classes:  # type: ignore[operator]
+        for name in {**old.classes, **new.classes}:
             (was, of), (now, now_of) = old.classes.get(name, (0, 0)), new.classes.get(name, (0, 0))
             size = max(of, now_of)
             yield name, (now - was if of == now_of else size * (now / (now_of or 1) - was / (of or 1))), size
+
+
+@dataclass(frozen=True)
+class Evidence(Generic[AnswerT]):
+    """Both versions' answers to some samples, as the new version's task is shown them."""
+
+    old_task: "Task[AnswerT]"
+    samples: Sequence[ListedSample]
+    old: "Lookup[AnswerT]"
+    new: "Lookup[AnswerT]"
+    allowed: float = 0.0  # the loss that passes: max-drop, or what min-agreement leaves
+    has_gained: bool = False  # the figure is better beyond chance
+
+
+@dataclass(frozen=True)
+class Agreed:
+    """The new version's answers, held to the old one's. A tally's value is the share of the sample that is the same."""
+
+    tallies: dict[Any, Tally]  # by sample
+    in_words: str  # a clause in the task's words, such as "reads 58 of 60 lines the same"
+    cosine: float | None = None
 
 
 class Task(Scoring, ABC, Generic[AnswerT]):
@@ -89,6 +110,10 @@ class Task(Scoring, ABC, Generic[AnswerT]):
     """
 
     is_bulky = False  # its answers wait on disk
+    is_private = False  # its answers tell what the samples hold, so `hide-samples` leaves them out
+    has_private_labels = False
+    takes_partial_labels = False  # an answer is right or wrong, so only samples on which versions differ need a label
+    why_guessing = "Check the labels, and how the samples are prepared."
 
     def __init__(self, setup: TaskSetup) -> None:
         self.setup = setup
@@ -112,8 +137,24 @@ class Task(Scoring, ABC, Generic[AnswerT]):
         """A task whose samples are judged together, as a query's passages are, keys each tally by its first sample."""
         return {sample: self.tally(sample, answers(sample)) for sample in samples}
 
-    def check_labels(self, samples: Sequence[ListedSample], answers: "Lookup[AnswerT]") -> None:
-        """Raises a Fault where these samples' labels can't be right for this version."""
+    def agreement(self, evidence: Evidence[AnswerT]) -> Agreed | None:
+        """Takes the old version's answers as the truth. None where only drift can tell."""
+        return None
+
+    def gaps(self, evidence: Evidence[AnswerT]) -> Iterable[Gap]:
+        """What differs between the versions, and neither the figure nor the agreement would show."""
+        return ()
+
+    def view(self, sample: ListedSample, answers: "Lookup[AnswerT]", truth: AnswerT | None) -> View | None:
+        """How the page shows this version's answer. `truth` is the old version's answer where there is no label."""
+        return None
+
+    def check_labels(self, samples: Sequence[ListedSample], sides: Sequence[tuple["Task[Any]", "Lookup[Any]"]]) -> None:
+        """Raises a Fault where these samples' labels can't be right. `sides` has each version's task and answers."""
+
+    def as_fitted(self, judge: "Task[Any]", samples: Sequence[ListedSample], answers: "Lookup[Any]") -> "Task[AnswerT]":
+        """This task, or one with a figure that suits the answers of `judge` better."""
+        return self
 
     def knows(self, sample: ListedSample) -> bool:
         """Whether this version could give the sample's label at all."""

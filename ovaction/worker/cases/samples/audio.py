@@ -14,7 +14,6 @@ from ovaction.worker.runtimes.side_files import SideFiles
 
 MAX_SECONDS = 120
 _MAX_VALUES = MAX_SECONDS * 192_000 * 2
-_CONFIG = "preprocessor_config.json"
 _FIX = "Save it as WAV or FLAC."
 
 
@@ -33,20 +32,20 @@ def opened_sound(sample: Sample) -> Any:
 
 class AudioInputs:
     def __init__(self, ports: Sequence[Port], side_files: SideFiles) -> None:
-        config = side_files.table(_CONFIG)
+        file, config = side_files.preprocessor("feature_extractor")
         self._is_mask = ["mask" in port.name.lower() for port in ports]
         if self._is_mask.count(False) != 1 or config.get("feature_size", 1) != 1 or "num_mel_bins" in config:
             message = "The model takes more than a plain waveform, such as a spectrogram or a state."
             raise bad_data(f"{message} Make its inputs in a scorer's prepare.", "the model takes no waveform")
         self._rate = config.get("sampling_rate")
         if not (isinstance(self._rate, int) and 0 < self._rate <= 384_000):
-            fix = f'Put a {_CONFIG} beside it, such as {{"sampling_rate": 16000, "do_normalize": false}}.'
+            fix = f'Put a {file} beside it, such as {{"sampling_rate": 16000, "do_normalize": false}}.'
             raise bad_data(f"The rate at which the model takes audio is unknown. {fix}", "the rate is unknown")
         # What the library does where its own file doesn't say.
         self._normalises = config.get("do_normalize", "Wav2Vec2" in str(config.get("feature_extractor_type")))
         length = (ports[self._is_mask.index(False)].shape or ("?",))[-1]
         self._length = length if isinstance(length, int) and length > 1 else None
-        side_files.use(_CONFIG)
+        side_files.use(file, ("sampling_rate", "do_normalize", "feature_extractor"))
 
     def __call__(self, sample: Sample) -> list[Value]:
         with opened_sound(sample) as sound, reading(sample.name, str(sample.path), "audio", _FIX):

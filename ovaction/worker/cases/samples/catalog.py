@@ -1,24 +1,20 @@
 """Lists a model's samples with their labels, whatever files they come in."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ovaction.config.plan import Settings
-from ovaction.config.tables import BadRow, Row, rows_of
 from ovaction.models import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Model
 from ovaction.records.results import Port
-from ovaction.sources.content import head_of, is_lfs_pointer
 from ovaction.text import counted, first_few, one_line
 from ovaction.worker.cases.samples.arrays import count_rows, opened_arrays
+from ovaction.worker.cases.samples.labels import Labeller
+from ovaction.worker.cases.samples.rows import column_named, rows_in, text_column
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import Fault, bad_data
-from ovaction.worker.model.reading import name_of, reading
 from ovaction.worker.model.values import fits
 
-FOLDER = "folder"
 MAX_SAMPLES = 1_000_000
 
 
@@ -31,31 +27,52 @@ def has_raw_samples(model: Model, settings: Settings, inputs: Sequence[Port] = (
 
 
 def texts_of(model: Model) -> list[str]:
-    """The lines of its .txt files, and the column `text` of its tables."""
-    tables = [path for path in _sample_files(model) if not (_is_npz(path) or _is_medium(path))]
-    rows = (row for path in tables for _, row in _rows(path, model.name_of_sample(path)))
-    return [row["text"] for row in rows if isinstance(row.get("text"), str) and row["text"].strip()]
+    """The lines of its .txt files, and the text of its tables. Raises a Fault."""
+    texts = []
+    for path in (path for path in _sample_files(model) if not (_is_npz(path) or _is_medium(path))):
+        name, column = model.name_of_sample(path), None
+        for number, row in rows_in(path, name):
+            column = column or text_column(row, f"{name} line {number}")
+            texts.append(row.get(column or "text"))
+        if column is None:
+            raise bad_data(f"{name} holds no text. Put each text on a line, or under text.", "there is no sample")
+    return [text for text in texts if isinstance(text, str) and text.strip()]
 
 
-def samples_of(model: Model, labels: str | None, inputs: Sequence[Port]) -> Iterator[Sample]:
+def samples_of(
+    model: Model, labels: str | None, inputs: Sequence[Port], group_by: str | None = None
+) -> Iterator[Sample]:
     """Streamed. Raises a Fault at a file whose rows or labels can't be made out."""
-    listed, count = set(model.listed_samples), 0
+    listed, count, labeller = set(model.listed_samples), 0, Labeller(model, labels)
     for path in _sample_files(model):
         name = one_line(model.name_of_sample(path))
         if _is_medium(path):
-            samples = iter([_labelled(name, {}, path, labels, path)])
+            samples = iter([labeller(Sample(name, {}, path), path)])
         elif _is_npz(path):
-            samples = _array_samples(path, name, labels, inputs)
+            samples = _array_samples(path, name, labeller, inputs)
         else:
-            samples = _table_samples(path, name, labels, listed)
+            samples = _table_samples(path, name, labeller, listed, inputs)
         for sample in samples:
             count += 1
             if count > MAX_SAMPLES:
                 raise bad_data(f"{sample.name} is past the limit of {MAX_SAMPLES:,} samples. Use fewer.")
-            yield sample
+            yield _with_group(sample, group_by) if group_by else sample
     if model.samples and not count:
         names = first_few([model.name_of_sample(path) for path in model.samples], 3)
         raise bad_data(f"There is no sample in {names}. Add some, or correct the glob.", "there is no sample")
+    if count:
+        labeller.refuse_if_none(sample.name)
+
+
+def _with_group(sample: Sample, group_by: str) -> Sample:
+    column = column_named(group_by, sample.fields)
+    if column is None:
+        has = first_few(list(sample.fields), 12, '"{}"'.format) or "none"
+        raise bad_data(
+            f'{sample.name} has no column "{group_by}" for group-by. Its columns: {has}.', "there are no groups"
+        )
+    group = one_line(str(sample.fields[column]).strip(), 100)
+    return replace(sample, group=group if any(map(str.isalpha, group)) else f"{column} = {group}")
 
 
 def _sample_files(model: Model) -> list[str]:
@@ -84,18 +101,11 @@ def _has_rows(path: str, inputs: Sequence[Port]) -> bool:
     return (count_rows(shapes, inputs) or 0) > 1
 
 
-def _rows(path: str, name: str) -> Iterator[Row]:
-    with reading(name, path, "UTF-8 text", 'Save it as UTF-8, which in Excel is "CSV UTF-8".'):
-        if is_lfs_pointer(head_of(path)):
-            raise ValueError("it is a pointer")
-        try:
-            yield from rows_of(path)
-        except BadRow as error:
-            raise bad_data(f"{name} {error}", "a table can't be read") from None
-
-
-def _table_samples(path: str, name: str, labels: str | None, listed: set[str]) -> Iterator[Sample]:
-    for number, row in _rows(path, name):
+def _table_samples(
+    path: str, name: str, labeller: Labeller, listed: set[str], inputs: Sequence[Port]
+) -> Iterator[Sample]:
+    names: dict[str, str] | None = None
+    for number, row in rows_in(path, name):
         where, file = f"{name} line {number}", None
         if "file_name" in row:
             file = os.path.normpath(
@@ -105,12 +115,23 @@ def _table_samples(path: str, name: str, labels: str | None, listed: set[str]) -
                 problem = f'names "{row["file_name"]}", which is no image or sound inside the source'
                 raise bad_data(f"{where} {problem}. Give its path from the table.", "a table names a bad file")
             where += f" ({one_line(row['file_name'])})"
-        yield _labelled(where, row, file, labels, file or path)
+        sample = labeller(Sample(where, row, file), file or path)
+        names = _new_names(sample, inputs) if names is None else names
+        yield replace(sample, fields={names.get(key, key): cell for key, cell in row.items()}) if names else sample
 
 
-def _array_samples(path: str, name: str, labels: str | None, inputs: Sequence[Port]) -> Iterator[Sample]:
+def _new_names(first: Sample, inputs: Sequence[Port]) -> dict[str, str]:
+    """For a table's columns that fill an input whose name they have in another case, or that hold its only text."""
+    columns = {port.name: column_named(port.name, first.fields) for port in inputs}
+    takes_text = any("ids" in port.name or "token" in port.name or port.dtype == "string" for port in inputs)
+    if takes_text and not (first.path or any(columns.values())):
+        columns = {"text": text_column(first.fields, first.name)}
+    return {column: name for name, column in columns.items() if column and column != name}
+
+
+def _array_samples(path: str, name: str, labeller: Labeller, inputs: Sequence[Port]) -> Iterator[Sample]:
     with opened_arrays(path, name) as arrays:
-        key = _label_key(name, arrays, labels, "array") if labels and labels != FOLDER else None
+        key = labeller.key_in(name, arrays)
         # Such an array needs pickle, which matters only if it is to be used.
         plain = {each: array for each, array in arrays.items() if not array.dtype.hasobject}
         for needed in (key, *(port.name for port in inputs)):
@@ -118,35 +139,11 @@ def _array_samples(path: str, name: str, labels: str | None, inputs: Sequence[Po
                 raise ValueError(f'"{needed}" holds Python objects')
         count = count_rows({each: array.shape for each, array in plain.items() if each != key}, inputs)
         if count is None or count == 1:
-            yield _labelled(name, {each: array.whole() for each, array in plain.items()}, None, labels, path)
+            yield labeller(Sample(name, {each: array.whole() for each, array in plain.items()}), path)
             return
         if key and plain[key].shape[:1] != (count,):
             problem = f'has {counted(count, "row")} of inputs, but "{key}" has the shape {plain[key].shape}'
             raise bad_data(f"{name} {problem}. Give each row one label.", "the labels don't match the rows")
         columns = {each: array.rows() for each, array in plain.items() if array.shape[:1] == (count,)}
         for index, values in enumerate(zip(*columns.values(), strict=True)):
-            yield _labelled(f"{name} row {index}", dict(zip(columns, values, strict=True)), None, labels, path)
-
-
-def _labelled(name: str, fields: dict[str, Any], path: str | None, labels: str | None, lies_in: str) -> Sample:
-    if labels is None:
-        return Sample(name, fields, path)
-    if labels == FOLDER:
-        return Sample(name, fields, path, name_of(os.path.dirname(lies_in)))
-    if not fields:
-        fix = f'For the name of its folder, write labels = "{FOLDER}"; else list the files in a table, under file_name.'
-        raise bad_data(f'labels = "{labels}" names a column, but {name} is in no table. {fix}', "there are no labels")
-    label = fields.pop(_label_key(name, fields, labels, "column"))
-    if label is None or (isinstance(label, str) and not label.strip()):
-        raise bad_data(f'{name} has nothing under "{labels}". Label it, or remove it.', "a sample has no label")
-    if isinstance(label, np.ndarray) and label.size == 1:
-        label = label.item()
-    return Sample(name, fields, path, label.decode(errors="replace") if isinstance(label, bytes) else label, labels)
-
-
-def _label_key(name: str, keys: Collection[str], labels: str, kind: str) -> str:
-    if labels not in keys:
-        has = first_few(list(keys), 12, '"{}"'.format)
-        message = f'{name} has no {kind} "{labels}", only {has}. Set labels to the one with the right answers.'
-        raise bad_data(message, "there are no labels")
-    return labels
+            yield labeller(Sample(f"{name} row {index}", dict(zip(columns, values, strict=True))), path)

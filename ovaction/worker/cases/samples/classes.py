@@ -1,6 +1,7 @@
 """Which of a version's classes each label means."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Classes:
     meant: dict[str, set[int]]  # by label; ImageNet has two classes called "crane"
     names: dict[int, str]
     file: str | None = None
+    keys: tuple[str, ...] | None = None  # those of the file that hold the names; None where that is all it holds
 
     def refuse_unknown(self, labels: Collection[str], count: int | None = None) -> None:
         """`count` is how many scores the model gives."""
@@ -49,7 +51,8 @@ def classes_for(labels: Collection[str], side_files: SideFiles) -> Classes:
     """The reading that explains the most labels. Names come before indices, and the two are never mixed."""
     named: list[Classes] = []
     for files in side_files.in_turn:
-        named = named or [Classes(_matches(labels, names), names, file) for file, names in _lists(files) if names]
+        lists = () if named else _lists(files)
+        named += [Classes(_matches(labels, names), names, file, keys) for names, file, keys in lists if names]
     indices = {label: {int(label)} for label in labels if _INDEX.fullmatch(label)}
     indices |= {label: {int(label.lower() == "true")} for label in labels if label.lower() in ("true", "false")}
     by_index = Classes(indices, named[0].names if named else {})
@@ -58,16 +61,17 @@ def classes_for(labels: Collection[str], side_files: SideFiles) -> Classes:
 
 def plain(name: str) -> str:
     """As a folder's name and a class's may differ."""
+    name = unicodedata.normalize("NFC", name)
     return " ".join(re.split(r"[\s_-]+", name.strip().casefold())) if name[1:] else name.casefold()
 
 
-def _lists(side_files: SideFiles) -> Iterator[tuple[str, dict[int, str]]]:
+def _lists(side_files: SideFiles) -> Iterator[tuple[dict[int, str], str, tuple[str, ...] | None]]:
     config = side_files.table("config.json")
-    yield "config.json", _numbered(config.get("id2label") or config.get("label_names"))
+    yield _numbered(config.get("id2label") or config.get("label_names")), "config.json", ("id2label", "label_names")
     for name in sorted(filter(_LIST_OF_NAMES.fullmatch, side_files.paths), key=lambda name: name != "labels.txt"):
-        yield name, _numbered(side_files.content(name))
+        yield _numbered(side_files.content(name)), name, None
     for key in _METADATA_KEYS:
-        yield side_files.home_of(key), _numbered(side_files.metadata(key))
+        yield _numbered(side_files.metadata(key)), side_files.home_of(key), (key,)
 
 
 def _numbered(names: Any) -> dict[int, str]:

@@ -1,15 +1,17 @@
 """What the side files of transformers, timm and Ultralytics say about preparing an image."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ovaction.worker.cases.samples.pictures import BILINEAR, Framing, Size
 from ovaction.worker.faults import bad_data
-from ovaction.worker.runtimes.side_files import SideFiles
+from ovaction.worker.runtimes.side_files import PREPROCESSOR, SideFiles
 
-_PREPROCESSOR = "preprocessor_config.json"
 _FOLLOWED_STEPS = re.compile(r"do_(resize|center_crop|rescale|normalize|flip_channel.*|convert_.*|reduce_labels)")
+_READ_KEYS = re.compile(
+    r"do_.*|size|crop_(size|pct)|resample|rescale_factor|image_(mean|std)|(image_processor|feature_extractor)_type"
+)
 _OTHER_STEPS = re.compile(r"do_.*|keep_aspect_ratio|size_divisor|rescale_offset|include_top|image_grid_pinpoints")
 # Older files have one number as the size, and only the processor's class tells what it means.
 _SQUASHERS = {"vit", "swin", "deit", "beit", "segformer", "siglip", "blip", "dpt"}
@@ -29,14 +31,17 @@ class Convention:
     std: tuple[float, ...] | None = None
     scale: float = 1 / 255
     order: str = "rgb"
+    keys: tuple[str, ...] = ()  # those of the file that were read
     unfollowed: str | None = None  # a step that it asks for, and that we can't take
 
 
 def convention_of(side_files: SideFiles) -> Convention:
-    name = _PREPROCESSOR
+    name, config = side_files.preprocessor("image_processor")
     try:
         if name in side_files.paths:
-            return _of_transformers(side_files.table(name), side_files.table("config.json").get("model_type"))
+            keys = tuple(filter(_READ_KEYS.fullmatch, config)) if name == PREPROCESSOR else ("image_processor",)
+            found = _of_transformers(config, side_files.table("config.json").get("model_type"))
+            return replace(found, file=name, keys=keys)
         name = "config.json"
         if "pretrained_cfg" in side_files.table(name):
             return _of_timm(side_files.table(name)["pretrained_cfg"])
@@ -55,12 +60,11 @@ def _of_transformers(config: dict[str, Any], model_type: object) -> Convention:
     kind = re.sub(r"ImageProcessor.*|FeatureExtractor|_", "", processor).lower()
     for key, value in config.items():
         if value and _OTHER_STEPS.fullmatch(key) and not _FOLLOWED_STEPS.fullmatch(key):
-            return Convention(_PREPROCESSOR, unfollowed=key)
+            return Convention(unfollowed=key)
     normalises = config.get("do_normalize", kind != "mobilevit")
     flips = config.get("do_flip_channel_order", config.get("do_flip_channels"))
     return Convention(
-        _PREPROCESSOR,
-        _framing_of_transformers(config, kind),
+        framing=_framing_of_transformers(config, kind),
         mean=_numbers(config.get("image_mean")) if normalises else (0.0,),
         std=_numbers(config.get("image_std")) if normalises else (1.0,),
         scale=float(config.get("rescale_factor", 1 / 255)) if config.get("do_rescale", True) else 1.0,
@@ -97,9 +101,10 @@ def _of_timm(config: dict[str, Any]) -> Convention:
     size, mode = _size([side / share for side in crop]), config.get("crop_mode") or "center"
     if mode not in ("center", "squash"):
         return Convention("config.json", unfollowed=f"crop_mode {mode}")
+    keys = ("pretrained_cfg",)
     resample = _FILTERS[config.get("interpolation", "bicubic")]
     framing = Framing(size, "squash" if mode == "squash" else "cover", crop, resample, "torchvision")
-    return Convention("config.json", framing, _numbers(config.get("mean")), _numbers(config.get("std")))
+    return Convention("config.json", framing, _numbers(config.get("mean")), _numbers(config.get("std")), keys=keys)
 
 
 def _of_ultralytics(file: str, imgsz: Any, task: Any) -> Convention:
@@ -108,7 +113,7 @@ def _of_ultralytics(file: str, imgsz: Any, task: Any) -> Convention:
         framing = Framing(size, "cover", size, library="torchvision")
     else:
         framing = Framing(size, "inside", size, library="opencv")
-    return Convention(file, framing, (0.0,), (1.0,))
+    return Convention(file, framing, (0.0,), (1.0,), keys=("imgsz", "stride"))
 
 
 def _size(value: Any) -> Size:

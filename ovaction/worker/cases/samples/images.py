@@ -50,7 +50,7 @@ class ImageInputs:
         self._takes_bytes, self._flips = takes_bytes, (rule.order or known.order) == "bgr"
         # Labels can cover only a file that had its whole say.
         if known.file and rule == Preprocess() and framing == known.framing and not takes_bytes:
-            side_files.use(known.file)
+            side_files.use(known.file, known.keys)
 
     def __call__(self, pixels: Value) -> list[Value]:
         planes = pixels.transpose(2, 0, 1)[:: -1 if self._flips else 1]

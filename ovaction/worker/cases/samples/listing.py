@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ class ListedSample:
     digest: bytes  # of its content, without its label
     label: str | None  # as in `label_text`
     read: Callable[[], Sample]
+    has_label: bool = False
+    group: str | None = None
     in_old: bool = False
     in_new: bool = False
     is_relabelled: bool = False  # the other side has it too, as another sample with another label
@@ -40,29 +43,29 @@ def label_text(label: Any) -> str | None:
         return str(label.index(1)) if is_one_hot else None
     if label is None or isinstance(label, dict):
         return None
-    text = str(label).strip()
+    text = unicodedata.normalize("NFC", str(label).strip())
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
 
 
-def listed_samples(old: Iterable[Sample], new: Iterable[Sample], context: Context) -> list[ListedSample]:
-    """The other side's come first. A sample is known by its content, wherever it lies."""
-    samples: list[ListedSample] = []
-    unmatched: dict[bytes, list[ListedSample]] = {}  # of the other side, by content and label
-    for sample in old:
-        samples.append(_listed(sample, _content_digest(sample), context))
-        samples[-1].in_old = True
-        unmatched.setdefault(samples[-1].digest + _label_digest(sample), []).append(samples[-1])
-        context.advance(0, 0)
-    for sample in new:
-        digest = _content_digest(sample)
-        same = unmatched.get(digest + _label_digest(sample))
-        listed = same.pop(0) if same else _listed(sample, digest, context)
-        listed.in_new, listed.name = True, sample.name
-        if not listed.in_old:
-            samples.append(listed)
-        context.advance(0, 0)
+def listed_samples(
+    old: Iterable[Sample], new: Iterable[Sample], context: Context, is_scored: bool = False
+) -> list[ListedSample]:
+    """The other side's come first. A sample is known by its content, so its copies count once, wherever they lie.
 
+    `is_scored`: a scorer judges them, and needs no label.
+    """
+    known: dict[bytes, ListedSample] = {}  # by content and label
+    for is_new, side in enumerate((old, new)):
+        for sample in side:
+            digest = _content_digest(sample)
+            key = digest + _label_digest(sample)
+            listed = known[key] = known.get(key) or _listed(sample, digest, is_scored, context)
+            if is_new and not listed.in_new:
+                listed.in_new, listed.name, listed.group = True, sample.name, listed.group or sample.group
+            listed.in_old |= not is_new
+            context.advance(0, 0)
+    samples = _without_unlabelled_twins(list(known.values()))
     gone = {listed.digest for listed in samples if not listed.in_new}
     relabelled = gone & {listed.digest for listed in samples if not listed.in_old}
     names = {listed.name for listed in samples if listed.in_new}
@@ -73,8 +76,20 @@ def listed_samples(old: Iterable[Sample], new: Iterable[Sample], context: Contex
     return samples
 
 
-def _listed(sample: Sample, digest: bytes, context: Context) -> ListedSample:
-    return ListedSample(sample.name, digest, label_text(sample.label), context.put_aside(sample))
+def _without_unlabelled_twins(samples: list[ListedSample]) -> list[ListedSample]:
+    """A label that one side has holds for both."""
+    labelled = {listed.digest: listed for listed in samples if listed.has_label}
+    for listed in samples:
+        if not listed.has_label and (twin := labelled.get(listed.digest)):
+            twin.in_old, twin.in_new = twin.in_old or listed.in_old, twin.in_new or listed.in_new
+    return [listed for listed in samples if listed.has_label or listed.digest not in labelled]
+
+
+def _listed(sample: Sample, digest: bytes, is_scored: bool, context: Context) -> ListedSample:
+    has_label = sample.label is not None or is_scored
+    return ListedSample(
+        sample.name, digest, label_text(sample.label), context.put_aside(sample), has_label, sample.group
+    )
 
 
 def _content_digest(sample: Sample) -> bytes:

@@ -4,23 +4,29 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 
+from ovaction.config.schema import InputRule
 from ovaction.models import IMAGE_SUFFIXES
 from ovaction.records.results import Port
 from ovaction.text import counted, first_few, one_line, shape_in_words
+from ovaction.worker.cases.generate.inputs import ruled_array
 from ovaction.worker.cases.samples.arrays import fitted, keys_for, shape_for
 from ovaction.worker.cases.samples.audio import AudioInputs
 from ovaction.worker.cases.samples.images import ImageInputs
 from ovaction.worker.cases.samples.pictures import Framing, decoded, framed
+from ovaction.worker.cases.samples.rows import column_named
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.samples.text import TextInputs
 from ovaction.worker.drivers.calls import Feed
 from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.model.graph import fed_inputs
 from ovaction.worker.model.values import Value, fits
 from ovaction.worker.runtimes.side_files import SideFiles
 from ovaction.worker.runtimes.version import Version
@@ -40,17 +46,28 @@ class Preparer:
     def __init__(self, version: Version, scorer: Scorer | None, other: Version | None = None) -> None:
         """`other` has the side files and the rule that this version lacks."""
         self.side_files = SideFiles(version, other)
-        self._ports, self.scorer = version.interface.inputs, scorer if scorer and scorer.prepares else None
+        self.scorer, self._group_by = scorer if scorer and scorer.prepares else None, version.settings.group_by
+        self._all_ports = version.interface.inputs
+        rules, declared = version.settings.inputs, zip(self._all_ports, fed_inputs(version.graph), strict=True)
+        ruled = {port.name: _ruled(rules[port.name], port, value) for port, value in declared if port.name in rules}
+        # A rule fills what samples don't, such as a threshold. Rules for all inputs are meant for generated sets.
+        self.ruled = {name: value for name, value in ruled.items() if value is not None}
+        self.ruled = {} if len(self.ruled) == len(self._all_ports) or self.scorer else self.ruled
+        self._ports = [port for port in self._all_ports if port.name not in self.ruled or _comes_with_text(port)]
         self.rules = [version.settings.preprocess]
         if other and not version.settings.preprocess:
             self.rules.append(other.settings.preprocess)
 
     def __call__(self, sample: Sample, pixels: Pixels = pixels_of) -> Feed:
         """Raises a Fault. Any thread may call it."""
-        values = self._values(sample, pixels)
+        values = dict(zip((port.name for port in self._ports), self._values(sample, pixels), strict=True))
         inputs, copies = [], 1
-        for value, port in zip(values, self._ports, strict=True):
-            array = fitted(value, port, sample.name)
+        for port in self._all_ports:
+            if port.name not in values:
+                values[port.name] = (
+                    _cell(sample, port.name, port) if port.name in sample.fields else self.ruled[port.name]
+                )
+            array = fitted(values[port.name], port, sample.name)
             if port.shape and not fits(array.shape, port.shape):
                 copies = int(port.shape[0])
                 array = np.repeat(array, copies, axis=0)
@@ -87,7 +104,9 @@ class Preparer:
         return [self._features(sample)]
 
     def _features(self, sample: Sample) -> Value:
-        ports, columns = self._ports, list(sample.fields)
+        ports, columns = self._ports, [column for column in sample.fields if column not in self.ruled]
+        if self._group_by and shape_for((len(columns),), ports[0]) is None:
+            columns = [column for column in columns if column != column_named(self._group_by, columns)]
         has = first_few(columns, 8, '"{}"'.format) or "none"
         if len(ports) != 1 or any(isinstance(value, np.ndarray) for value in sample.fields.values()):
             lacking = next((port.name for port in ports if port.name not in columns), "")
@@ -100,6 +119,21 @@ class Preparer:
             message = f"{sample.name} {problem} takes {shape_in_words(port.shape or ())}. {fix}"
             raise bad_data(message, "a table has the wrong number of features")
         return np.array([_cell(sample, column, port, is_single=True) for column in columns])
+
+
+def _ruled(rule: InputRule, port: Port, declared: onnx.ValueInfoProto) -> Value | None:
+    """None where the rule leaves the values open."""
+    whole = ruled_array(rule, declared)
+    if whole is not None or rule.value is None:
+        return whole
+    shape = (
+        rule.shape if rule.shape is not None else [size if isinstance(size, int) else 1 for size in port.shape or ()]
+    )
+    return np.full(shape, rule.value)
+
+
+def _comes_with_text(port: Port) -> bool:
+    return port.name in ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 
 
 def _first_that_works(ways: list[Callable[[], ImageInputs]]) -> ImageInputs:
@@ -116,13 +150,15 @@ def _cell(sample: Sample, column: str, port: Port, is_single: bool = False) -> A
         return value
     if port.dtype == "string":
         return np.array(value, str).astype(object)
+    if "float" in port.dtype and (value is None or (isinstance(value, str) and not value.strip())):
+        return np.asarray(math.nan)  # as pandas writes a missing value
     try:
         array = np.asarray(_parsed(value) if isinstance(value, str) else value)
     except (ValueError, RecursionError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or (is_single and array.ndim):
         problem = f'has "{one_line(str(value), 40)}" under "{column}", which is no number'
-        fix = "Write numbers as 1234.5, and a missing one as nan. Text goes under text, and a path under file_name."
+        fix = "Write numbers as 1234.5. Text goes under text, and a path under file_name."
         raise bad_data(f"{sample.name} {problem}. {fix}", "a cell is no number")
     return array
 

@@ -11,3 +11,4 @@ class Sample:
     path: str | None = None  # of its image or sound
     label: Any = None
     label_column: str = "label"
+    group: str | None = None  # its cell in the column of `group-by`

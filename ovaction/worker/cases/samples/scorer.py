@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ovaction.text import first_few, one_line
+from ovaction.worker.cases.samples.rows import column_named
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import bad_data, fault_of_foreign_code
 from ovaction.worker.model.reading import name_of
@@ -28,11 +29,11 @@ class Watched(Mapping[str, Any]):
 
     def __getitem__(self, key: str | int) -> Any:
         """By name, or by position as runtimes give outputs."""
-        key = list(self._values)[key] if isinstance(key, int) else key
-        if key not in self._values:
+        name = list(self._values)[key] if isinstance(key, int) else column_named(key, self._values)
+        if name is None:
             raise KeyError(f"{key!r} is none of: {first_few(list(self._values), 12)}")
-        self._seen.add(key)
-        return self._values[key]
+        self._seen.add(name)
+        return self._values[name]
 
     def __contains__(self, key: object) -> bool:
         return key in self._values

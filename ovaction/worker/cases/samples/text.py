@@ -64,7 +64,7 @@ class TextInputs:
             fix = "Put it beside the model (a fast tokenizer's save_pretrained writes it), or use a scorer's prepare."
             raise bad_data(f"The samples are text, but the model has no {TOKENIZER}. {fix}", "no tokenizer")
         own, config = side_files.table(TOKENIZER), side_files.table("tokenizer_config.json")
-        side_files.use(TOKENIZER)
+        self._side_files = side_files
         length = (ports[self._roles.index("ids")].shape or ("?",))[-1]
         self._length = length if isinstance(length, int) else None
         with reading(TOKENIZER, side_files.paths[TOKENIZER], "a tokenizer", "Export it again."):
@@ -82,6 +82,7 @@ class TextInputs:
             raise bad_data(f"{sample.name}: its text is not a string. Put it in quotes.", "a text is no string")
         _refuse_over(sample, sum(map(len, texts)), MAX_CHARACTERS, "characters")
         encoding = self._tokenizer.encoding(*texts)
+        self._side_files.use(TOKENIZER, entries=encoding.ids)
         count = len(encoding.ids)
         _refuse_over(sample, count, MAX_TOKENS, "tokens")
         values = {"ids": encoding.ids, "mask": [1] * count, "types": encoding.type_ids, "positions": range(count)}
