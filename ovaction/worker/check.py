@@ -15,7 +15,6 @@ from ovaction.records.results import Result
 from ovaction.records.terms import Reason, Stage
 from ovaction.text import abridged, first_few
 from ovaction.worker.cases.generate.remarks import GIVES_NAN
-from ovaction.worker.cases.sample_sets import has_samples_to_prepare
 from ovaction.worker.checks.advice import (
     chance_warning,
     left_to_chance,

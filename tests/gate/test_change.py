@@ -8,7 +8,7 @@ from ovaction.gate.change import BothSides, Circumstances, change_between, with_
 from ovaction.gate.entries import CheckEntry, Entry
 from ovaction.models import Model
 from ovaction.protocol import Measurements
-from ovaction.records.changes import LostSets, ModelDifference, OutputDrift
+from ovaction.records.changes import FileUse, LostSets, ModelDifference, OutputDrift
 from ovaction.records.decoding import Decoding
 from ovaction.records.quality import Quality
 from ovaction.records.results import Finding, Result
@@ -59,14 +59,16 @@ def concerns(measured, before=OLD, after=NEW):
         (compared(RANDOM), ("outputs",)),
     ],
 )
-def test_labels_vouch_only_for_what_they_see(measured, expected):
+def test_labels_cover_only_what_they_see(measured, expected):
     assert concerns(measured) == expected
 
 
-@pytest.mark.parametrize(("used", "expected"), [(("labels.txt",), ()), ((), ("side-files",))])
-def test_labels_vouch_only_for_the_side_files_that_they_went_through(used, expected):
+@pytest.mark.parametrize(("used", "expected"), [([0, 1], ()), ([0], ("side-files",)), (None, ("side-files",))])
+def test_labels_cover_only_the_side_files_that_they_went_through(used, expected):
     before, after = (replace(OLD, side_files={"labels.txt": names}) for names in (["a", "b"], ["b", "a"]))
-    assert concerns(compared(MOVED, quality=quality("no-worse", side_files=used)), before, after) == expected
+    measured = compared(MOVED, quality=quality("no-worse")).compared
+    measured = replace(measured, used={"labels.txt": FileUse(entries=used)} if used else {})
+    assert concerns(BothSides(measured), before, after) == expected
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,7 @@ def test_a_models_own_findings_outlast_the_comparison():
     own = Result("passed", "compare", decoding=Decoding(cache_agrees=True), quality=quality("no-worse"))
     joined = with_comparison(own, OLD, NEW, BothSides(answer), PLAN)
     assert (joined.decoding, joined.quality.direction) == (Decoding(True, 0.1), "better")
-    bad_copy = replace(own, quality=quality("worse", compared_with="source"))
+    bad_copy = replace(own, quality=replace(quality("worse"), direction="worse", compared_with="source"))
     assert with_comparison(bad_copy, OLD, NEW, BothSides(answer), PLAN).quality == bad_copy.quality
 
 

@@ -1,22 +1,18 @@
 """A model whose id is new is held to its predecessor, by a baseline too, and can't bring its own judges unseen."""
 
-import json
-
 import numpy as np
 from zoos import W, X, graph_model, node, one_op, ovaction, tensor, times, value, write
 
 RENAMED = graph_model([node("Neg", ["pixels"], ["y"])], [value("pixels")])
 
 
-def test_a_baseline_holds_a_served_version_to_the_one_before_unless_it_is_older_than_that_rule(tmp_path):
+def test_a_baseline_holds_a_served_version_to_the_one_before(tmp_path):
     write(tmp_path / "zoo/net/1/model.onnx", one_op())
     ovaction(tmp_path, "run", "zoo")
     ovaction(tmp_path, "baseline", "ovaction-report", "--to", "base.json")
     write(tmp_path / "zoo/net/2/model.onnx", RENAMED)
     successor = ovaction(tmp_path, "run", "zoo", "--baseline", "base.json").models["net/2"]
     assert (successor["verdict"], successor["change"]["replaces"]) == ("changed", "net/1/model.onnx")
-    write(tmp_path / "base.json", json.dumps(json.loads((tmp_path / "base.json").read_text()) | {"format": 2}))
-    assert ovaction(tmp_path, "run", "zoo", "--baseline", "base.json").code == 0
 
 
 def test_first_labels_are_listed_and_a_predecessors_samples_still_count(tmp_path):

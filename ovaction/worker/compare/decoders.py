@@ -18,7 +18,7 @@ from ovaction.records.results import Finding
 from ovaction.text import first_few, one_line
 from ovaction.worker.cases.passages import probes
 from ovaction.worker.cases.samples.catalog import texts_of
-from ovaction.worker.cases.samples.text import TOKENIZER
+from ovaction.worker.cases.samples.text import ENCODING_KEYS, TOKENIZER
 from ovaction.worker.compare.aimed_tokens import DecoderAim
 from ovaction.worker.compare.calls import Method
 from ovaction.worker.compare.continuations import CONTINUED, Continuations
@@ -158,6 +158,7 @@ class PassageSeries(Series[Passage]):
         if self.stopped:
             raise next(iter(self.stopped.values()))
         difference = ModelDifference(self._outputs, set_count=len(self._tallies), notes=self._notes)
+        has_other_tokens = self._old_texts.tokens != self._new_texts.tokens
         tokens = tuple(sorted({token for text in self._new_texts.tokens for token in text}))
         return Measurements(
             with_lost(difference, self._lost),
@@ -165,8 +166,8 @@ class PassageSeries(Series[Passage]):
             decoding=self._decoding,
             findings=self._findings,
             agreement=self._agreement,
-            used={TOKENIZER: FileUse(entries=tokens)} if tokens else {},
-            reads_otherwise=self._old_texts.tokens != self._new_texts.tokens,
+            used={TOKENIZER: FileUse(ENCODING_KEYS, tokens)} if has_other_tokens else {},
+            reads_otherwise=has_other_tokens,
         )
 
     @property

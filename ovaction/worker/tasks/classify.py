@@ -18,16 +18,20 @@ from ovaction.worker.model.values import Value, as_text, is_float
 from ovaction.worker.tasks.auroc import Auroc, ranked_tallies
 from ovaction.worker.tasks.paired import paired_quality, whole_figure
 from ovaction.worker.tasks.score_guards import ScoreGuards, probabilities_of
-from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Tally, Task, TaskSetup
+from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Scoring, Tally, Task, TaskSetup
 
 _SAME_PROBABILITY = 0.02
 _AT_A_TIME = 1024  # samples
+_FITS = 0.25  # of the way from guessing to a perfect accuracy, that a threshold which fits the scores gets
 _TELLING = 8  # samples of one label
 
 
 class ClassAnswer(NamedTuple):
     top: int | str | None  # None where one score decides, or a score is NaN
     scores: Value | None = None
+
+    def is_sized_like(self, other: "ClassAnswer") -> bool:
+        return self.scores is not None and other.scores is not None and self.scores.size == other.scores.size
 
 
 class Classification(Task[ClassAnswer]):
@@ -147,13 +151,7 @@ class Classification(Task[ClassAnswer]):
             rows = []
             for sample in evidence.samples[start : start + _AT_A_TIME]:
                 was, now = evidence.old(sample), evidence.new(sample)
-                if (
-                    was
-                    and now
-                    and was.scores is not None
-                    and now.scores is not None
-                    and now.scores.size == was.scores.size
-                ):
+                if was and now and now.is_sized_like(was):
                     tops = old.class_of(was), self.class_of(now)
                     by_label = old._is_right(sample, tops[0]), self._is_right(sample, tops[1])
                     rows.append((was.scores, now.scores, by_label if sample.has_label else (True, True)))
@@ -189,9 +187,7 @@ class Classification(Task[ClassAnswer]):
             return self
         tallies = list(judge.tallies(samples, answers).values())
         guessing = self.guessing(tallies)
-        if guessing == 1 or whole_figure(judge, tallies) > guessing + 2 * math.sqrt(
-            guessing * (1 - guessing) / len(samples)
-        ):
+        if whole_figure(judge, tallies) >= guessing + _FITS * (1 - guessing) or guessing == 1:
             return self
         return _RankedClassification(self)
 
@@ -216,6 +212,15 @@ class _RankedClassification(Auroc, Classification):
 
     def tallies(self, samples: Sequence[ListedSample], answers: Lookup[ClassAnswer]) -> dict[ListedSample, Tally]:
         return dict(zip(samples, self._ranked(samples, answers), strict=True))
+
+    def gaps(self, evidence: Evidence[ClassAnswer]) -> Iterator[Gap]:
+        """The order of the scores doesn't show that they have moved across the usual threshold."""
+        sides = (evidence.old_task, evidence.old), (self, evidence.new)
+        tallies = [[task.tally(sample, answers(sample)) for sample in evidence.samples] for task, answers in sides]
+        accuracy = paired_quality(Scoring(), tallies[0], tallies[1], evidence.allowed)
+        if direction_of(accuracy) == "worse":
+            yield Gap(f"at the usual threshold, its accuracy fell from {accuracy.old:.1%} to {accuracy.new:.1%}")
+        yield from super().gaps(evidence)
 
     def in_words(self, answer: ClassAnswer) -> str:
         return "NaN" if answer.scores is None else f"scores {answer.scores[-1]:.4g}"

@@ -142,7 +142,7 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
         )
         for at in worst
     )
-    return replace(quality, broken=broken, side_files=(TOKENIZER,))
+    return replace(quality, broken=broken, side_files=(TOKENIZER,) if per_byte else ())
 
 
 def _in_words(loss: float) -> str:

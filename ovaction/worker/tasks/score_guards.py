@@ -11,6 +11,7 @@ from ovaction.worker.metrics.statistics import Z
 from ovaction.worker.model.values import Value
 
 _THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_SLACK = 0.1  # how far below a threshold that nobody has named a score must fall
 _MANY = 0.25  # the share of samples from which a threshold or a cap matters
 _APART = 0.02  # two probabilities that a user would tell apart
 _UNRELATED = 0.25  # a correlation. Networks that were trained from other seeds stay well above it.
@@ -54,9 +55,9 @@ class ScoreGuards:
             old == _mode(old)
         ):
             yield f"its top probability is now {cap:.2g} for {ties.max() / count:.0%} of the samples"
-        for least in (*_THRESHOLDS, *([threshold] if threshold else [])):
+        for least, slack in (dict.fromkeys(_THRESHOLDS, _SLACK) | ({threshold: _APART} if threshold else {})).items():
             before, after = (np.count_nonzero(sure & (side >= least)) for side in (old, new))
-            if before >= max(_MANY * count, 5) and after < before / 4:
+            if before >= max(_MANY * count, 5) and np.count_nonzero(sure & (new >= least - slack)) < before / 2:
                 yield f"{after:,} samples reach a probability of {least:g}, where {before:,} did"
         was, now = _brier(old, was_right), _brier(new, is_right)
         if (now - was).mean() - Z * (now - was).std() / math.sqrt(count) > allowed + was.mean() / 4:

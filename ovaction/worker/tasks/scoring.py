@@ -62,6 +62,8 @@ def quality_of(old: Answers | None, new: Answers, max_drop: float) -> Quality:
         return replace(quality, samples=quality.samples + unlabelled, unlabelled=unlabelled)
     labelled = [sample for sample in counted if sample.has_label]
     if labelled == counted:
+        # A change can't choose its figure by the samples that it adds.
+        labelled = [sample for sample in labelled if sample.in_old] or labelled
         old, new = (side.read_by(side.task.as_fitted(old.task, labelled, old)) for side in (old, new) if side.task)
     return _compared(old, new, counted, max_drop)
 

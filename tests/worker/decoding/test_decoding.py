@@ -27,7 +27,6 @@ from ovaction.config.plan import Plan, Settings
 from ovaction.gate.verdict import Limits, verdict
 from ovaction.models import Model
 from ovaction.protocol import ChooseInputs, Hooks, LoadModel, TakeTurn
-from ovaction.records.changes import SideFileChange
 from ovaction.records.results import Result
 from ovaction.worker import timing
 from ovaction.worker.checks.decoder import with_cache_check
@@ -62,11 +61,11 @@ def own_test(version):
     return with_cache_check(Result("passed", "compare"), version, version.compiled(), version.context)
 
 
-def compared(old, new, aimed_tokens=(), side_files=()):
+def compared(old, new, aimed_tokens=()):
     series = PassageSeries(recognise(old), recognise(new), aimed_tokens)
     run_both([series], lambda side: (old if side == "old" else new).compiled())
     measured = series.measurements()
-    return replace(measured, quality=verdict(measured, Limits(), side_files).quality)
+    return replace(measured, quality=verdict(measured, Limits()).quality)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +189,7 @@ def test_a_new_version_that_fails_through_its_cache_loses_sets(version):
     "change",
     [{"window": 60}, {"places": lambda table: table[:70]}, {"damage": "padding-seen"}, {"damage": "one-at-a-time"}],
 )
-def test_text_vouches_for_no_change_that_it_does_not_reach(version, change):
+def test_text_covers_no_change_that_it_does_not_reach(version, change):
     found = compared(version(decoder(), text=TEXT), version(decoder(**change), text=TEXT))
     logits = found.difference.outputs[0]
     assert (logits.same, logits.only_aimed) == (False, True)
@@ -242,7 +241,7 @@ def test_a_tokenizer_that_loses_the_words_is_not_better_for_leaving_less_to_pred
         "normalizer": {"type": "Replace", "pattern": {"String": " w1"}, "content": ""}
     }
     write(Path(new.model.side_files["tokenizer.json"]), json.dumps(dropping))
-    found = compared(version(flat, text=TEXT), new, side_files=[SideFileChange("tokenizer.json", "differs")])
+    found = compared(version(flat, text=TEXT), new)
     assert (found.quality.new < found.quality.old, found.quality.direction, len(found.difference.notes)) == (
         True,
         "unsure",

@@ -255,12 +255,11 @@ def test_a_row_is_the_same_in_any_table(tmp_path, name, content):
     ("name", "content", "words"),
     [
         ("a.csv", "a;b;label\n1,5;2;1\n", ["line 2", '"1,5"']),
-        ("a.csv", "a,b,label\n1,,1\n", ["line 2", '"b"']),
         ("a.csv", "Results\na,b,label\n1,2,1\n", ["line 2", "names of the columns"]),
         ("a.csv", "1.5,2,1\n1,2,1\n", ["line 1", "names the columns"]),
         ("a.csv", "a,a,label\n1,2,1\n", ['"a"']),
         ("a.csv", "id,a,b,label\n7,1,2,1\n", ["3 columns"]),
-        ("a.csv", "a,b,Label\n1,2,1\n", ['"Label"']),
+        ("a.csv", "a,b,Target\n1,2,1\n", ['"Target"']),
         ("a.csv", "a,b,label\n1,2,\n", ["line 2", '"label"']),
         ("a.csv", "a,b,label\n", ["no sample"]),
         ("a.csv", "a,é,label\n1,2,1".encode("cp1252"), ["UTF-8"]),

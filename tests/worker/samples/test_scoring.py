@@ -20,6 +20,7 @@ from ovaction.worker.faults import Fault
 # Each row's first or second feature is the larger, and says its class. The last ten are close.
 ROWS = [(2 + row / 100, 0, 0) for row in range(15)] + [(0, 2 + row / 100, 1) for row in range(15)]
 HARD = [(1, 1.1 + row / 100, 1) for row in range(10)]
+EASY = [(0, 9 + row, 1) for row in range(2000)]
 DATA = {"val/rows.csv": table("a,b,label", ROWS + HARD)}
 COLOURS = {
     f"val/{name}/{number}.png": np.full((2, 2, 3), np.eye(3)[channel] * (200 + number))
@@ -62,6 +63,7 @@ def test_broken_rows_are_shown_with_both_answers(scored):
         "dog",
         "cat",
         "a=1, b=1.1",
+        None,
         None,
     )
     # The labels are indices, so other names would have given the same figures.
@@ -148,7 +150,7 @@ def test_labels_cover_only_outputs_that_give_the_marked_answer(scored):
 def test_labels_cover_nothing_where_both_versions_only_guess(scored):
     guesses = {"val/a.csv": table("a,b,label", [(row + 1, 0, row % 2) for row in range(40)])}
     found = scored((classifier(), guesses), (classifier(5), guesses), max_drop=0.1)
-    assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("no-worse", (), 1)
+    assert (found.quality.direction, found.quality.outputs, len(found.quality.gaps)) == ("no-worse", (), 1)
 
 
 def namer(bias=0, columns=((1, 0), (0, 1)), names='"cat", "dog"'):
@@ -188,7 +190,11 @@ def test_a_gain_below_chance_covers_nothing(scored):
     steps = "s = Add(x, b) y = ArgMax<axis=1, keepdims=0>(s)"
     old, new = (parsed("(float[n,2] x) => (int64[n] y)", steps, b=[0, bias]) for bias in (0, 9))
     found = scored((old, files), (new, files))
-    assert (found.quality.direction, found.quality.outputs, len(found.notes)) == ("better", (), 1)
+    assert (found.quality.direction, found.quality.outputs, "guessing" in found.quality.gaps[0].what) == (
+        "better",
+        (),
+        True,
+    )
 
 
 def test_a_side_file_that_a_rule_overrides_is_not_covered(scored):
@@ -211,7 +217,7 @@ def test_numbers_are_judged_by_their_mean_absolute_error(scored):
     [
         ({"val/rows.csv": table("a,b,label", ROWS)}, {}),
         ({"val/rows.csv": table("a,b,label", ROWS + [(a, b, 0) for a, b, _ in HARD])}, {}),
-        (DATA | {"val/more.csv": table("a,b,label", [(1, 1.5, 0)] * 100 + [(0, 9, 1)] * 2000)}, {}),
+        (DATA | {"val/more.csv": table("a,b,label", [(1, 1.5 + n / 999, 0) for n in range(100)] + EASY)}, {}),
         (DATA, {"max_drop": 1}),
         (DATA, {"labels": None}),
         ({}, {"labels": None}),
@@ -245,15 +251,13 @@ def test_a_sample_on_which_only_the_new_version_fails_counts_against_it(scored):
     assert (found.quality.direction, found.quality.broke, len(found.faults)) == ("worse", 6, 6)
 
 
-def test_a_file_that_is_cut_off_is_named_and_the_rest_compared(scored, tmp_path):
+def test_a_file_that_is_cut_off_is_named_and_never_left_out(scored, tmp_path):
     file = io.BytesIO()
     Image.effect_noise((64, 64), 50).save(file, "PNG")
     side = (colour_namer(), COLOURS | PLAIN | NAMES | {"val/red/cut.png": file.getvalue()[:200]})
-    found = scored(side, side, "folder")
-    assert (found.quality.samples, found.faults) == (24, {})
-    assert "val/red/cut.png" in found.notes[0]
-    with pytest.raises(Fault, match=r"cut\.png"):
-        scored(None, side, "folder")
+    for old in (side, None):
+        with pytest.raises(Fault, match=r"cut\.png"):
+            scored(old, side, "folder")
 
 
 def test_the_old_version_may_borrow_side_files_but_the_new_one_only_from_its_source(scored, tmp_path):

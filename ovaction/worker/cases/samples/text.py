@@ -13,6 +13,7 @@ from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.side_files import SideFiles
 
 TOKENIZER = "tokenizer.json"
+ENCODING_KEYS = ("model", "added_tokens", "normalizer", "pre_tokenizer", "post_processor", "truncation", "padding")
 MAX_CHARACTERS = 100_000
 MAX_TOKENS = 8192
 _ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}  # by a word of the name
@@ -82,7 +83,7 @@ class TextInputs:
             raise bad_data(f"{sample.name}: its text is not a string. Put it in quotes.", "a text is no string")
         _refuse_over(sample, sum(map(len, texts)), MAX_CHARACTERS, "characters")
         encoding = self._tokenizer.encoding(*texts)
-        self._side_files.use(TOKENIZER, entries=encoding.ids)
+        self._side_files.use(TOKENIZER, ENCODING_KEYS, encoding.ids)
         count = len(encoding.ids)
         _refuse_over(sample, count, MAX_TOKENS, "tokens")
         values = {"ids": encoding.ids, "mask": [1] * count, "types": encoding.type_ids, "positions": range(count)}
