@@ -9,6 +9,7 @@ from ovaction.worker.cases.samples.classes import classes_for
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.model.meanings import OutputMeaning
 from ovaction.worker.model.values import Value, is_float
+from ovaction.worker.tasks import generated, language, vision
 from ovaction.worker.tasks.auroc import AnomalyScore, names_the_normal
 from ovaction.worker.tasks.classify import Classification, is_label
 from ovaction.worker.tasks.regress import Regression, numbers_in
@@ -18,7 +19,7 @@ _TRUTHS = {"0", "1", "true", "false"}
 
 
 def task_by_files(setup: TaskSetup) -> Task[Any] | None:
-    return None
+    return generated.task_for(setup) or vision.task_for(setup) or language.task_for(setup)
 
 
 def task_by_outputs(setup: TaskSetup, outputs: Outputs) -> Task[Any]:

@@ -1,0 +1,9 @@
+"""Knows an encoder-decoder by its side files and ports."""
+
+from typing import Any
+
+from ovaction.worker.tasks.task import Task, TaskSetup
+
+
+def task_for(setup: TaskSetup) -> Task[Any] | None:
+    return None
