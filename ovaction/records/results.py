@@ -71,7 +71,7 @@ class Finding(Record, frozen=True, omit_defaults=True):
     part: str = ""  # of the output, such as "column 4"
     data_set: str = ""
     problem: str | None = None  # makes it count against the model; completes a sentence about the part or the output
-    is_fatal: bool = False  # the part died, which no figure and no limit excuses
+    is_fatal: bool = False  # the part died or a batch is wrong, which no figure and no limit excuses
 
 
 class Result(Record, frozen=True):

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from ovaction.pool.scheduler import Task
 
 _UNCHANGED = Result("skipped", "validate", message="It is the same on the other side, so it wasn't run.")
+_STALE_CACHE = (
+    "The change replaces its .bin and not its .xml, so a warm compile cache (CACHE_DIR) may go on serving the old "
+    "weights. Empty that cache when you deploy it."
+)
 
 
 class AgainstExaminer(Examiner):
@@ -131,6 +135,16 @@ class AgainstExaminer(Examiner):
         self._new[model_id], self._measured[model_id] = tested, measured
         if not needs_comparing(old, tested, measured):
             self._conclude(tested, measured)
+
+    def _warnings(self, tested: Tested) -> tuple[str, ...]:
+        old, new = self._old.get(tested.plan.model.id), tested.plan.model
+        is_stale = old is not None and new.is_ir and old.plan.model.is_ir and self._only_weights_differ(old, tested)
+        return (*super()._warnings(tested), *[_STALE_CACHE] * is_stale)
+
+    def _only_weights_differ(self, old: Tested, new: Tested) -> bool:
+        if not (old.entry.digest and new.entry.digest) or old.entry.digest == new.entry.digest:
+            return False
+        return len({self._resources.digester.of_file(side.plan.model.path) for side in (old, new)}) == 1
 
     def _files_of_both(self, tested: Tested) -> tuple[Files, Files]:
         return files_of_both(self._old[tested.plan.model.id].plan, tested.plan, self._resources.digester)

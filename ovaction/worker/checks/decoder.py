@@ -56,7 +56,7 @@ def _undecoded(result: Result, why: str) -> Result:
 def _timed(result: Result, driver: Driver) -> Result:
     """The time gate takes only a model that ran, and a decoder may have no usual set to run on."""
     prompt = driver.seeded(8)
-    stopwatch = Stopwatch()
+    stopwatch = Stopwatch(driver.decoder.version.settings.device)
     driver.start().feed([prompt])
     return replace(result, inference_seconds=result.inference_seconds or round(stopwatch.seconds, 6))
 

@@ -16,6 +16,7 @@ from ovaction.worker.cases.sample_sets import has_samples_to_prepare
 from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.compare.aimed import AimedSeries
 from ovaction.worker.compare.engine import Loader, Series, run_both
+from ovaction.worker.compare.in_batches import BatchedSamples, FreedBatch
 from ovaction.worker.compare.noise import capped, with_pooled_labels, without_rounding
 from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.compare.sets import OutputMetrics, SetSeries, SourceSetSeries
@@ -27,6 +28,7 @@ from ovaction.worker.metrics.drift import CaseDrift, by_position, worst_of
 from ovaction.worker.model.outline import Outline, graph_difference
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
+from ovaction.worker.usage.batches import depends_on_company, freed_axes
 
 _SHARP = 0.002  # the limit on a whole output in which the reference shows next to no noise
 
@@ -64,8 +66,14 @@ class CallComparison:
         self._add_samples()
         self.usual = (SourceSetSeries if method.of_a_source else SetSeries)(self.sets, self.metrics, self._add_sets)
         self._aimed = AimedSeries(self.usual) if method.has_other_graph else None
+        freed = freed_axes(old, new)
+        self._freed = FreedBatch(freed, self.sets) if freed else None
+        is_labelled = self.samples and any(sample.has_label for sample in self.samples.samples)
+        self._batched = BatchedSamples(old, new) if is_labelled and depends_on_company(new) else None
         self._run(load)
         self._scores = self._scored()
+        if self._batched:
+            self._scores = self._batched.or_worse(self._scores)
         self.drifts = self._without_noise()
         self.measurements = self._measurements()
 
@@ -83,6 +91,7 @@ class CallComparison:
 
     def _run(self, load: Loader) -> None:
         all_series: list[Series[Any]] = [each for each in (self.usual, self.samples, self._aimed) if each]
+        all_series += [each for each in (self._freed, self._batched) if each]
         run_both(all_series, load)
         if self.usual.stopped:
             raise next(iter(self.usual.stopped.values()))
@@ -171,7 +180,8 @@ class CallComparison:
         """An output that only rounding or chance moves has none."""
         moved = {drift.output for drift in self.drifts if drift.moved or _may_hide_parts(drift)}
         findings = (*self.metrics.drift.findings, *self.metrics.parts.findings)
-        return tuple(finding for finding in findings if finding.output in moved)
+        in_a_batch = [*self._scores.findings, *(self._freed.findings if self._freed else ())]
+        return *in_a_batch, *(finding for finding in findings if finding.output in moved)
 
     def _still_open(self, measured: Measurements) -> set[str]:
         """An output that the usual sets move beyond its limit keeps that figure, stopped or covered."""

@@ -48,7 +48,7 @@ class SetSeries(Series[SharedSet]):
         return session.run(case.old)
 
     def _timed(self, session: Session, inputs: list[Value]) -> list[Value]:
-        stopwatch = Stopwatch()
+        stopwatch = Stopwatch(self.sets.new.settings.device)
         outputs = session.run(inputs)
         self.quickest = min(stopwatch.seconds, self.quickest or float("inf"))
         return outputs

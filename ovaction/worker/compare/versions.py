@@ -11,6 +11,7 @@ from ovaction.config.plan import Plan
 from ovaction.protocol import CompareModels, Measurements
 from ovaction.records.changes import ModelDifference, OutputDrift
 from ovaction.text import one_line
+from ovaction.worker.cases.fixed_sizes import with_fixed_sizes
 from ovaction.worker.cases.sample_sets import has_samples_to_prepare
 from ovaction.worker.cases.shared_sets import SharedSets
 from ovaction.worker.compare.calls import CallComparison, Method
@@ -30,6 +31,7 @@ from ovaction.worker.runtimes.version import (
     with_same_names,
     with_state_in_play,
 )
+from ovaction.worker.usage.defaults import as_their_options_ask, with_options_used
 
 _NO_COMPARISON = "The two models can't be compared"
 
@@ -46,6 +48,7 @@ def compare_models(job: CompareModels, context: Context) -> Measurements:
             method = Method(_add_sets, (outline_of(old.path), outline_of(new.path)))
             known = measured = _of_the_files(old, new, method)
             measured = _joined(known, _of_the_outputs(old, new, method, known.difference.identical))
+            measured = with_options_used(measured, old, new)
     except _Obstacle as obstacle:
         measured = replace(known, difference=replace(known.difference, problem=str(obstacle)))
     return replace(measured, difference=_without_folders(measured.difference, job), repeatable=context.repeatable)
@@ -69,11 +72,12 @@ def _versions(job: CompareModels, context: Context) -> tuple[Version, Version]:
 
     def read(side: Side, plan: Plan) -> Version:
         with _failing_as(f"The {side} model can't be read", context):
-            version = version_of(plan.model, plan.settings, hooks, context)
+            version = with_fixed_sizes(version_of(plan.model, plan.settings, hooks, context))
         return dataclasses.replace(version, on_reference=job.on_reference)
 
     old, new = dataclasses.replace(read("old", job.old), openvino=job.old_openvino), read("new", job.new)
     with _failing_as(_NO_COMPARISON, context):
+        old, new = as_their_options_ask(old, new)
         return with_state_in_play(*with_same_names(old, new)) if old.ir or new.ir else (old, new)
 
 

@@ -6,6 +6,9 @@ from msgspec.structs import replace
 from onnx import TensorProto
 
 from ovaction.config.schema import Properties
+from ovaction.protocol import Measurements
+from ovaction.records.changes import FileUse
+from ovaction.side_files.summary import METADATA
 from ovaction.worker.model.graph import tensors_in, text_of
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.usage.trials import QUANTIZERS, operators_in
@@ -39,6 +42,15 @@ def as_their_options_ask(old: Version, new: Version) -> tuple[Version, Version]:
         return dataclasses.replace(version, settings=settings)
 
     return freed(old), freed(new)
+
+
+def with_options_used(measured: Measurements, old: Version, new: Version) -> Measurements:
+    """Options that both versions ran with shaped their answers, so a figure on those covers them."""
+    use = measured.used.get(METADATA, FileUse(keys=()))
+    if use.keys is None or not all(DEFAULTS.items() <= each.settings.properties.items() for each in (old, new)):
+        return measured
+    keys = [_OPTIONS + name for name in runtime_options(old) | runtime_options(new)]
+    return replace(measured, used=measured.used | {METADATA: replace(use, keys=(*use.keys, *keys))})
 
 
 def _is_held_back(version: Version) -> bool:
