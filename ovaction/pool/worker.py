@@ -151,6 +151,9 @@ class Worker:
     def _end_in_death(self, timed_out: bool) -> Ending:
         status, reason, how, message = self._describe_death(self.stop(), timed_out)
         known = self._entered.so_far or Result(status, self._entered.stage)
+        last = known.checks[-1] if known.checks else None
+        if last and last.usage and not last.compared:
+            message += f" It was running: {last.data_set}."
         death = msgspec.structs.replace(
             known,
             status=status,

@@ -11,6 +11,7 @@ from deployed_models import attention_with_state, by_row, dynamic_int8, mixes_ro
 from msgspec import convert
 from msgspec.structs import replace
 from small_models import noise
+from wheels import own_build
 from zoos import MISMATCH, PASSED, add, ovaction, write
 
 from ovaction.api.keywords import options_from
@@ -19,8 +20,9 @@ from ovaction.gate.compare import compare
 from ovaction.gate.entries import entry_of_judged
 from ovaction.gate.weaker_checks import weaker_checks
 from ovaction.models import Model
-from ovaction.protocol import Explain, Hooks
+from ovaction.protocol import Check, Explain, Hooks
 from ovaction.records.runs import Judged
+from ovaction.worker.check import check
 from ovaction.worker.context import Context
 from ovaction.worker.explain.diagnose import explain
 from ovaction.worker.runtimes.version import version_of
@@ -217,3 +219,20 @@ def test_rows_count_as_independent_only_once_that_is_shown(folder, name, rows, i
         version = version_of(Model(name, str(folder / "zoo" / name / "model.onnx")), Settings(), Hooks(), context)
         sets = [[noise(1, 8, seed=seed) - 9 * (seed == 1)] for seed in range(rows)]
         assert bool(independent_rows(version, version.compiled(), sets)) == is_independent
+
+
+def test_too_little_memory_for_a_second_session_is_said_and_fails_nothing(folder, monkeypatch):
+    monkeypatch.setattr("ovaction.worker.checks.deployment.free_memory", lambda: 0)
+    with Context() as context:
+        checked = check(Check(Model("outlier", str(folder / "zoo/outlier/model.xml")), Settings()), context)
+    assert (checked.result.status, ways(checked.result), checked.repeatable) == ("passed", {}, False)
+    assert len([warning for warning in checked.result.warnings if "Memory" in warning]) == 2
+
+
+def test_a_crash_says_which_way_of_running_it_came_in(folder, tmp_path):
+    dying = "CompiledModel.get_property = lambda _, name, get=CompiledModel.get_property: "
+    dying += "__import__('os').abort() if name == 'LOADED_FROM_CACHE' else get(_, name)"
+    done = ovaction(tmp_path, "run", folder / "zoo/by-row", "--openvino", own_build(tmp_path, dying))
+    (model,) = done.models.values()
+    assert model["status"] == "crashed"
+    assert "loaded from the compile cache" in model["message"]

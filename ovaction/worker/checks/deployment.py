@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ovaction.config.schema import Properties
+from ovaction.pool.machine import free_memory
 from ovaction.records.checks import Bound, Origin, OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Usage
 from ovaction.text import abridged, one_line, round_up
+from ovaction.trouble import memory_limits
 from ovaction.worker.cases.generate.remarks import batch_warning
 from ovaction.worker.checks.advice import new_memory_filled
 from ovaction.worker.checks.own_sets import InputSet
+from ovaction.worker.context import memory
 from ovaction.worker.faults import Fault, detached, unless_faulty
 from ovaction.worker.metrics.output_rules import label_of
 from ovaction.worker.model.values import Value, dtype_name, fingerprint
@@ -39,6 +42,7 @@ _CACHE_ADVICE = (
     "release."
 )
 _MOST_SETS = 8
+_MEMORY_FACTOR = 2  # for each byte of weights: a copy of them, and the device's layout
 # Sound models that were measured lose a few percent to an 8-bit cache or 8-bit activations.
 _LOSS = 0.25
 
@@ -80,22 +84,44 @@ class Deployment:
         self._found = Findings()
 
     def check(self, usages: Sequence[Usage]) -> Findings:
-        if "cache" in usages and self._session.cache_folder and self._subject:
+        """Memory that is enough to run a model may be too little for a second session, which is no fault of its."""
+        context = self._version.context
+        for usage in usages:
+            context.advance(0, 0)
+            try:
+                self._run(usage)
+            except Fault as fault:
+                if fault.reason != "out-of-memory":
+                    raise
+                context.spent, context.repeatable = True, False
+                self._found.warnings.append(f"Memory is too short to check it {WAYS[usage]}.")
+            context.enter("execute", so_far=self._found.added_to(self._so_far))
+        return self._found
+
+    def _run(self, usage: Usage) -> None:
+        if usage == "cache" and self._session.cache_folder and self._subject:
             self._from_cache(self._subject)
-        axes = batch_axes(self._version) if "batch" in usages else None
+        if usage == "defaults" and defaults_may_differ(self._version) and self._subject:
+            self._with_defaults(self._subject)
+        axes = batch_axes(self._version) if usage == "batch" else None
         if axes:
             # A detector finds nothing in noise, and real inputs may all be alike.
             for is_generated in (False, True):
                 self._in_a_batch(axes, [each for each in self._sets if (each.origin == "generated") == is_generated])
-        if "defaults" in usages and defaults_may_differ(self._version) and self._subject:
-            self._with_defaults(self._subject)
-        return self._found
+
+    def _second_session(self, properties: Properties) -> "OpenVino":
+        """Raises a Fault before the system would kill the process for it."""
+        room = min([free_memory(), *(limit - memory("VmData") for limit in memory_limits())])
+        if room < _MEMORY_FACTOR * self._version.size:
+            raise Fault("out-of-memory", "There is no room for a second session.")
+        session = self._session.compiled_with(properties)
+        if self._version.uses_strings:
+            self._version.context.hold(session)  # releasing it may end the process
+        return session
 
     def _from_cache(self, subject: Subject) -> None:
         def answers() -> Calls | None:
-            loaded = self._session.compiled_with({"CACHE_DIR": self._session.cache_folder or ""})
-            if self._version.uses_strings:
-                self._version.context.hold(loaded)  # releasing it may end the process
+            loaded = self._second_session({"CACHE_DIR": self._session.cache_folder or ""})
             if not loaded.came_from_cache:
                 self._found.warnings.append("OpenVINO can't load it from its compile cache, so that wasn't checked.")
                 return None
@@ -147,7 +173,7 @@ class Deployment:
 
     def _with_defaults(self, subject: Subject) -> None:
         def answers(remedy: Properties) -> Calls:
-            return in_turn(self._session.compiled_with(DEFAULTS | remedy), subject.trial.calls)
+            return in_turn(self._second_session(DEFAULTS | remedy), subject.trial.calls)
 
         def is_mended_by(remedy: Properties) -> bool:
             with unless_faulty():
@@ -173,8 +199,9 @@ class Deployment:
             problem = f"can't be computed {way} ({why})"
             return [replace(blank, output=output, problem=problem, fault="error") for output in names]
 
-        if_it_dies = (*self._so_far.checks, *self._found.checks, *unanswered("the run ended"))
-        self._version.context.enter("execute", so_far=replace(self._so_far, checks=if_it_dies))
+        known = self._found.added_to(self._so_far)
+        if_it_dies = (*known.checks, *unanswered("the run ended"))
+        self._version.context.enter("execute", so_far=replace(known, checks=if_it_dies))
         try:
             got = answers()
             departures = self._yardstick.departures(subject.trial, got, loss) if got else []
@@ -186,7 +213,6 @@ class Deployment:
         checks = [check for check in checks if check.output not in unstable]
         self._found.checks += checks
         self._found.trials[name] = subject.trial
-        self._version.context.enter("execute", so_far=self._found.added_to(self._so_far))
         return next((f'{subject.name}: the output "{c.output}" {c.problem}.' for c in checks if not c.passed), "")
 
     def _fail(self, usage: Usage, message: str, rule: tuple[str, ...] = ()) -> None:

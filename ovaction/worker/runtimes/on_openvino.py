@@ -1,5 +1,6 @@
 """Compiles a model with OpenVINO, and runs it."""
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -16,7 +17,7 @@ from ovaction.config.plan import Settings
 from ovaction.config.schema import Properties
 from ovaction.records.results import Operator
 from ovaction.records.terms import Precision
-from ovaction.worker.faults import Fault, fault_from, unless_faulty
+from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.model.graph import fed_inputs, text_of
 from ovaction.worker.model.values import Value, widened
 from ovaction.worker.runtimes.frontend import import_model
@@ -170,7 +171,7 @@ class OpenVino:
         """The folder is empty, so this is still a whole compile. A fault of the cache alone shows when it is read."""
         self.cache_folder, usual = cache_folder, self._properties
         self._properties = usual | {"CACHE_DIR": cache_folder}
-        with unless_faulty():
+        with contextlib.suppress(Fault):
             self.compile()
         self._properties = usual
         if self._compiled is None:
