@@ -68,6 +68,8 @@ Channels = float | tuple[float, ...]  # one for all, or one for each
 Pixels = Annotated[int, Meta(ge=1, le=2**14)]
 # As tuple[Pixels, Pixels], in a union with Pixels, it makes msgspec 0.23 crash the garbage collector.
 HeightAndWidth = Annotated[tuple[Pixels, ...], Meta(min_length=2, max_length=2)]
+# A letterbox is centred, or lies in the top left corner. A line takes the height, and is padded on the right.
+Fit = Literal["stretch", "letterbox", "corner", "line"]
 
 
 class Preprocess(Table, frozen=True):
@@ -79,6 +81,12 @@ class Preprocess(Table, frozen=True):
     std: Channels | None = None
     scale: Annotated[float | None, Meta(description="1/255 unless a side file says otherwise")] = None
     order: Literal["rgb", "bgr"] | None = None
+    fit: Annotated[Fit | None, Meta(description="All but stretch keep the proportions, and pad")] = None
+    pad: Annotated[Annotated[int, Meta(ge=0, le=255)] | None, Meta(description="The padding's grey")] = None
+
+    def __post_init__(self) -> None:
+        if self.crop and self.fit not in (None, "stretch"):
+            raise ValueError(f'fit = "{self.fit}" keeps the whole image, so remove crop')
 
 
 class PostprocessStep(Table, frozen=True):

@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ovaction.side_files.summary import METADATA
 from ovaction.text import first_few
+from ovaction.worker.cases.samples.model_info import ModelInfo
 from ovaction.worker.faults import bad_data
 from ovaction.worker.runtimes.side_files import SideFiles
 
@@ -72,6 +74,8 @@ def _lists(side_files: SideFiles) -> Iterator[tuple[dict[int, str], str, tuple[s
         yield _numbered(side_files.content(name)), name, None
     for key in _METADATA_KEYS:
         yield _numbered(side_files.metadata(key)), side_files.home_of(key), (key,)
+    info = ModelInfo(side_files)
+    yield _numbered(info.words("labels")), METADATA, tuple(info.read)
 
 
 def _numbered(names: Any) -> dict[int, str]:

@@ -8,32 +8,38 @@ import numpy as np
 
 from ovaction.config.values import Preprocess
 from ovaction.records.results import Port
-from ovaction.worker.cases.samples.conventions import Convention, convention_of
-from ovaction.worker.cases.samples.pictures import Framing, Size
+from ovaction.worker.cases.samples.conventions import Convention, convention_of, line_framing
+from ovaction.worker.cases.samples.pictures import Framing, Size, framing_for
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.side_files import SideFiles
 
 _CHANNELS = (1, 3)
+_MASK, _TARGET_SIZES = "pixel_mask", "orig_target_sizes"  # DETRs take these beside the image
 
 
 class ImageInputs:
     """Takes the pixels that `framing` leaves of an image."""
 
     def __init__(self, ports: Sequence[Port], side_files: SideFiles, rule: Preprocess | None) -> None:
-        if len(ports) != 1 or len(ports[0].shape or "NCHW") not in (2, 3, 4):
+        self._ports, images = ports, image_ports(ports)
+        if len(images) != 1 or len(images[0].shape or "NCHW") not in (2, 3, 4):
             names = ", ".join(port.name for port in ports)
             message = f"An image can't fill the model's inputs ({names}). Make them in a scorer's prepare."
             raise bad_data(message, "the model takes no image")
-        port, rule = ports[0], rule or Preprocess()
+        port, rule = images[0], rule or Preprocess()
         self._layout = _layout_of(port.shape)
         sizes = dict(zip(self._layout, port.shape or (), strict=False))
-        height, width = sizes.get("H"), sizes.get("W")
-        fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+        height, width = (size if isinstance(size, int) else None for size in (sizes.get("H"), sizes.get("W")))
+        fixed = (height, width) if height and width else None
         # A model that takes bytes normalises them itself, and if it takes any size it resizes them too.
         takes_bytes = port.dtype == "uint8"
-        known = Convention(framing=Framing()) if takes_bytes and not fixed else convention_of(side_files)
+        known = Convention(framing=Framing()) if takes_bytes and not fixed else convention_of(side_files, height, width)
         framing = _framing(known, rule, fixed, is_flat="F" in sizes)
+        if rule.fit == "line" and not rule.size:
+            framing = line_framing(height, width)
+        if framing and rule.pad is not None:
+            framing = replace(framing, pad=rule.pad)
         mean, std = (0, 1) if takes_bytes else (_either(rule.mean, known.mean), _either(rule.std, known.std))
         if framing is None or mean is None or std is None:
             raise _unknown(known, {"size": framing, "mean": mean, "std": std}, rule, is_grey=sizes.get("C", 1) == 1)
@@ -54,11 +60,44 @@ class ImageInputs:
 
     def __call__(self, pixels: Value) -> list[Value]:
         planes = pixels.transpose(2, 0, 1)[:: -1 if self._flips else 1]
-        if not self._takes_bytes:
-            planes = (np.multiply(planes, self._scale, dtype=np.float32, order="C") - self._mean) / self._std
+        least, pad = self.framing.padded or (0, 0), self.framing.pad
+        margins = [(0, max(0, wanted - own)) for wanted, own in zip(least, pixels.shape, strict=False)]
+        if pad is None:
+            planes = _padded(self._normalised(planes), margins, 0)
+        else:
+            planes = self._normalised(_padded(planes, margins, pad))
+        return [self._value_for(port, planes, pixels.shape[:2]) for port in self._ports]
+
+    def _normalised(self, planes: Value) -> Value:
+        if self._takes_bytes:
+            return planes
+        planes = np.multiply(planes, self._scale, dtype=np.float32, order="C")
+        planes -= self._mean
+        planes /= self._std
+        return planes
+
+    def _value_for(self, port: Port, planes: Value, unpadded: Size) -> Value:
+        frame = planes.shape[1:]
+        if port.name == _TARGET_SIZES:
+            return np.array(frame[::-1])  # so its boxes are in the input's pixels, as other detectors' are
+        if port.name == _MASK:
+            # Some exports fix a small size for it, and enlarge it themselves.
+            declared = zip((port.shape or frame)[-2:], frame, strict=True)
+            rows, columns = (size if isinstance(size, int) else own for size, own in declared)
+            is_high = np.arange(rows) / rows < unpadded[0] / frame[0]
+            is_wide = np.arange(columns) / columns < unpadded[1] / frame[1]
+            return np.outer(is_high, is_wide).astype(np.uint8)
         if "C" not in self._layout:
-            return [planes[0]]
-        return [planes.transpose(1, 2, 0) if self._layout.endswith("C") else planes]
+            return planes[0]
+        return planes.transpose(1, 2, 0) if self._layout.endswith("C") else planes
+
+
+def image_ports(ports: Sequence[Port]) -> list[Port]:
+    return [port for port in ports if port.name not in (_MASK, _TARGET_SIZES)]
+
+
+def _padded(planes: Value, margins: list[tuple[int, int]], value: int) -> Value:
+    return np.pad(planes, [(0, 0), *margins], constant_values=value) if np.any(margins) else planes
 
 
 def _layout_of(shape: tuple[int | str, ...] | None) -> str:
@@ -77,6 +116,11 @@ def _layout_of(shape: tuple[int | str, ...] | None) -> str:
 
 def _framing(known: Convention, rule: Preprocess, fixed: Size | None, is_flat: bool) -> Framing | None:
     framing = known.framing
+    size = _pair(rule.size) if rule.size else fixed or (framing and framing.result)
+    if rule.fit and not rule.crop:
+        return framing_for(rule.fit, size) if size else None
+    if framing and (rule.size or rule.crop):
+        framing = replace(framing, padded=None, longest=None)
     if rule.size:
         # As in torchvision, one number before a crop is the shorter side.
         covers = isinstance(rule.size, int) and rule.crop
@@ -92,6 +136,8 @@ def _framing(known: Convention, rule: Preprocess, fixed: Size | None, is_flat: b
 
 def _scaled_to(framing: Framing, size: Size) -> Framing:
     """Keeps the same share of the image."""
+    if framing.padded:
+        return replace(framing, size=size, fit="inside", padded=size)
     if not (framing.size and framing.crop):
         return replace(framing, size=size, fit="squash", crop=None)
     height, width = (own * new // old for own, new, old in zip(framing.size, size, framing.crop, strict=True))

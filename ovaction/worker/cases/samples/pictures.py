@@ -2,12 +2,14 @@
 
 import base64
 import io
+import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ovaction.config.values import Fit
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.reading import library, reading
@@ -19,6 +21,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")  # pillow hands 
 _FIX = "Save it again as JPEG or PNG."
 _LETTERBOX_GREY = 114
 _THUMBNAIL = 96
+_ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 Size = tuple[int, int]  # height and width
 
@@ -28,16 +31,47 @@ class Framing:
     """Resizes, and then keeps the centre. With neither, an image stays as it is."""
 
     size: Size | None = None
-    fit: Literal["squash", "cover", "inside"] = "squash"  # the last two keep the proportions
+    # All but the first keep the proportions. A line has the height of `size`, and at most its width.
+    fit: Literal["squash", "cover", "inside", "line"] = "squash"
     crop: Size | None = None  # pads where the image is smaller
     resample: int = BILINEAR
     library: Literal["transformers", "torchvision", "opencv"] = "transformers"  # they round and filter differently
     grey: bool = False
+    longest: int | None = None  # the most that a side may have where the image covers `size`
+    padded: Size | None = None  # the least size, reached by padding on the right and below
+    pad: int | None = None  # the padding's grey; else black around a crop, and 0 after normalising for `padded`
 
     @property
     def result(self) -> Size | None:
         """None where it depends on the image."""
-        return self.crop or (self.size if self.fit == "squash" else None)
+        return self.crop or (self.size if self.fit == "squash" or self.size == self.padded else None)
+
+
+def framing_for(fit: Fit, size: Size, pad: int | None = None) -> Framing:
+    """As pipelines that are built on OpenCV do it."""
+    grey = _LETTERBOX_GREY if pad is None else pad
+    return {
+        "stretch": Framing(size, library="opencv"),
+        "letterbox": Framing(size, "inside", size, library="opencv", pad=grey),
+        "corner": Framing(size, "inside", library="opencv", padded=size, pad=grey),
+        "line": Framing(size, "line", library="opencv", padded=size, pad=pad),
+    }[fit]
+
+
+class Placement(NamedTuple):
+    """Where an image lies in the model's input."""
+
+    frame: Size
+    start: Size  # of its top left corner, which a crop puts outside
+    size: Size
+
+
+def placement_of(own: Size, framing: Framing) -> Placement:
+    size = _resized_size(own, framing.size, framing) if framing.size else own
+    if framing.crop:
+        return Placement(framing.crop, _start(size, framing.crop, framing), size)
+    least = framing.padded or size
+    return Placement((max(size[0], least[0]), max(size[1], least[1])), (0, 0), size)
 
 
 def opened_picture(sample: Sample) -> Any:
@@ -51,6 +85,12 @@ def opened_picture(sample: Sample) -> Any:
         image.close()
         raise _too_large(sample, image.height, image.width, "has")
     return image
+
+
+def upright_size(sample: Sample) -> Size:
+    with opened_picture(sample) as image, reading(sample.name, str(sample.path), "an image", _FIX):
+        is_turned = image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE and image.format != "TIFF"
+        return (image.width, image.height) if is_turned else (image.height, image.width)
 
 
 def decoded(sample: Sample) -> Any:
@@ -73,7 +113,7 @@ def framed(image: Any, framing: Framing, sample: Sample) -> Value:
         height, width = _resized_size((image.height, image.width), framing.size, framing)
         if height * width > MAX_PIXELS:
             raise _too_large(sample, height, width, "would be resized to")
-        if framing.library == "opencv":
+        if framing.library == "opencv" and image.size != (width, height):
             image = _picture_of(_interpolated(np.asarray(image), height, width))
         else:
             image = image.resize((width, height), framing.resample)
@@ -84,8 +124,14 @@ def framed(image: Any, framing: Framing, sample: Sample) -> Value:
 
 def thumbnail(sample: Sample) -> str:
     """A small JPEG, in base64."""
-    image, file = decoded(sample), io.BytesIO()
+    image = decoded(sample)
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    return as_jpeg(image)
+
+
+def as_jpeg(image: Any) -> str:
+    """In base64, without its metadata."""
+    file = io.BytesIO()
     image.info.clear()
     image.save(file, "JPEG", quality=80)
     return base64.b64encode(file.getvalue()).decode()
@@ -94,20 +140,28 @@ def thumbnail(sample: Sample) -> str:
 def _resized_size(own: Size, wanted: Size, framing: Framing) -> Size:
     if framing.fit == "squash":
         return wanted
+    if framing.fit == "line":
+        return wanted[0], min(wanted[1], math.ceil(wanted[0] * own[1] / own[0]))
+    if framing.longest and max(own) * min(wanted) > framing.longest * min(own):
+        height, width = (max(1, round(framing.longest * side / max(own))) for side in own)
+        return height, width
     pick, whole = (max, int) if framing.fit == "cover" else (min, round)
     axis = pick((0, 1), key=lambda axis: wanted[axis] / own[axis])
     height, width = (max(1, whole(wanted[axis] * side / own[axis])) for side in own)
     return height, width
 
 
-def _centre(image: Any, size: Size, framing: Framing) -> Any:
+def _start(size: Size, crop: Size, framing: Framing) -> Size:
     def start(own: int, wanted: int) -> int:
         spare = (own - wanted) / 2
         return {"transformers": (own - wanted) // 2, "torchvision": round(spare), "opencv": int(spare)}[framing.library]
 
-    fill = _LETTERBOX_GREY if framing.library == "opencv" else 0
-    frame = library("PIL.Image", "An image").new(image.mode, size[::-1], (fill,) * len(image.mode))
-    frame.paste(image, (-start(image.width, size[1]), -start(image.height, size[0])))
+    return -start(size[0], crop[0]), -start(size[1], crop[1])
+
+
+def _centre(image: Any, size: Size, framing: Framing) -> Any:
+    frame = library("PIL.Image", "An image").new(image.mode, size[::-1], (framing.pad or 0,) * len(image.mode))
+    frame.paste(image, _start((image.height, image.width), size, framing)[::-1])
     return frame
 
 
@@ -117,9 +171,15 @@ def _interpolated(pixels: Value, height: int, width: int) -> Value:
         last = pixels.shape[axis] - 1
         places = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
         before = places.astype(int)
+        after = np.minimum(before + 1, last)
         share = (places - before).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
-        pixels = pixels.take(before, axis) * (1 - share) + pixels.take(np.minimum(before + 1, last), axis) * share
-    return np.rint(pixels).astype(np.uint8)
+        # numpy is slow to broadcast along a last axis of three channels.
+        share = share.repeat(pixels.shape[-1], -1) if (axis, pixels.ndim) == (1, 3) else share
+        near, far = (pixels.take(at, axis).astype(np.float32, copy=False) for at in (before, after))
+        far -= near
+        far *= share
+        pixels = np.add(near, far, out=near)
+    return np.rint(pixels, out=pixels).astype(np.uint8)
 
 
 def _picture_of(pixels: Value) -> Any:
