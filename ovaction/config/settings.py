@@ -209,7 +209,7 @@ class Rule(_Overrides, frozen=True, kw_only=True):
         "A table's column whose groups are guarded as classes are.", weakens=Weakens("changed", "changed labels"),
     )] = None
     preprocess: Annotated[Preprocess | None, setting(
-        "A table that says how images become inputs: size, crop, mean, std, scale and order.",
+        "A table that says how images become inputs: size, crop, fit, pad, mean, std, scale and order.",
         unset="from the side files", weakens=Weakens("changed", "changed inputs"),
     )] = None
     scorer: Annotated[Text | None, setting(
