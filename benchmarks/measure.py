@@ -14,7 +14,7 @@ OVACTION = [sys.executable, "-m", "ovaction"]
 
 
 @dataclass
-class BothSides:
+class Measured:
     seconds: float
     peak: int  # bytes; not of its children
     code: int
@@ -40,7 +40,7 @@ def measure(command, **popen):
         seconds = time.perf_counter() - started
         ended.set()
         log.seek(0)
-        return BothSides(seconds, max(peaks) * 1024, code, log.read())
+        return Measured(seconds, max(peaks) * 1024, code, log.read())
 
 
 def models_of(out):
