@@ -66,3 +66,11 @@ def round_up(value: float) -> float:
 
 def shape_in_words(shape: tuple[int | str, ...]) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def percent(share: float) -> str:
+    if 0 < share < 1e-4:
+        return "under 0.01%"
+    if not share < 1e4:
+        return "over 1,000,000%"
+    return f"{float(f'{100 * share:.2g}'):,.10g}%"

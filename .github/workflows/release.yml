@@ -1,6 +1,6 @@
 name: Release
 
-# Releases the version in ovaction/__init__.py. See docs/releasing.md.
+# Releases the version in ovaction/__init__.py. See CONTRIBUTING.md.
 on: workflow_dispatch
 
 permissions: {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from ovaction.config.declaration import Declared, Weakens, declared_in, in_words
 from ovaction.config.options import Options
-from ovaction.config.plan import Plan
+from ovaction.config.plan import DEFAULT_DRIFT_FROM_SOURCE, Plan
 from ovaction.config.settings import OVERRIDABLE, PER_MODEL, Config, Rule
 from ovaction.config.values import parse_size, portable_rules
 from ovaction.records.runs import Weakening
@@ -35,6 +35,8 @@ def weaker_plan(before: Plan, after: Plan, of_the_run: Collection[Weakening] = (
         if not isinstance(weakens, Weakens) or (weakens.needs_reference and not uses_reference):
             continue
         old, new = _value(before, declared), _value(after, declared)
+        if declared.name == "max_drift" and after.derived_from and old is None:
+            old = DEFAULT_DRIFT_FROM_SOURCE  # it comes with the check against a source, which is one more
         if _is_weaker(declared, weakens, old, new):
             kind, detail = _kind(declared, weakens, new), _becomes(declared, old, new)
             if Weakening(kind, declared.key, detail) not in of_the_run:

@@ -11,7 +11,7 @@ from ovaction.config.rules import rule_text, toml_string
 from ovaction.errors import ConfigError
 from ovaction.records.checks import OutputCheck
 from ovaction.records.runs import Judged, Run
-from ovaction.text import log_safe, one_line, round_up
+from ovaction.text import log_safe, one_line, percent, round_up
 
 _SUFFIXES = "fp16|f16|bf16|float16|q?u?int[48]|quantized|quant|qdq|q[48](?:f16)?|bnb4"
 # Optimum names the processor after the type, as in model_qint8_avx512.onnx.
@@ -54,13 +54,13 @@ def tuned_rules(run: Run, everything: bool, options: Options) -> str:
         own = advice.setdefault((model_id, ""), _Advice())
         own.comments.append("By its name it is a copy. With derived-from, it is compared with the original too.")
         own.lines.append(f"derived-from = {toml_string(source)}")
-    rules = [_as_text(model_id, device, own) for (model_id, device), own in sorted(advice.items()) if own.lines]
+    rules = [_as_text(model_id, device, own) for (model_id, device), own in sorted(advice.items()) if own != _Advice()]
     return "\n\n".join(rules) or "# No model needs another tolerance."
 
 
 def _as_text(model_id: str, device: str, advice: _Advice) -> str:
     comments = [log_safe(f"# {one_line(comment)}") for comment in advice.comments]
-    return "\n".join([*comments, rule_text(model_id, advice.lines, device)])
+    return "\n".join([*comments, *([rule_text(model_id, advice.lines, device)] if advice.lines else [])])
 
 
 def _unchecked_copies(run: Run, options: Options) -> dict[str, str]:
@@ -76,6 +76,8 @@ def _advice_for(models: list[Judged], everything: bool) -> _Advice:
     own = [check for check in checks if check.origin != "source"]
     with_source = [check for check in checks if check.origin == "source"]
     advice, faults = _Advice(), []
+    if beyond_limits := list(filter(_needs_its_own_rule, tunable)):
+        return _advice_of_the_run(beyond_limits)
     for some, tune in ((own, _tune_tolerances), (with_source, _tune_drift)):
         has_failed = not all(check.passed for check in some)
         fault = tune(some, advice) if some and (has_failed or everything) else None
@@ -90,6 +92,22 @@ def _advice_for(models: list[Judged], everything: bool) -> _Advice:
     return advice
 
 
+def _needs_its_own_rule(model: Judged) -> bool:
+    """Only its run has tried a rule on a copy's answers and parts, or on a way of running it."""
+    failed = [check for check in model.checks if not check.passed]
+    has_more_than_drift = model.agreement or model.quality or model.findings
+    is_a_copy = has_more_than_drift and any(check.origin == "source" for check in failed)
+    return bool(is_a_copy or (model.rule and failed and all(check.usage for check in failed)))
+
+
+def _advice_of_the_run(copies: list[Judged]) -> _Advice:
+    rules = {model.rule for model in copies if model.failed}
+    if len(rules) == 1 and all(rules):
+        found = copies[0].agreement
+        return _Advice([f"On its samples: {found.in_words}."] if found else [], list(rules.pop()))
+    return _Advice([f"{copies[0].id} differs from its source by more than a limit should allow. Make it again."])
+
+
 def _tune_drift(checks: list[OutputCheck], advice: _Advice) -> str | None:
     """Adds to the advice, or returns why no limit should."""
     for check in checks:
@@ -100,7 +118,7 @@ def _tune_drift(checks: list[OutputCheck], advice: _Advice) -> str | None:
     if deciding:
         drift = max(check.drift or 0.0 for check in deciding)
         caution = " That is much: make sure of it with real `samples`." if drift > ABSURD else ""
-        advice.comments.append(f"It drifts by {drift:.2g} from its source.{caution}")
+        advice.comments.append(f"It drifts by {percent(drift)} from its source.{caution}")
         advice.lines.append(f"max-drift = {round_up(drift)!r}")
     return None
 

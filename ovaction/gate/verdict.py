@@ -122,7 +122,7 @@ def _judged_quality(quality: Quality, is_slight: bool, limits: Limits) -> Qualit
 def _judged_agreement(agreement: Agreement, measured: Measurements, is_slight: bool, limits: Limits) -> Agreement:
     least = agreement.min_agreement
     if least is None:
-        return agreement
+        return replace(agreement, gaps=())
     is_rounding = is_slight and all(output.same for output in measured.difference.outputs)
     is_reached = not agreement.worse_classes and (agreement.share if is_slight else agreement.low) >= least
     gaps = _open(agreement.gaps, limits) if is_reached else ()

@@ -57,6 +57,7 @@ class ModelDifference(Record, frozen=True, omit_defaults=True):
     problem: str | None = None  # why no output could be compared, or the set that only the old model can run
     set_count: int = 0  # how many sets of inputs both models ran
     identical: bool = False  # the same graph, weights and settings, so that nothing had to run
+    same_work: bool = False  # only the values of weights differ, and no value decides how much is computed
     notes: tuple[str, ...] = ()  # what wasn't compared, in sentences
     lost: LostSets | None = None
     unreached_weights: tuple[str, ...] = ()  # live, and different beyond rounding, yet no input reached them

@@ -17,7 +17,7 @@ from ovaction.records.changes import (
     TimingState,
 )
 from ovaction.records.runs import Judged
-from ovaction.text import counted, first_few, one_line, shape_in_words, size_in_words
+from ovaction.text import counted, first_few, one_line, percent, shape_in_words, size_in_words
 
 # Within these ratios either way, a figure counts as unchanged.
 NOTABLE_TIME = 1.1
@@ -25,6 +25,7 @@ NOTABLE_MEMORY = 1.25
 NOTABLE_COMPILE_TIME = 1.5
 NOTABLE_SIZE = 1.01
 MAX_SIDE_FILES = 8
+MAX_HARMLESS_PORTS = 2
 MAX_OUTPUTS = 6
 MAX_OPERATORS = 8
 
@@ -44,14 +45,6 @@ def is_notable(ratio: float | None, either_way: float) -> bool:
     return ratio is not None and not 1 / either_way <= ratio <= either_way
 
 
-def percent(share: float) -> str:
-    if 0 < share < 1e-4:
-        return "under 0.01%"
-    if not share < 1e4:
-        return "over 1,000,000%"
-    return f"{float(f'{100 * share:.2g}'):,.10g}%"
-
-
 def agreement(share: float) -> str:
     """Rounded down, so that only full agreement reads as 100%."""
     return f"{math.floor(1000 * share + 1e-9) / 10:g}%" if 0 <= share <= 1 else "unknown"
@@ -68,7 +61,7 @@ def change_lines(model: Judged, said: str) -> list[str]:
         return []
     lines = [f'Compared with "{change.replaces}".'] if change.replaces else []
     lines += [f"Also differs: {'; '.join(change.circumstances)}."] if change.circumstances else []
-    lines += [f"Interface: {difference}" for difference in change.interface]
+    lines += _interface_lines(change)
     lines += _side_file_lines(change)
     if change.difference and not change.difference.identical:
         lines += _output_lines(change.difference, change.max_drift, said)
@@ -76,6 +69,15 @@ def change_lines(model: Judged, said: str) -> list[str]:
     if change.timing:
         lines += _timing_lines(change.timing)
     return lines
+
+
+def _interface_lines(change: Change) -> Iterator[str]:
+    """All that can break a caller, and the first few of the rest."""
+    harmless = [line for line, port in zip(change.interface, change.ports, strict=False) if not port.breaks]
+    unlisted = harmless[MAX_HARMLESS_PORTS:]
+    yield from (f"Interface: {line}" for line in change.interface if line not in unlisted)
+    if unlisted:
+        yield f"The interface has {counted(len(unlisted), 'more difference')} that no caller will notice."
 
 
 def _side_file_lines(change: Change) -> Iterator[str]:

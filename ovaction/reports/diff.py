@@ -8,7 +8,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
 from ovaction.reports.changes import says_something
 from ovaction.reports.contents import Item, worst_first
-from ovaction.reports.evidence import evidence_of, is_only_different
+from ovaction.reports.evidence import evidence_of, has_samples, is_only_different
 from ovaction.reports.facts import not_checked
 from ovaction.reports.headlines import blamed, headline_of
 from ovaction.reports.summary import BLANK, MOOD_STYLES, Line, answer_line, detail_lines, item_line
@@ -88,5 +88,6 @@ def diff_hint(models: Sequence[Judged]) -> str:
     different = [model for model in models if is_only_different(model)]
     if not different:
         return ""
-    needed = "a .txt file as --samples" if all(model.decoding for model in different) else "--samples and --labels"
+    needed = "--labels" if all(map(has_samples, different)) else "--samples and --labels"
+    needed = "a .txt file as --samples" if all(model.decoding for model in different) else needed
     return f"To tell better from worse, give {needed}."

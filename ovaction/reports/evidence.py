@@ -5,7 +5,7 @@ from functools import lru_cache
 from ovaction.config.rules import rule_text
 from ovaction.records.checks import Bound, Origin, OutputCheck, bound_in_words, leading_failure
 from ovaction.records.runs import Judged
-from ovaction.reports.changes import change_lines, lost_sets, percent, was_compared
+from ovaction.reports.changes import change_lines, lost_sets, was_compared
 from ovaction.reports.commands import Block
 from ovaction.reports.headlines import (
     REASONS,
@@ -17,7 +17,7 @@ from ovaction.reports.headlines import (
     unchecked,
 )
 from ovaction.reports.quality import agreement_lines, decoding_lines, finding_line, quality_lines
-from ovaction.text import first_few, printable, shape_in_words
+from ovaction.text import first_few, percent, printable, shape_in_words
 
 Detail = str | Block
 
@@ -63,7 +63,18 @@ def evidence_of(model: Judged, in_full: bool = False, said: str = "") -> list[De
     if misses_values or in_full:
         lines += [*generated_inputs(model), *bounds(model)]
     lines += [f"Warning: {warning}" for warning in model.warnings]
-    return [line for line in lines if line]
+    return _each_once([line for line in lines if line])
+
+
+def _each_once(lines: list[Detail]) -> list[Detail]:
+    """Without the lines that an earlier one holds whole, as where a model's own test and its comparison fail alike."""
+    kept: list[Detail] = []
+    for line in lines:
+        text = line if isinstance(line, str) else line.text
+        bare = text.removeprefix("Warning: ").removeprefix("The samples can't be used: ").rstrip(".")
+        if not (isinstance(line, str) and any(isinstance(one, str) and bare in one for one in kept)):
+            kept.append(line)
+    return kept
 
 
 def advice(model: Judged) -> str:
@@ -74,14 +85,24 @@ def advice(model: Judged) -> str:
         return ""
     if model.agreement:
         return "With labels, the gate can tell better from worse. Without them, set min-agreement."
-    needed = "some text as samples" if model.decoding else "samples and labels"
+    needed = "some text as samples" if model.decoding else "labels" if has_samples(model) else "samples and labels"
     return f"With {needed} in the config, the gate can tell better from worse."
+
+
+def has_samples(model: Judged) -> bool:
+    on_samples = model.change and model.change.difference and model.change.difference.on_samples
+    return bool(on_samples or model.agreement or any(check.origin == "sample" for check in model.checks))
 
 
 def is_only_different(model: Judged) -> bool:
     """It is stopped for outputs that moved, which labelled samples could judge."""
     change = model.change
-    if model.verdict != "changed" or model.quality or not (change and change.difference):
+    if (
+        model.verdict != "changed"
+        or model.quality
+        or (model.agreement and model.agreement.is_judged)
+        or not (change and change.difference)
+    ):
         return False
     difference = change.difference
     beyond_labels = difference.problem or difference.unreached_weights or difference.on_reference
@@ -96,7 +117,7 @@ def _own_test(model: Judged) -> list[Detail]:
         # The rule would ask for the very shapes that the new version fails on.
         lines = [] if lost_sets(model) else [*lines, suggested_rule(model)]
     if model.reason == "no-reference" and has_other_oracle(model):
-        oracle = "the other version" if was_compared(model) else "the labels"
+        oracle = "the other version" if was_compared(model) else "the labels" if model.quality else "its own full pass"
         lines = [f"No reference runs it, so its answers were held only to {oracle}."]
     elif unchecked(model):
         lines.append(f"It passed at {model.stage}: no value was checked against a reference.")

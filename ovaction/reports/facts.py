@@ -7,7 +7,7 @@ from ovaction.records.changes import Timing
 from ovaction.records.runs import Judged, Run, Selection
 from ovaction.reports.changes import UNTIMED, says_something
 from ovaction.reports.evidence import precision_in_words, target
-from ovaction.reports.headlines import blamed, has_other_oracle, unchecked
+from ovaction.reports.headlines import blamed, has_other_oracle, lacks_a_reference, unchecked
 from ovaction.reports.outline import Counts, extent, listed, mood
 from ovaction.text import counted, first_few, one_line, printable
 
@@ -38,10 +38,10 @@ def _gaps(model: Judged, notes_in_view: bool) -> Iterator[str]:
         yield "anything (skipped)"
     elif difference and difference.on_reference:
         yield "behaviour on OpenVINO"
-    elif unchecked(model):
+    elif lacks_a_reference(model):
         yield "agreement with a reference" if has_other_oracle(model) else "any value"
     if difference and difference.notes and not notes_in_view:
-        yield "what the evidence says was left out"
+        yield "some inputs or outputs, which the evidence names"
     if model.change and model.change.timing and not model.failed:
         yield from _unmeasured(model.change.timing)
 
@@ -81,9 +81,7 @@ def remarks(run: Run) -> list[str]:
     if run.mode == "validate":
         lines.append("The files were only validated: OpenVINO was not loaded, and no value was checked.")
     elif counts.unchecked:
-        lines.append(
-            f"No value was checked against a reference for {counts.unchecked:,} of the {counts.passed:,} that passed."
-        )
+        lines.append(f"No value was checked for {counts.unchecked:,} of the {counts.passed:,} that passed.")
     if counts.unchanged:
         lines.append("Unchanged models were not run.")
     lines += _timing_in_brief(run)

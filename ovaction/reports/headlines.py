@@ -17,9 +17,9 @@ from ovaction.reports.quality import (
     measure_of,
     quality_in_brief,
 )
-from ovaction.text import counted, first_few, one_line
+from ovaction.text import abridged, counted, first_few, one_line
 
-MAX_CLAUSE = 200  # characters
+MAX_CLAUSE = 260  # characters
 
 Tone = Literal["bad", "warn", "good", "idle"]
 
@@ -74,13 +74,18 @@ def blamed(model: Judged) -> bool:
     return model.closes_gate or model.verdict in ("failing", "regressed", "changed")
 
 
-def unchecked(model: Judged) -> bool:
+def lacks_a_reference(model: Judged) -> bool:
     return model.status == "passed" and model.stage != "compare"
 
 
+def unchecked(model: Judged) -> bool:
+    """It passed, and nothing at all held its values to anything."""
+    return lacks_a_reference(model) and not has_other_oracle(model)
+
+
 def has_other_oracle(model: Judged) -> bool:
-    """Whether labels or its other version judged its outputs, whatever came of its own test."""
-    return bool(model.quality) or changes.was_compared(model)
+    """Whether labels, its other version or its own full pass judged its outputs, whatever came of its own test."""
+    return bool(model.quality or (model.decoding and model.decoding.cache_agrees)) or changes.was_compared(model)
 
 
 def fails_its_source(model: Judged) -> bool:
@@ -96,7 +101,7 @@ def changed_under_xfail(model: Judged) -> bool:
 def headline_of(model: Judged) -> Headline:
     """The worst that is known of the model, and a few words for each other thing that needs a person."""
     lead, *others = [*_faults(model), *_concerns(model)] or [next(_other_facts(model))]
-    label, text = lead.label, one_line(lead.clause, MAX_CLAUSE).rstrip(".") + "."
+    label, text = lead.label, abridged(lead.clause, MAX_CLAUSE).rstrip(".") + "."
     asides = [fact.aside for fact in others if fact.aside and fact.clause != lead.clause]
     if asides and not (model.failed and model.verdict == "regressed"):
         text += f" Also, {' and '.join(asides)}."
@@ -248,9 +253,9 @@ def _how_it_moved(model: Judged, difference: ModelDifference) -> str:
     stopping = {objection.subject for objection in model.change.objections} if model.change else ()
     output = next((one for one in moved if one.output in stopping), moved[0])
     in_tokens = decoding_in_brief(model.decoding)
-    if in_tokens and not output.problem:
-        return in_tokens
     clause = changes.output_in_brief(output)
+    if in_tokens and not (output.problem or output.only_aimed):
+        return f"{clause}; {in_tokens}"
     if output.only_aimed:
         return f"{clause}, but only{changes.on_set(output.data_set)}"
     if model.agreement:
@@ -268,7 +273,8 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
         yield _Fact("Flaky", "it failed once, then passed twice in a fresh process")
     if model.verdict == "known":
         xfail = f"xfail: {model.xfail}" if model.xfail else ""
-        yield _Fact("Known failure", "; ".join(filter(None, [cause_in_brief(model), xfail])))
+        figure = quality_in_brief(model.quality) if model.quality and model.quality.direction else ""
+        yield _Fact("Known failure", "; ".join(filter(None, [figure, cause_in_brief(model), xfail])))
     if model.verdict == "fixed":
         yield _Fact(
             "Fixed", "it passes, though an xfail expects a failure" if model.xfail is not None else "it passes now"
@@ -292,6 +298,8 @@ def _other_facts(model: Judged) -> Iterator[_Fact]:
         yield _Fact("Skipped", model.message or "by a rule")
     if unchecked(model):
         yield _Fact("No value checked", cause_in_brief(model) if model.reason else f"it stopped after {model.stage}")
+    if lacks_a_reference(model) and model.decoding and model.decoding.cache_agrees:
+        yield _Fact("Passed", "decoding through its cache agrees with a full pass")
     yield _Fact("Passed", "its values match")
 
 

@@ -9,7 +9,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.records.terms import Record
 from ovaction.reports.changes import says_something
 from ovaction.reports.evidence import other_precision
-from ovaction.reports.headlines import blamed, changed_under_xfail, has_other_oracle, unchecked
+from ovaction.reports.headlines import blamed, changed_under_xfail, has_other_oracle, headline_of, unchecked
 from ovaction.text import counted
 
 Mood = Literal["passed", "caution", "failed", "cancelled"]
@@ -28,6 +28,7 @@ class Counts(Record, frozen=True):
     regressed: int
     changed: int  # and not accepted
     worse: int  # of the changed ones, by their labelled samples
+    unsure: int
     better: int
     accepted: int
     failing: int
@@ -61,6 +62,7 @@ class Counts(Record, frozen=True):
             regressed=verdicts["regressed"],
             changed=verdicts["changed"],
             worse=directions["changed", "worse"],
+            unsure=sum([model.verdict == "changed" and _is_only_unsure(model) for model in models]),
             better=directions["ok", "better"],
             accepted=sum([model.change.accepted for model in models if model.change]),
             failing=verdicts["failing"],
@@ -71,6 +73,10 @@ class Counts(Record, frozen=True):
             known_closing=closing.count("known"),
             cached=sum([model.cached for model in models]),
         )
+
+
+def _is_only_unsure(model: Judged) -> bool:
+    return headline_of(model).label == "Unsure"
 
 
 def mood(run: Run) -> Mood:
@@ -89,10 +95,12 @@ def mood(run: Run) -> Mood:
 def headline(run: Run) -> str:
     """The answer, in one line."""
     counts, state = Counts.of(run), mood(run)
+    otherwise_changed = counts.changed - counts.worse - counts.unsure
     faults = listed(
         (counts.regressed, f"{counts.regressed:,} regressed"),
         (counts.worse, f"{counts.worse:,} worse"),
-        (counts.changed - counts.worse, f"{counts.changed - counts.worse:,} changed"),
+        (counts.unsure, f"{counts.unsure:,} unsure"),
+        (otherwise_changed, f"{otherwise_changed:,} changed"),
         (counts.failing, f"{counts.failing:,} failing"),
         (counts.known_closing, f"{counted(counts.known_closing, 'known failure')} with no xfail"),
     )
@@ -142,8 +150,6 @@ def _good_news(run: Run, counts: Counts) -> str:
     else:
         lead = f"{counts.passed:,} of {extent(tested)} passed"
         caveat = f"{counts.unchecked:,} with no value checked" if counts.compared else "no value was checked"
-        if any(unchecked(model) and has_other_oracle(model) for model in tested):
-            caveat += " against a reference"
     return listed(
         (counts.better, f"{counted(counts.better, 'model')} got better"),
         (counts.better < len(tested), lead),
@@ -152,7 +158,7 @@ def _good_news(run: Run, counts: Counts) -> str:
         (counts.flaky, f"{counts.flaky:,} flaky"),
         (counts.known, counted(counts.known, "known failure")),
         (counts.skipped, f"{counts.skipped:,} skipped"),
-        (counts.unchecked or not counts.compared, caveat),
+        (counts.unchecked or not (counts.compared or any(map(has_other_oracle, tested))), caveat),
         (counts.unchanged, f"{counts.unchanged:,} unchanged"),
         removed,
     )

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from ovaction.records.decoding import CacheMismatch, Continuation, Decoding
 from ovaction.records.quality import METRICS, Agreement, BrokenSample, ClassTally, Gap, Quality, QualityMetric
 from ovaction.records.results import Finding
-from ovaction.reports.changes import agreement, on_set, percent
+from ovaction.reports.changes import agreement, on_set
 from ovaction.reports.commands import Block
-from ovaction.text import counted, first_few, one_line
+from ovaction.text import counted, first_few, one_line, percent
 
 MAX_CLASSES = 4
 MAX_BROKEN = 3

@@ -102,7 +102,10 @@ class AgainstExaminer(Examiner):
 
         # Two models may have moved from one.
         distinct = {plan.model.id: plan for plan in old_plans.values()}
-        Tester(self._old_resources, take).test(list(distinct.values()))
+        # Where the other side leaves cores idle, this side needn't wait for it.
+        has_room = self._old_resources is self._resources and len(distinct) < self._resources.pool.size
+        ahead = self._tester.ahead([self._as_compared(plan, True) for plan in plans]) if has_room else []
+        Tester(self._old_resources, take).test(list(distinct.values()), beside=ahead)
         for plan in plans:
             old = self._old[plan.model.id] = results[old_plans[plan.model.id].model.id]
             self._entries[plan.key] = old.entry
@@ -111,15 +114,16 @@ class AgainstExaminer(Examiner):
 
     def _against_the_old(self, plan: Plan) -> Plan:
         old = self._old.get(plan.model.id)
-        if old is None:
-            return plan
+        return plan if old is None else self._as_compared(plan, old.entry.gives_outputs)
+
+    def _as_compared(self, plan: Plan, old_gives_outputs: bool) -> Plan:
         plan = as_compared(plan)
         if not plan.model.samples:
             return plan
         # A change can't raise its own limit, not even for the comparison with its source.
-        max_drop = min(old.plan.settings.max_drop, plan.settings.max_drop)
+        max_drop = min(self._other.plans[plan.model.id].settings.max_drop, plan.settings.max_drop)
         plan = replace(plan, settings=replace(plan.settings, max_drop=max_drop))
-        return _compared_later(plan) if old.entry.gives_outputs else plan
+        return _compared_later(plan) if old_gives_outputs else plan
 
     def _take(self, tested: Tested) -> None:
         """A model whose outputs are yet to be compared has no verdict, should the run be cancelled."""
@@ -165,12 +169,19 @@ class AgainstExaminer(Examiner):
             if has_figures or measured.compared:
                 self.judged[model_id] = self._judged(self._new[model_id], replace(measured, timing=timing))
 
+    def _looks_as_quick(self, model_id: str) -> bool:
+        """By its own tests, which are too rough for a verdict, but show what values alone can do, such as denormals."""
+        old, new = self._old[model_id], self._new[model_id]
+        was, now = old.result.inference_seconds, new.result.inference_seconds
+        return bool(was and now and now <= new.plan.max_slowdown * was)
+
     def _may_cost_more(self, model_id: str) -> bool:
         measured = self._measured[model_id]
         if measured.circumstances:
             return True
         if measured.compared:
-            return not measured.compared.difference.identical
+            difference = measured.compared.difference
+            return not (difference.identical or (difference.same_work and self._looks_as_quick(model_id)))
         return self._old[model_id].plan.settings.frontend != self._new[model_id].plan.settings.frontend
 
 

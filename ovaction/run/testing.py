@@ -48,8 +48,23 @@ class Tester:
         self._resources, self._options = resources, resources.options
         self._on_tested, self._needs_confirming, self._on_start = on_tested, needs_confirming, on_start
         self._on_advance = on_advance
+        self._ahead: dict[str, Tested] = {}
 
-    def test(self, plans: Sequence[Plan]) -> None:
+    def test(self, plans: Sequence[Plan], beside: Sequence["Task"] = ()) -> None:
+        """`beside` are other tasks for the same workers."""
+        tasks = [*self._tasks(plans), *beside]
+        if tasks:
+            self._resources.pool.run(tasks)
+
+    def ahead(self, plans: Sequence[Plan]) -> list["Task"]:
+        """Tasks that give these models a first try, which `test` takes up as it would a cached result."""
+
+        def keep(tested: Tested) -> None:
+            self._ahead[tested.plan.model.id] = tested
+
+        return Tester(self._resources, keep, lambda _: False, self._on_start, self._on_advance)._tasks(plans)
+
+    def _tasks(self, plans: Sequence[Plan]) -> list["Task"]:
         pending: list[tuple[Plan, Content | None]] = []
         for plan in plans:
             if plan.skip:
@@ -66,8 +81,7 @@ class Tester:
                     # The libraries load while the other models are looked up.
                     self._resources.pool.launch()
                     pending.append((plan, content))
-        if pending:
-            self._run_all(pending)
+        return self._tasks_for(pending) if pending else []
 
     def keep(self, tested: Tested) -> None:
         cache = self._resources.cache
@@ -79,23 +93,26 @@ class Tester:
         return not self._resources.hooks_for(plan.model.id)
 
     def _reused(self, plan: Plan, content: Content) -> Tested | None:
+        tested = self._ahead.pop(plan.model.id, None)
+        if tested is None or tested.plan != plan:
+            tested = self._cached(plan, content)
+        # A failure that was harmless when it was stored hasn't been confirmed.
+        return None if tested and not tested.result.confirmed and self._needs_confirming(tested) else tested
+
+    def _cached(self, plan: Plan, content: Content) -> Tested | None:
         cache = self._resources.cache
         if not cache or self._options.no_cache or not self._is_cacheable(plan):
             return None
         checked = cache.lookup(plan.model, content)
-        if checked is None:
-            return None
-        tested = self._tested(plan, checked, content, cached=True)
-        # A failure that was harmless when it was stored hasn't been confirmed.
-        return None if not checked.result.confirmed and self._needs_confirming(tested) else tested
+        return self._tested(plan, checked, content, cached=True) if checked else None
 
-    def _run_all(self, pending: list[tuple[Plan, Content | None]]) -> None:
+    def _tasks_for(self, pending: list[tuple[Plan, Content | None]]) -> list["Task"]:
         from ovaction.pool.confirm import Confirmer
 
         # The largest first, so that none runs alone at the end.
         pending.sort(key=lambda pair: _likely_size(*pair), reverse=True)
         confirmer = Confirmer()
-        self._resources.pool.run(self._run(plan, content, confirmer) for plan, content in pending)
+        return [self._run(plan, content, confirmer) for plan, content in pending]
 
     def _run(self, plan: Plan, content: Content | None, confirmer: "Confirmer") -> "Task":
         job = Check(plan.model, plan.settings, self._options.until, self._resources.hooks_for(plan.model.id))

@@ -1,6 +1,5 @@
 """Turns the verdict on a copy and the model that it was made from into the checks and the message of a result."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,21 +7,25 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from ovaction.config.tuning import ABSURD_DRIFT
 from ovaction.gate.verdict import Limits, Ruling, is_allowed, verdict
 from ovaction.protocol import Measurements
 from ovaction.records.changes import Objection, OutputDrift
 from ovaction.records.checks import Bound, OutputCheck
 from ovaction.records.quality import METRICS, Agreement, Quality
 from ovaction.records.results import Finding, Result
-from ovaction.text import counted, first_few, one_line, round_up
+from ovaction.text import counted, first_few, one_line, percent, round_up
 from ovaction.worker.checks.failures import with_checks
 from ovaction.worker.compare.calls import CallComparison
 from ovaction.worker.compare.silence import silence_in
 from ovaction.worker.faults import Fault
 from ovaction.worker.metrics.drift import CaseDrift, by_position, worst_of
+from ovaction.worker.metrics.parts import PART_DRIFT
 from ovaction.worker.model.values import dtype_name
+from ovaction.worker.tasks.agreement import suggested_agreement
 
 _SAMPLES = "the samples"  # one set, however many they are
+_LEAST_SOUND = 0.8  # of agreement; no limit is offered to a copy below it
 _TOKENS = "decoded tokens"
 
 
@@ -47,7 +50,8 @@ class Original:
             return check
         problem = f"{output.problem}, compared with {self.name}"
         if output.drift is not None:
-            problem = f"drifts by {output.drift:.3g} from {self.name}, and max-drift is {limits.max_drift:g}"
+            allowed = percent(limits.max_drift or 0.0)
+            problem = f"drifts by {percent(output.drift)} from {self.name}, and max-drift allows {allowed}"
         return replace(check, passed=False, problem=problem, fault="norm")
 
     def part_check(self, finding: Finding) -> OutputCheck:
@@ -55,12 +59,12 @@ class Original:
         problem = f"differs in {finding.part}, which {finding.problem}" if finding.part else finding.problem
         return replace(self.blank(name, finding.output), problem=problem, fault="norm")
 
-    def mismatch(self, result: Result, evidence: str, drift: float | None = None, finding: str = "") -> Fault:
+    def mismatch(self, result: Result, evidence: str, limit: str = "", finding: str = "") -> Fault:
         """After a failure of the model's own tests, it has no advice."""
         if result.failed:
             return Fault("mismatch", evidence)
-        rule = () if drift is None else (f"max-drift = {round_up(drift)}",)
-        offer = "If this drift is acceptable, this rule passes it:" if rule else ""
+        rule = (limit,) if limit else ()
+        offer = "If that is acceptable, this rule passes it:" if rule else ""
         return Fault("mismatch", " ".join(filter(None, [evidence, finding, self.remedy, offer])), self.cause, rule)
 
 
@@ -80,9 +84,29 @@ def with_token_checks(result: Result, measured: Measurements, original: Original
     for output in (output for output in measured.difference.outputs if _is_judged(output, ruling)):
         check = original.drift_check(_TOKENS, output, limits)
         evidence = f'{output.data_set or _TOKENS}: {original.opening} "{output.output}" {check.problem}.'
-        fault = None if check.passed else original.mismatch(result, evidence, output.drift)
+        fault = None if check.passed else original.mismatch(result, evidence, _passing_limit(measured, limits))
         result = with_checks(result, [check], fault)
     return result
+
+
+def _passing_limit(measured: Measurements, limits: Limits) -> str:
+    """A line of a rule under which the verdict would be a pass. Empty where that would pass damage too."""
+    agreement = measured.agreement
+    if agreement:
+        least = suggested_agreement(agreement.low)
+        agreed = replace(measured, agreement=replace(agreement, min_agreement=least))
+        is_sound = least >= _LEAST_SOUND and agreement.min_agreement is None
+        if is_sound and not verdict(agreed, limits).objections:
+            return f"min-agreement = {least:g}"
+        if agreement.worse_classes or agreement.share < _LEAST_SOUND:
+            return ""
+    drifts = [output.drift or 0.0 for output in measured.difference.outputs if not output.same]
+    parts = [one for one in measured.findings if one.problem]
+    most = round_up(max([*drifts, *(one.value or 0.0 for one in parts)], default=0.0))
+    # A part that only drifts is no finding under a limit above its drift.
+    others = tuple(one for one in parts if one.is_fatal or one.metric != PART_DRIFT or one.value is None)
+    passes = not verdict(replace(measured, findings=others), Limits(most)).objections
+    return f"max-drift = {most}" if passes and 0 < most < ABSURD_DRIFT else ""
 
 
 def _is_judged(output: OutputDrift, ruling: Ruling) -> bool:
@@ -104,7 +128,7 @@ class CallChecks:
         outputs = {drift: _as_output(drift) for drift in self._one_for_each_check()}
         measured = comparison.measurements
         measured = replace(measured, difference=replace(measured.difference, outputs=tuple(outputs.values())))
-        self._ruling = verdict(measured, self._limits)
+        self._measured, self._ruling = measured, verdict(measured, self._limits)
         judged = {drift: output for drift, output in outputs.items() if _is_judged(output, self._ruling)}
         self._checks = {drift: self._check(drift, output) for drift, output in judged.items()}
         failing = [drift for drift, check in self._checks.items() if not check.passed]
@@ -144,22 +168,14 @@ class CallChecks:
         if lost and not result.failed:
             name, fault = next(iter(lost.items()))
             return Fault(fault.reason, f"{name}{original.suffix}: {fault.message}", fault.cause)
+        limit = _passing_limit(self._measured, self._limits)
         if self.worst:
-            return original.mismatch(result, self._evidence(self.worst), self._passing_drift(), finding)
+            return original.mismatch(result, self._evidence(self.worst), limit, finding)
         failing = next((check for check in checks if check.compared and not check.passed), None)
         if failing is None:
             return None
-        return original.mismatch(
-            result, f'{failing.data_set}: {original.opening} "{failing.output}" {failing.problem}.'
-        )
-
-    def _passing_drift(self) -> float | None:
-        """The max-drift that would pass it. None where none would, or only one that passes a model of zeros too."""
-        parts = [one for one in self._comparison.measurements.findings if one.problem]
-        drifts = [check.drift for check in self._checks.values() if not check.passed]
-        drifts += [None if one.is_fatal or one.metric != "drift of a part" else one.value for one in parts]
-        most = max((drift or math.inf for drift in drifts), default=math.inf)
-        return most if most < 1 and {each.kind for each in self._ruling.objections} <= {"drift", "part"} else None
+        evidence = f'{failing.data_set}: {original.opening} "{failing.output}" {failing.problem}.'
+        return original.mismatch(result, evidence, limit)
 
     def _lost(self) -> dict[str, Fault]:
         samples = self._comparison.samples
@@ -200,7 +216,7 @@ class CallChecks:
             warnings.append(f"Weakly compared with {original}. {silence.sentence}")
         excused = max((each.distance.drift or 0.0 for each in drifts if each.same), default=0.0)
         if not is_allowed(OutputDrift("", excused), self._limits):
-            facts = f"It drifts by {excused:.3g} from {original}, which is above max-drift"
+            facts = f"It drifts by {percent(excused)} from {original}, which is above max-drift"
             warnings.append(f"{facts}, and passes because rounding alone moves that model as far.")
         lacking = len(sets.old.output_names) - len(sets.new.output_names)
         if lacking > 0:

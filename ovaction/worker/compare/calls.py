@@ -25,7 +25,7 @@ from ovaction.worker.compare.summary import lost_sets, notes_on, output_drift, w
 from ovaction.worker.compare.twins import without_twins_noise
 from ovaction.worker.faults import Fault, detached
 from ovaction.worker.metrics.drift import CaseDrift, by_position, worst_of
-from ovaction.worker.model.outline import Outline, graph_difference
+from ovaction.worker.model.outline import Outline, does_the_same_work, graph_difference
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.usage.batches import depends_on_company, freed_axes
@@ -148,6 +148,7 @@ class CallComparison:
             outputs=tuple(outputs.values()),
             set_count=self.usual.compared + (self.samples.compared if self.samples else 0),
             notes=notes_on(self.usual, self.samples, self.drifts),
+            same_work=self._method.outlines is not None and does_the_same_work(*self._method.outlines),
             on_samples=bool(real) and all(output.same or output.data_set in real for output in outputs.values()),
         )
         if self.samples_fault:

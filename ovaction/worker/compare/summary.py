@@ -93,8 +93,6 @@ def notes_on(usual: SetSeries, samples: SampleSeries | None, drifts: Sequence[Ca
         if 0 < len(unstable) < len(of_output):
             where = _some([drift.case.name for drift in unstable])
             notes.append(f'The output "{unstable[0].output}" {unstable[0].unstable}, and was not compared on: {where}.')
-    if sets.old.ir != sets.new.ir:
-        notes.append("One is an IR and the other is not, so their operators and weights are not listed.")
     if any(drift.unmeasured for drift in drifts) and not sets.old.ir:
         notes.append("The reference didn't run the old model, so the bounds allow for the precision alone.")
     return tuple(one_line(note, 500) for note in notes[:_MOST_NOTES])

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ovaction.records.results import Finding
+from ovaction.text import percent
 from ovaction.worker.metrics.outputs import OutputPair
 from ovaction.worker.model.dataflow import has_few_bits
 from ovaction.worker.model.meanings import OutputMeaning
 from ovaction.worker.model.values import Value, dtype_name
 from ovaction.worker.runtimes.version import Version
 
+PART_DRIFT = "drift of a part"
 _WIDEST = 2**16  # columns
 _FEW = 32  # A fixed axis of up to this size holds fields, wherever it lies.
 _ENOUGH_ROWS = 8
@@ -70,7 +72,7 @@ class Parts:
 
         def finding(part: Any, drift: float | None, problem: str, is_fatal: bool = False) -> Finding:
             name = _in_words(part, axis, columns.rank)
-            return Finding("drift of a part", output, drift, drift is not None, name, "", problem, is_fatal)
+            return Finding(PART_DRIFT, output, drift, drift is not None, name, "", problem, is_fatal)
 
         # Features come and go with any training, and no caller counts on one.
         dead = columns.dead(is_coarse) if meaning.kind != "features" else np.zeros(0, int)
@@ -83,8 +85,8 @@ class Parts:
             return
         drifting = np.setdiff1d(columns.drifting(max_drift), dead)
         if drifting.size:
-            drift = columns.drift(drifting)
-            yield finding(drifting, drift, f"drifts by {100 * drift:.3g}% on its own scale")
+            drift = max(columns.drift(column) for column in drifting)
+            yield finding(drifting, drift, f"drifts by {percent(drift)} on its own scale")
         woken = columns.woken()
         if woken.size and not is_coarse and max_drift < 1 and meaning.kind != "features":
             yield finding(woken, None, "was always 0, and now holds values")

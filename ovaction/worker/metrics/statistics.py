@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 CHANCE = 0.05  # for each side
 Z = NormalDist().inv_cdf(1 - CHANCE)
 _MOST_DRAWS, _FEWEST_RESAMPLES = 2 * 10**7, 200
+_FUTURES, _PRIOR, _LIKELY = 200, 0.5, 0.7
 _MOST_NEEDED = 10**9
 
 
@@ -118,8 +119,27 @@ def losers_among(gains: Iterable[tuple[str, float, float]], max_drop: float) -> 
     return tuple(sorted(losers, key=lambda name: (sums[name][0] - sums[name][1]) / (sums[name][3] or 1)))
 
 
+def hits_needed(fixed: int, broke: int, count: int, max_drop: float) -> int | None:
+    """How many samples would more likely than not settle an accuracy. Further ones may break where these didn't."""
+    random = np.random.default_rng(0)
+    futures = random.dirichlet([fixed + _PRIOR, broke + _PRIOR, count - fixed - broke + _PRIOR], _FUTURES)
+    # Many changes are truly neither better nor worse, and those take the most samples. Start from even odds of that.
+    unequal = math.lgamma(fixed + _PRIOR) + math.lgamma(broke + _PRIOR) - math.lgamma(fixed + broke + 1)
+    odds = math.exp(min(unequal + (fixed + broke) * math.log(2), 50)) / math.pi
+    equal = round(_FUTURES / (1 + odds))
+    futures[:equal, :2] = futures[:equal, :2].mean(axis=1, keepdims=True)
+
+    def settled_by(samples: int) -> bool:
+        totals = (random.multinomial(samples - count, futures)[:, :2] + (fixed, broke)).tolist()
+        within = [tango_score(won, lost, samples, -min(max_drop, 1)) >= Z for won, lost in totals]
+        worse = [lost - won > Z * math.sqrt(lost + won) + 1 for won, lost in totals]
+        return bool(np.mean(np.logical_or(within, worse)) >= _LIKELY)
+
+    return samples_needed(count, settled_by)
+
+
 def samples_needed(count: int, settled_by: Callable[[int], bool]) -> int | None:
-    """Supposes that further samples are like the present ones. None where no number would do."""
+    """A round number. None where none would do."""
     samples = count
     while samples < _MOST_NEEDED:
         samples = math.ceil(samples * 1.1)

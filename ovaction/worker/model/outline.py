@@ -18,9 +18,12 @@ from ovaction.worker.model.external_data import External
 from ovaction.worker.model.graph import operators_of, subgraphs, tensors_in, text_of, with_nested
 from ovaction.worker.model.ir_file import skeleton_of
 from ovaction.worker.model.ir_operators import layer_counts
+from ovaction.worker.model.operators import names
 
 _LISTED_WEIGHTS = 8
 _DIGEST_BYTES = 32
+_MOST_SIZES = 8
+_VARYING_WORK = names("If Loop Scan NonZero NonMaxSuppression Compress Unique Ceil Floor Round")
 _CHUNK = 2**22
 # Exporters rename and regroup these at will: they hold shapes, axes and switches.
 _NOT_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL)
@@ -72,6 +75,22 @@ def graph_difference(old: Outline, new: Outline) -> GraphDifference:
         changed_weight_count=len(changed),
         weight_count=len(new.weights),
     )
+
+
+def does_the_same_work(old: Outline, new: Outline) -> bool:
+    """Whether only the values of weights differ, in a graph where no value decides how much is computed."""
+    is_fixed = _VARYING_WORK.isdisjoint(node.op_type for node in new.proto.graph.node) and not new.proto.functions
+    return is_fixed and old.is_ir == new.is_ir and _without_weights(old) == _without_weights(new)
+
+
+def _without_weights(outline: Outline) -> bytes:
+    """A few values may be sizes or scales, so those stay."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(outline.proto)
+    for tensor in tensors_in(proto):
+        if tensor.data_type not in _NOT_WEIGHTS and math.prod(tensor.dims) > _MOST_SIZES:
+            tensor.raw_data = f"{tensor.data_type} {list(tensor.dims)}".encode()
+    return computation_digest(proto)
 
 
 def _digest_of_values(tensor: TensorProto, path: str) -> bytes:

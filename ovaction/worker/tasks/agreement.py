@@ -1,5 +1,7 @@
 """With no labels, the old version's answers are the truth: how many of them the new version gives too."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,19 +18,19 @@ from ovaction.worker.tasks.guards import class_losses, class_tallies
 from ovaction.worker.tasks.task import Agreed, Evidence, Scoring, Tally
 
 MOST_TO_LABEL = 10_000
-_NOTABLE_LOSS = 0.25  # of a class, where no min-agreement says what is allowed
 
 
 def agreement_of(old: Answers, new: Answers, samples: Sequence[ListedSample], least: float | None) -> Agreement | None:
     """None where the versions don't answer alike, or their task knows no agreement."""
     if not (samples and old.task and new.task and type(old.task) is type(new.task)):
         return None
-    evidence = Evidence(old.task, samples, old, new, allowed=_NOTABLE_LOSS if least is None else 1 - least)
+    evidence = Evidence(old.task, samples, old, new)
     agreed = new.task.agreement(evidence)
     if agreed is None or not agreed.tallies:
         return None
     tallies = agreed.tallies
     agreement = summed_up(new.task, agreed, least)
+    evidence = dataclasses.replace(evidence, allowed=_allowed(agreement.low, least))
     examples = ExampleMaker(old, new, against_labels=False)
     perfect = {sample: _in_full(tally) for sample, tally in tallies.items()}
     differing = [sample for sample, tally in tallies.items() if (tally.value or 0) < 1]
@@ -36,7 +38,7 @@ def agreement_of(old: Answers, new: Answers, samples: Sequence[ListedSample], le
     return replace(
         agreement,
         outputs=tuple(sorted(map(label_of, new.task.covered_outputs(old.task)))),
-        gaps=(*agreement.gaps, *new.task.gaps(evidence)) if least is not None else (),
+        gaps=(*agreement.gaps, *new.task.gaps(evidence)),
         examples=examples.worst(Scoring(), perfect, tallies, agreement.worse_classes),
         to_label=tuple(Disagreement(one.name, *examples.answers_to(one), examples.text_of(one)) for one in to_label),
     )
@@ -47,13 +49,14 @@ def summed_up(scoring: Scoring, agreed: Agreed, least: float | None) -> Agreemen
     tallies = list(agreed.tallies.values())
     perfect = list(map(_in_full, tallies))
     values, sizes = np.array([(tally.value or 0.0, tally.size) for tally in tallies], np.float64).T
-    losses = class_losses(Scoring(), perfect, tallies, _NOTABLE_LOSS if least is None else 1 - least)
+    low = lowest_share(values, sizes)
+    losses = class_losses(Scoring(), perfect, tallies, _allowed(low, least))
     by_name = {tally.name: tally for tally in class_tallies(perfect, tallies)} if losses.worse else {}
     return Agreement(
         scoring.name,
         len(tallies),
         share=float(values @ sizes / sizes.sum()) if sizes.any() else 1.0,
-        low=lowest_share(values, sizes),
+        low=low,
         differing=int(np.count_nonzero(values < 1)),
         in_words=one_line(agreed.in_words, 300),
         worse_classes=losses.worse,
@@ -64,6 +67,16 @@ def summed_up(scoring: Scoring, agreed: Agreed, least: float | None) -> Agreemen
         gaps=losses.gaps,
         min_agreement=least,
     )
+
+
+def suggested_agreement(low: float) -> float:
+    """The highest round `min-agreement` that this lower bound reaches."""
+    return math.floor(100 * low) / 100
+
+
+def _allowed(low: float, least: float | None) -> float:
+    """Where no limit is set, the guards hold to the one that would be offered."""
+    return 1 - (suggested_agreement(low) if least is None else least)
 
 
 def _in_full(tally: Tally) -> Tally:

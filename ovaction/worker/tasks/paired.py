@@ -14,6 +14,7 @@ from ovaction.worker.metrics.statistics import (
     CHANCE,
     Z,
     bootstrap,
+    hits_needed,
     mcnemar,
     samples_needed,
     tango_interval,
@@ -21,6 +22,7 @@ from ovaction.worker.metrics.statistics import (
 from ovaction.worker.tasks.guards import class_losses, class_tallies
 from ovaction.worker.tasks.task import Scoring, Tally
 
+_LUCK = 0.5  # standard errors by which further samples may fall short of these
 _FEWEST = 8  # fewer samples too often miss the long tail of a skewed loss altogether
 _ROUNDING = 1e-4  # of a typical value: a sample that moves by less is neither fixed nor broken
 # A loss that hits few samples wholly may show in none. Allowing for half of one such sample is the least that keeps
@@ -80,10 +82,6 @@ def gains_of(scoring: Scoring, old: Iterable[Tally], new: Iterable[Tally]) -> np
 def _exactly(quality: Quality) -> Quality:
     fixed, broke, count, max_drop = quality.fixed or 0, quality.broke or 0, quality.samples, quality.max_drop or 0.0
 
-    def settled_by(samples: int) -> bool:
-        low, high = tango_interval(fixed * samples / count, broke * samples / count, samples)
-        return low >= -max_drop or high < 0
-
     low, high = tango_interval(fixed, broke, count)
     return replace(
         quality,
@@ -92,7 +90,7 @@ def _exactly(quality: Quality) -> Quality:
         gain_shown=mcnemar(fixed, broke) <= CHANCE,
         loss_shown=mcnemar(broke, fixed) <= CHANCE,
         within_drop=low >= -max_drop,
-        samples_needed=None if low >= -max_drop else samples_needed(count, settled_by),
+        samples_needed=None if low >= -max_drop else hits_needed(fixed, broke, count, max_drop),
     )
 
 
@@ -112,7 +110,7 @@ def _by_bootstrap(quality: Quality, scoring: Scoring, old: Sequence[Tally], new:
 
     def settled_by(samples: int) -> bool:
         # The rule of three bounds what wasn't seen.
-        reach = math.hypot(Z * error * math.sqrt(count / samples), 3 * unseen / samples)
+        reach = math.hypot((Z + _LUCK) * error * math.sqrt(count / samples), 3 * unseen / samples)
         least, most = gains_within(middle - reach, middle + reach)
         return samples >= _FEWEST and (least >= -allowed or most < 0)
 

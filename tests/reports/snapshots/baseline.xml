@@ -5,7 +5,7 @@
 <system-out>Gate failed: 1 regressed, 2 failing, out of 12 models; this change weakens its own check
 Not checked: any value of "bare"; anything (skipped) of "left-alone".
 12 models: 6 passed, 5 failed, 1 skipped (1 regressed, 2 failing, 2 known, 1 fixed, 1 flaky).
-No value was checked against a reference for 1 of the 6 that passed.
+No value was checked for 1 of the 6 that passed.
 1 of 12 results reused from the cache.
 To repeat: ovaction run 'my models'
 Weakened check (tolerance): loosened: atol rose from 1e-07 to 0.1

@@ -95,12 +95,21 @@ def test_a_class_that_is_lost_outweighs_a_gain_unless_the_drop_is_allowed():
     assert quality_of_hits(*both, 0.3).direction == "better"
 
 
-@pytest.mark.parametrize("counts", [(0, 0, 20), (3, 3, 100), (1, 3, 50), (10, 12, 300)])
-def test_about_as_many_samples_as_an_unsure_result_asks_for_settle_it(counts):
-    needed = quality_of_hits(*hits(*counts), 0.01).samples_needed
-    for share, unsure in ((0.6, True), (1.5, False)):
-        times = math.ceil(share * needed / counts[2]) if share > 1 else max(1, int(share * needed / counts[2]))
-        assert (quality_of_hits(*hits(*(times * n for n in counts)), 0.01).direction == "unsure") == unsure
+@pytest.mark.parametrize(("fixed", "broke", "samples"), [(0.002, 0.002, 100), (0.02, 0.02, 100), (0.01, 0.04, 60)])
+def test_as_many_samples_as_an_unsure_result_asks_for_settle_it_more_often_than_not(fixed, broke, samples):
+    random, settled = np.random.default_rng(0), []
+
+    def drawn(count):
+        return random.multinomial(count, [fixed, broke, 1 - fixed - broke])[:2]
+
+    for _ in range(30):
+        counts = drawn(samples)
+        needed = quality_of_hits(*hits(*counts, samples), 0.01).samples_needed
+        if needed and needed < 5000:
+            settled.append(
+                quality_of_hits(*hits(*counts + drawn(needed - samples), needed), 0.01).direction != "unsure"
+            )
+    assert len(settled) > 15 and np.mean(settled) > 0.5
 
 
 def test_a_lower_error_or_perplexity_is_better_and_the_drop_is_a_share_of_the_old_figure():
