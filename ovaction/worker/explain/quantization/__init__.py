@@ -1,0 +1,1 @@
+"""Finds the layers that quantization damaged, by putting them back in float."""
