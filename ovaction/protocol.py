@@ -264,6 +264,18 @@ class Timed(Message, frozen=True):
 TimingJob = ChooseInputs | LoadModel | TakeTurn
 
 
-Job = Probe | Check | ListData | Explain | RecordData | MakeData | CompareModels | OpenSession | RunSession | TimingJob
-Answer = Probed | Checked | Listed | Explained | MadeData | Measurements | SessionAnswer | Timed
+Job = (
+    Probe
+    | Check
+    | ListData
+    | Explain
+    | MendCopy
+    | RecordData
+    | MakeData
+    | CompareModels
+    | OpenSession
+    | RunSession
+    | TimingJob
+)
+Answer = Probed | Checked | Listed | Explained | Mended | MadeData | Measurements | SessionAnswer | Timed
 WorkerMessage = Clock | Advanced | Needs | Idle | Answer

@@ -17,6 +17,7 @@ from ovaction.protocol import (
     Listed,
     LoadModel,
     MakeData,
+    MendCopy,
     OpenSession,
     Probe,
     RecordData,
@@ -64,6 +65,10 @@ def _answer(job: Job, context: Context) -> Answer:
             from ovaction.worker.explain.diagnose import explain
 
             return explain(job, context)
+        case MendCopy():
+            from ovaction.worker.explain.quantization.mending import mend
+
+            return mend(job, context)
         case CompareModels():
             from ovaction.worker.compare.versions import compare_models
 
