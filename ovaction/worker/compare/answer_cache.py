@@ -84,6 +84,7 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
         libraries,
         version.interface,
         prepare.rules,
+        own.task,  # it says what the calls are
         borrowed,
         fingerprint(prepare.ruled),
     )

@@ -84,7 +84,7 @@ class Preparer:
         return AudioInputs(self._ports, self.side_files)
 
     @functools.cached_property
-    def _text(self) -> TextInputs:
+    def text(self) -> TextInputs:
         return TextInputs(self._ports, self.side_files)
 
     def _values(self, sample: Sample, pixels: Pixels) -> list[Value]:
@@ -97,7 +97,7 @@ class Preparer:
             return self._audio(sample)
         takes_text = len(ports) == 1 and ports[0].dtype == "string"
         if isinstance(fields.get("text"), str) and not all(port.name in fields for port in ports):
-            return [np.array(fields["text"], object)] if takes_text else self._text(sample)
+            return [np.array(fields["text"], object)] if takes_text else self.text(sample)
         keys = keys_for(ports, fields)
         if keys:
             return [_cell(sample, key, port) for key, port in zip(keys, ports, strict=True)]
