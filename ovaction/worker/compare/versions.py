@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Iterator
 
@@ -18,7 +19,7 @@ from ovaction.worker.compare.calls import CallComparison, Method
 from ovaction.worker.compare.decoders import compare_decoders
 from ovaction.worker.compare.engine import Side
 from ovaction.worker.context import Context
-from ovaction.worker.drivers.recognise import recognise
+from ovaction.worker.drivers.recognise import recognise, why_undriven
 from ovaction.worker.faults import Fault, fault_from
 from ovaction.worker.metrics.outputs import OutputPairs, compared_outputs
 from ovaction.worker.model.outline import graph_difference, outline_of
@@ -34,6 +35,7 @@ from ovaction.worker.runtimes.version import (
 from ovaction.worker.usage.defaults import as_their_options_ask, with_options_used
 
 _NO_COMPARISON = "The two models can't be compared"
+_UNSEEN = 10  # times as far as first calls move
 
 
 class _Obstacle(Exception):
@@ -114,7 +116,7 @@ def _of_the_outputs(old: Version, new: Version, method: Method, is_identical: bo
         with _failing_as(f"The {side} model doesn't run", old.context):
             return (old if side == "old" else new).compiled()
 
-    notes: tuple[str, ...] = ()
+    undecoded = None
     before = recognise(old)
     after = before and recognise(new)
     if before and after:
@@ -122,7 +124,7 @@ def _of_the_outputs(old: Version, new: Version, method: Method, is_identical: bo
             decoded = compare_decoders(before, after, method, load)
         if not isinstance(decoded, Fault):
             return decoded
-        notes = (one_line(f"The old model can't be decoded. {decoded.message}", 500),)
+        undecoded = one_line(f"the old model can't be decoded: {decoded.message.rstrip('.')}", 500)
     if is_identical:
         if not (has_samples_to_prepare(old) or has_samples_to_prepare(new)):
             return None
@@ -131,7 +133,39 @@ def _of_the_outputs(old: Version, new: Version, method: Method, is_identical: bo
     if not compared_outputs(old, new):
         raise _Obstacle("The two models have no output in common that isn't ignored.")
     measured = CallComparison(old, new, method, load).measurements
-    return replace(measured, difference=replace(measured.difference, notes=(*notes, *measured.difference.notes)))
+    if why := method.has_other_graph and (why_undriven(new) or why_undriven(old)):
+        problem = f"Its state or cache couldn't be compared, since {undecoded or why}."
+        return replace(
+            measured, difference=replace(measured.difference, problem=measured.difference.problem or problem)
+        )
+    notes = [f"Compared only in single calls, since {undecoded}."] if undecoded else []
+    measured = replace(measured, difference=replace(measured.difference, notes=(*notes, *measured.difference.notes)))
+    is_from_rest = old.is_stateful and new.is_stateful and not new.calls_twice
+    return _with_second_calls(measured, old, new, method) if is_from_rest and method.has_other_graph else measured
+
+
+def _with_second_calls(measured: Measurements, old: Version, new: Version, method: Method) -> Measurements:
+    """Labels are for a first call, so they don't cover what moves only once the state is in play."""
+
+    def stateful(version: Version) -> Version:
+        model = replace(version.model, samples=(), scorer=None)
+        return dataclasses.replace(version, model=model, calls_twice=True)
+
+    sides = {"old": stateful(old), "new": stateful(new)}
+    comparison = CallComparison(sides["old"], sides["new"], method, lambda side: sides[side].compiled())
+    second = comparison.measurements.difference
+    later = {output.output: output for output in second.outputs if not output.same}
+
+    def worse(first: OutputDrift) -> OutputDrift:
+        found = later.get(first.output)
+        usual = max(first.drift or 0.0, *first.by_set.values(), 0.0)
+        if found is None or first.problem or not (first.same or (found.drift or math.inf) > _UNSEEN * usual):
+            return first
+        return replace(found, data_set=f"a second call with {found.data_set}", only_aimed=True)
+
+    outputs = tuple(map(worse, measured.difference.outputs))
+    difference = replace(measured.difference, outputs=outputs, unreached_weights=second.unreached_weights)
+    return replace(measured, difference=replace(difference, problem=difference.problem or second.problem))
 
 
 def _add_sets(sets: SharedSets, session: Session) -> None:

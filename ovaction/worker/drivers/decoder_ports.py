@@ -20,6 +20,7 @@ _KNOWN_INPUTS = {
 }
 _CACHE_NAME = re.compile(r"(?:past|present)(?:_key_values?)?[._]?(.*)", re.DOTALL)
 _LENGTH_NAME = re.compile("seq|past|len", re.IGNORECASE)
+_ATTENDS = {"Softmax", "ScaledDotProductAttention"}
 _LARGEST_SIZE = 2**24
 _FEWEST_POSITIONS = 16  # a smaller table is one of token types, or the like
 
@@ -113,6 +114,8 @@ def decoder_by_ports(version: Version, config: dict[str, Any]) -> Decoder:
         raise Unrecognised('"input_ids" and "logits" are not rows of tokens')
     if tokens.shape and isinstance(tokens.shape[1], int):
         raise Unrecognised('"input_ids" has a fixed length')
+    if _has_recurrent_state(version):
+        raise Unrecognised("it keeps a recurrent state, as Mamba does, whose way of stepping is not known")
     cache = tuple(_cache_port(version, at, config) for at, port in enumerate(inputs) if is_cache(port))
     if cache and not any(0 in port.shape for port in cache):
         raise Unrecognised("its cache has a fixed length")
@@ -121,6 +124,14 @@ def decoder_by_ports(version: Version, config: dict[str, Any]) -> Decoder:
         raise Unrecognised("one of its inputs is no tensor")
     types = {port.name: onnx.helper.tensor_dtype_to_np_dtype(kind) for port, kind in zip(inputs, kinds, strict=True)}
     return Decoder(version, types, outputs.index(logits), cache, config)
+
+
+def _has_recurrent_state(version: Version) -> bool:
+    """Such a model tells a prompt by the length of `cache_position`, and may take a mask of only the new tokens."""
+    reads = (node for node in version.graph.node if node.op_type == "ReadValue")
+    states = b" ".join(attribute.s for node in reads for attribute in node.attribute)
+    takes_places = any(port.name == "cache_position" for port in version.interface.inputs)
+    return b".ssm." in states or (takes_places and bool(states) and operators_in(version).isdisjoint(_ATTENDS))
 
 
 def port_named(ports: tuple[Port, ...], name: str) -> Port:

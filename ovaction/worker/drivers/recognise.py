@@ -56,6 +56,19 @@ def decoder_or_none(version: Version, session: Session | None) -> Decoder | None
     return decoder if known[version.path] else None
 
 
+def why_undriven(version: Version) -> str | None:
+    """For a model that no loop has run: a clause, where it has a state or a cache that single calls leave untried."""
+    ports = (*version.interface.inputs, *version.interface.outputs)
+    takes_tokens = any(port.name in ("input_ids", "inputs_embeds", "beam_idx") for port in ports)
+    if not (takes_tokens and (version.is_stateful or any(map(is_cache, ports)))):
+        return None
+    try:
+        decoder = decoder_or_none(version, None)
+    except Unrecognised as why:
+        return str(why)
+    return "the two versions don't decode alike" if decoder else 'it doesn\'t turn "input_ids" into "logits"'
+
+
 def _scores_its_tokens(decoder: Decoder) -> bool:
     """A token classifier has fewer logits than its table has tokens. A table may be out of sight, if it is packed."""
     rows = table_rows(decoder.version)
