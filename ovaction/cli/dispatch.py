@@ -86,7 +86,7 @@ def _dispatch(args: argparse.Namespace, argv: list[str]) -> int:
         case "explain":
             from ovaction.cli.explain import explain_command
 
-            return explain_command(options_of(args, argv))
+            return explain_command(options_of(args, argv), args.source, args.budget)
         case "bisect":
             from ovaction.cli.bisect import bisect_command
 

@@ -1,9 +1,12 @@
-"""`ovaction explain`: runs one model, and looks for the node at fault."""
+"""`ovaction explain`: looks for the node at fault, or for the layers that quantization damaged."""
 
 import shutil
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from ovaction.cli.mend import mend, source_and_copy
 from ovaction.cli.one_model import one_model
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import Plan
@@ -20,28 +23,44 @@ from ovaction.text import log_safe, one_line
 _TIMEOUTS = 30
 
 
-def explain_command(options: Options) -> int:
+def explain_command(options: Options, against: str | None, budget: float) -> int:
     """Exits with 0 once explain.json is written, whatever it says."""
     out = options.out or DEFAULT_OUT
     require_writable(out)
-    repro = out / "repro"
+    if not budget >= 0:
+        raise ConfigError(f"--explain-budget is {budget:g}. Give the seconds that the search may take.")
+    with RunResources(options) as resources:
+        diagnosis: Diagnosis
+        if against is not None:
+            diagnosis, lines = mend(resources, *source_and_copy(resources, against), out, budget)
+        else:
+            diagnosis, lines = _explain_one(resources, out, budget)
+    write_atomically(out / "explain.json", msgspec.json.format(msgspec.json.encode(diagnosis)) + b"\n")
+    hints = (f"Hint: {hint}" for hint in diagnosis.hints)
+    print(log_safe("\n".join([diagnosis.message, *hints, *lines, f"Wrote {out / 'explain.json'}."])))
+    return 0
+
+
+def _explain_one(resources: RunResources, out: Path, budget: float) -> tuple[Diagnosis, list[str]]:
+    """Gives the diagnosis, and lines on what else it wrote."""
+    repro, fresh = out / "repro", out / ".repro"
     if repro.exists() and not (repro / "case.json").is_file():
         raise ConfigError(f"{repro} is not an earlier reproducer, so it won't be replaced. Name another --out.")
-    with RunResources(options) as resources:
-        plan = msgspec.structs.replace(one_model(resources), skip=None)
-        result = _result_of(plan, resources)
-        print(log_safe(f"{one_line(plan.model.id)}: {result.status} at {result.stage}. {result.message}"), flush=True)
-        fresh = out / ".repro"
-        shutil.rmtree(fresh, ignore_errors=True)
-        diagnosis = diagnose(resources, Explain(plan.model, plan.settings, result, str(fresh.absolute())))
+    plan = replace(one_model(resources), skip=None)
+    result = _result_of(plan, resources)
+    print(log_safe(f"{one_line(plan.model.id)}: {result.status} at {result.stage}. {result.message}"), flush=True)
+    shutil.rmtree(fresh, ignore_errors=True)
+    diagnosis = diagnose(resources, Explain(plan.model, plan.settings, result, str(fresh.absolute())))
     shutil.rmtree(repro, ignore_errors=True)
-    lines = [diagnosis.message, *(f"Hint: {hint}" for hint in diagnosis.hints), f"Wrote {out / 'explain.json'}."]
     if (fresh / "repro.py").exists():
         fresh.rename(repro)
-        lines.append(f"To reproduce it: python {repro / 'repro.py'}")
-    write_atomically(out / "explain.json", msgspec.json.format(msgspec.json.encode(diagnosis)) + b"\n")
-    print(log_safe("\n".join(lines)))
-    return 0
+        return diagnosis, [f"To reproduce it: python {repro / 'repro.py'}"]
+    if not (plan.model.original and any(check.origin == "source" and not check.passed for check in result.checks)):
+        return diagnosis, []
+    mending, lines = mend(resources, replace(plan, model=plan.model.original), plan, out, budget)
+    if mending.kind == "quantization":
+        return mending, lines
+    return replace(diagnosis, message=f"{diagnosis.message} {mending.message}"), []
 
 
 def _result_of(plan: Plan, resources: RunResources) -> Result:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,8 +20,8 @@ from ovaction.sources.fetch.fetching import fetch_sources, is_local, split_name
 from ovaction.text import one_line
 
 
-def one_model(resources: RunResources) -> Plan:
-    options = resources.options
+def one_model(resources: RunResources, options: Options | None = None) -> Plan:
+    options = options or resources.options
     named = options.flags.get("sources", ())
     if len(named) != 1 or "include" in options.flags or not os.path.exists(named[0]) or layout.is_archive(named[0]):
         return _only_plan(options, resources)
@@ -70,7 +71,10 @@ def _only_plan(options: Options, resources: RunResources) -> Plan:
     exact = [model.id for model in found.models if {model.id, one_line(model.id)} & set(options.config.include)]
     if exact:
         options = _selecting(options, options.config.sources, tuple(f"^{re.escape(name)}$" for name in exact))
-    plans = plan_zoo(sources, found, options).plans
+    return only_one(plan_zoo(sources, found, options).plans)
+
+
+def only_one(plans: Sequence[Plan]) -> Plan:
     if len(plans) != 1:
         some = "".join(f"\n  {one_line(plan.model.id)}" for plan in plans[:5])
         raise SourceError(

@@ -20,7 +20,7 @@ def test_the_explain_command_leaves_out_each_flag_that_only_run_has():
     command = [word for flag, takes_value in of_run.items() for word in (flag, "value")[: 1 + takes_value]]
     words = shlex.split(explain_command(run_of(command=("run", *command)), mismatch()))
     kept = {word for word in words if word.startswith("-")}
-    assert kept == (of_run.keys() & of_explain.keys()) - {"--exclude", "--out"}
+    assert kept == (of_run.keys() & of_explain.keys()) - {"--exclude", "--out", "--against", "--explain-budget"}
     assert words.count("value") == sum(of_run[flag] for flag in kept - {"--include"})
 
 
