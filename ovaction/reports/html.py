@@ -8,15 +8,21 @@ from string import Template
 
 from ovaction.records.runs import Run
 from ovaction.reports import outline
-from ovaction.reports.diff import diff_lines
-from ovaction.reports.facts import not_checked, scope
+from ovaction.reports.causes import FEW_MODELS
+from ovaction.reports.contents import worst_first
+from ovaction.reports.diff import diff_item, diff_lines
+from ovaction.reports.facts import namer, not_checked, scope
+from ovaction.reports.headlines import blamed, headline_of
 from ovaction.reports.page_data import page_data
 from ovaction.reports.results import to_json
 from ovaction.reports.summary import summary_lines
-from ovaction.text import printable
+from ovaction.text import one_line, printable
 
 TEMPLATES = Path(__file__).with_name("templates")
-SCRIPTS = ("address", "dom", "plots", "quality", "accept", "model", "search", "models", "filters", "operators", "page")
+SCRIPTS = (
+    *("address", "dom", "plots", "samples", "quality", "accept", "model"),
+    *("search", "models", "filters", "operators", "page"),
+)
 ICONS = {"passed": "✓", "caution": "!", "failed": "✕", "cancelled": "■"}
 
 
@@ -37,10 +43,20 @@ def render_html(run: Run) -> bytes:
         "gaps": escape(printable(not_checked(run))),
         "scope": "".join(f"<span>{label}: <code>{escape(value)}</code></span> " for label, value in scope(run).items()),
         # Jenkins serves artifacts with scripts turned off.
-        "summary": escape("\n".join(summary).strip()),
+        "summary": escape("\n".join([*summary, *_every_failure(run)]).strip()),
     }
     data = to_json(page_data(run)).replace(b"<", rb"\u003c")
     return b"".join([Template(before).substitute(fields).encode(), data, Template(after).substitute(fields).encode()])
+
+
+def _every_failure(run: Run) -> list[str]:
+    """The summary names only the first few, and without scripts nothing else names the rest."""
+    failures, name = worst_first(filter(blamed, run.models)), namer(run)
+    if len(failures) <= FEW_MODELS:
+        return []
+    said = diff_item if run.diff else headline_of
+    lines = [one_line(f"{name(model)}  {said(model).label}: {said(model).text}", 1000) for model in failures]
+    return ["", f"All {len(failures):,} that need attention", *(f"  {line}" for line in lines)]
 
 
 def _hash(text: str) -> str:

@@ -1,11 +1,13 @@
 """What the script of `report.html` draws from: the run, and which section each result is in."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
 from ovaction.records.checks import HISTOGRAM_EDGES
-from ovaction.records.runs import Judged, Run
+from ovaction.records.runs import Coverage, Judged, Run
 from ovaction.records.terms import Record
 from ovaction.reports.causes import FEW_MODELS, by_stage, grouped, overview
 from ovaction.reports.commands import acceptance, repeat_commands
@@ -126,7 +128,7 @@ def _notices(run: Run) -> list[Fields]:
 def _coverage(run: Run) -> list[Fields]:
     """For each device and precision, if a model has several: the run's own counts only what holds on all of them."""
     if len({model.id for model in run.models}) == len(run.models):
-        return [{"where": "", "brief": coverage_in_brief(run), "operators": run.coverage.operators}]
+        return [{"where": "", "brief": coverage_in_brief(run), **_operators(run.coverage, run.models)}]
     by_target: defaultdict[str, list[Judged]] = defaultdict(list)
     for model in run.models:
         by_target[target(model.device, model.precision)].append(model)
@@ -134,5 +136,12 @@ def _coverage(run: Run) -> list[Fields]:
     for where, models in sorted(by_target.items()):
         coverage = operator_coverage(models, ())
         brief = coverage_in_brief(replace(run, models=tuple(models), coverage=coverage))
-        parts.append({"where": where, "brief": brief, "operators": coverage.operators})
+        parts.append({"where": where, "brief": brief, **_operators(coverage, models)})
     return parts
+
+
+def _operators(coverage: Coverage, models: Sequence[Judged]) -> Fields:
+    """By opset and in all. The totals aren't sums: one model may use an operator in two opsets."""
+    in_any_opset = cache(lambda operator: replace(operator, opset=0))
+    merged = [replace(model, operators=tuple(map(in_any_opset, model.operators))) for model in models]
+    return {"operators": coverage.operators, "totals": operator_coverage(merged, ()).operators}

@@ -1,16 +1,18 @@
 """One result's row in `report.html`: the sentences of every report, and the figures that only the page draws."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from ovaction.records.checks import OutputCheck
-from ovaction.records.quality import METRICS, Quality
+from ovaction.records.quality import METRICS, Agreement, Quality
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import changes, evidence
 from ovaction.reports.commands import accept_rules, explain_command
 from ovaction.reports.diff import as_named_by_the_user, diff_hint, diff_item
 from ovaction.reports.facts import namer, topics
 from ovaction.reports.headlines import headline_of, unchecked
-from ovaction.reports.quality import figure, finding_line, quality_lines
+from ovaction.reports.quality import agreement_lines, figure, finding_line, quality_lines
 from ovaction.text import counted
 
 Fields = dict[str, object]
@@ -25,6 +27,9 @@ class Rows:
         self._run = run
         self._name = namer(run)
         self._rules = {} if run.diff else accept_rules(run.models)
+        self._weakened: defaultdict[str, list[str]] = defaultdict(list)
+        for one in () if run.diff else run.weakened:
+            self._weakened[one.subject].append(f"Weakened check ({one.kind}): {one.detail}")
         self.operators: dict[tuple[str, str, int], int] = {}
         self.bounds: dict[str, int] = {}
 
@@ -42,7 +47,8 @@ class Rows:
             "name": name if name != model.id else None,
             "line": has_line and (headline.tone, headline.label, headline.text),
             "tags": self._tags(model, headline.label),
-            "evidence": evidence.evidence_of(_without_what_is_drawn(model)),
+            "evidence": _sentences(model),
+            "weakened": self._weakened.get(model.id),
             "advice": diff_hint([model]) if run.diff else evidence.advice(model),
             "rules": model.verdict == "changed" and self._rules.get(model.id),
             "explain": explain_command(run, model),
@@ -59,7 +65,7 @@ class Rows:
             "cached": model.cached,
             "confirmed": model.confirmed,
             "file": model.file,
-            **_drawn(model),
+            **_drawn(model, headline.text),
         }
         return {key: value for key, value in fields.items() if value}
 
@@ -69,6 +75,7 @@ class Rows:
         computed_in = evidence.other_precision(model)
         tags = [
             (model.new and label != "New", "news", "new"),
+            (model.id in self._weakened, "warn", "weakened check"),
             (no_value and label != "No value checked", "warn", "no value checked"),
             (computed_in, "warn", f"computed in {computed_in}"),
             (model.warnings, "warn", counted(len(model.warnings), "warning")),
@@ -83,17 +90,22 @@ class Rows:
         return shown, self.bounds.setdefault(words, len(self.bounds))
 
 
-def _without_what_is_drawn(model: Judged) -> Judged:
+def _sentences(model: Judged) -> list[evidence.Detail]:
+    """The evidence, without what is drawn."""
     decoding = model.decoding
     if decoding and any(one.old or one.new for one in decoding.continuations):
         decoding = replace(decoding, continuations=())
-    return replace(model, quality=None, decoding=decoding, generated=None)
+    drawn = [*quality_lines(model.quality)] if model.quality else []
+    drawn += agreement_lines(model.agreement) if model.agreement else []
+    details = evidence.evidence_of(replace(model, decoding=decoding, generated=None))
+    return [detail for detail in details if detail not in drawn]
 
 
-def _drawn(model: Judged) -> Fields:
+def _drawn(model: Judged, headline: str) -> Fields:
     continuations = model.decoding.continuations if model.decoding else ()
     fields: Fields = {
         "quality": model.quality and _quality(model.quality),
+        "agreement": model.agreement and _agreement(model.agreement, headline),
         "continuations": [one for one in continuations if one.old or one.new],
         "findings": len(model.findings) > evidence.MAX_FINDINGS and list(map(finding_line, model.findings)),
     }
@@ -111,12 +123,31 @@ def _drawn(model: Judged) -> Fields:
 
 
 def _quality(quality: Quality) -> Fields:
-    _, *remarks = quality_lines(replace(quality, broken=()))  # the first gives the figures, which are drawn
-    return {
+    _, *lines = quality_lines(replace(quality, broken=()))  # the first gives the figures, which are drawn
+    return _answers(quality, quality.samples - quality.unlabelled, lines) | {
         "measured": quality,
-        "passes": quality.passes,
-        "metric": METRICS[quality.metric].title,
+        "metric": METRICS[quality.metric],
         "was": None if quality.old is None else figure(quality.metric, quality.old),
         "now": figure(quality.metric, quality.new),
-        "remarks": remarks,
+        "leads": not quality.passes or bool(quality.gaps),
+    }
+
+
+def _agreement(found: Agreement, headline: str) -> Fields:
+    lines = list(agreement_lines(replace(found, examples=()), headline))
+    return _answers(found, found.samples, lines) | {
+        "measured": replace(found, to_label=()),
+        "now": changes.agreement(found.share),
+        "leads": not found.passes or bool(found.gaps) or found.in_words in headline,
+    }
+
+
+def _answers(found: Quality | Agreement, samples: int, lines: list[str]) -> Fields:
+    gaps = [line for line in lines if any(gap.what.rstrip(".") in line for gap in found.gaps)]
+    units, items = (counted(2, noun).partition(" ")[2] for noun in (found.unit, found.item))
+    return {
+        "passes": found.passes,
+        "words": {"samples": counted(samples, found.unit), "units": units, "items": items},
+        "gaps": gaps,
+        "remarks": [line for line in lines if line not in gaps],
     }

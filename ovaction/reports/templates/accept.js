@@ -3,7 +3,7 @@
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 // Both are offered with an empty reason. `command` accepts every change of the run, so a single model has none.
-function acceptView(key, title, rules, command) {
+function acceptView(key, title, rules, command, caveat) {
   const offers = present([
     { what: rules.length > 1 ? "rules" : "rule", lead: `Add to ${data.acceptance.config}:`, text: withReasonInRules },
     command && { what: "command", lead: "Or run this, with the run's output folder:", text: withReasonInCommand },
@@ -17,6 +17,7 @@ function acceptView(key, title, rules, command) {
   }
   function content() {
     const box = el("input", { type: "text", required: "", placeholder: "Such as: retrained on the March data" });
+    box.value = reasons.get(key) ?? "";
     const reason = () => printable(box.value.trim().toWellFormed());
     const blocks = offers.map(({ what, lead, text }) => {
       const [shown, button] = [el("pre"), copyButton(`Copy ${what}`, () => text(reason()))];
@@ -28,12 +29,19 @@ function acceptView(key, title, rules, command) {
       update();
       return [el("p", lead), el("div.pasteable", shown, button)];
     });
-    return el("div.accept", el("label", "First say why it is intended, for the reviewer:", box), blocks);
+    box.addEventListener("input", () => remember(key, box.value, reasons));
+    return el("div.accept", caveat, el("label", "First say why it is intended, for the reviewer:", box), blocks);
   }
-  return fold(`accept ${key}`, command ? "details.card.acceptance" : "details.part", title, content, false);
+  return fold(`accept ${key}`, command ? "details.card.acceptance" : "details.part", title, content, Boolean(reasons.get(key)));
 }
 
-function acceptAllView({ rules, command }) {
+// It accepts the changes that a search or a filter hides too, so it names them. `found` are the models in the list.
+function acceptAllView({ rules, command }, found) {
   const title = rules.length === 1 ? "Accept this change" : `Accept all ${whole(rules.length)} changes`;
-  return acceptView("all", el("b", `${title}, if intended`), rules, command);
+  const shown = new Set(found);
+  const hidden = allModels.filter((model) => model.rules && !shown.has(model));
+  const tag = hidden.length > 0 && el("span.tag.warn", `includes ${whole(hidden.length)} not shown`);
+  const names = pagedList("accept hidden", "div", hidden, ({ name }) => el("div", el("code", name)), 5);
+  const caveat = tag && el("div.callout.warn", `This also accepts ${counted(hidden.length, "model")} that the search or filter hides:`, names);
+  return acceptView("all", [el("b", `${title}, if intended`), tag], rules, command, caveat);
 }

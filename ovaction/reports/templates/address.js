@@ -1,4 +1,4 @@
-// The reader's place is kept in the address, and what is unfolded in the history, so that Back and a reload restore both.
+// The reader's place is kept in the address, and what is unfolded or typed in the history, for Back and a reload.
 
 // `result` tells apart the results of one model. `q` is the search, and `show` the chosen tiles.
 const FIELDS = ["model", "result", "tab", "q", "show", "device", "warned", "operator"];
@@ -27,20 +27,26 @@ function addressOf(place) {
 
 let place = readPlace();
 // By key, whether the reader left a fold open, or how many items of a list are shown.
-let unfolded = new Map(history.state);
+let unfolded = new Map(history.state?.unfolded);
+// By key, the reasons to accept. Back doesn't undo them: each step of the history is given the latest.
+const reasons = new Map(history.state?.reasons);
 let typingIn = null;
 const followers = [];
 
-function remember(key, value) {
-  unfolded.set(key, value);
-  history.replaceState(unfolded, "");
+const keepState = () => history.replaceState({ unfolded, reasons }, "");
+keepState(); // so that a return to this step isn't taken for a link
+
+function remember(key, value, among = unfolded) {
+  among.set(key, value);
+  keepState();
 }
 
 // Notes a step that the page already shows. All that is typed into one box is one step of the history.
 function notePlace(changes, box = null) {
   place = { ...place, ...changes };
   const address = addressOf(place);
-  if (address !== location.href) history[box && box === typingIn ? "replaceState" : "pushState"](unfolded, "", address);
+  const step = box && box === typingIn ? "replaceState" : "pushState";
+  if (address !== location.href) history[step]({ unfolded, reasons }, "", address);
   typingIn = box;
 }
 
@@ -48,16 +54,17 @@ function notePlace(changes, box = null) {
 const forgetClosed = () => (unfolded = new Map([...unfolded].filter(([, value]) => value)));
 
 function goTo(changes, box = null) {
-  if (["q", "show", "device", "warned"].some((filter) => filter in changes)) forgetClosed();
+  if (["model", "q", "show", "device", "warned"].some((field) => field in changes)) forgetClosed();
   notePlace(changes, box);
-  followers.forEach((follow) => follow());
+  followers.forEach((follow) => follow(Boolean(changes.model)));
 }
 
 // A link that is followed has no state yet.
 addEventListener("popstate", () => {
+  const left = history.state && place;
   place = readPlace();
-  unfolded = history.state ?? forgetClosed();
-  history.replaceState(unfolded, "");
+  unfolded = history.state?.unfolded ?? forgetClosed();
+  keepState();
   typingIn = null;
-  followers.forEach((follow) => follow(true));
+  followers.forEach((follow) => follow(true, left));
 });

@@ -1,6 +1,7 @@
 // The Models tab: its search and filters, and what they hide.
 
 const NO_FILTERS = { show: "", device: "", warned: "" };
+const WEAKENED = "With a weakened check"; // its tile chooses models of any section
 const listAddress = () => addressOf({ ...place, tab: "", operator: "" });
 const chosenTitles = () => place.show.split(",").filter(Boolean);
 
@@ -10,8 +11,9 @@ function narrowed(wanted) {
   const chosen = chosenTitles();
   let hidden = 0;
   const sections = data.sections.flatMap((section) => {
-    const isChosen = !chosen.length || chosen.includes(section.home.title);
-    const passes = (model) => isChosen && (!place.device || model.device === place.device) && (!place.warned || model.warned);
+    const isChosen = (model) =>
+      !chosen.length || chosen.includes(section.home.title) || (model.weakened && chosen.includes(WEAKENED));
+    const passes = (model) => isChosen(model) && (!place.device || model.device === place.device) && (!place.warned || model.warned);
     const groups = section.groups.flatMap((group) => {
       const headings = comparable(present([section.home.title, group.title, group.cause]).join("\n"));
       const matching = group.models.filter((model) => model === wanted || matchesQuery(model, headings));
@@ -46,7 +48,9 @@ function modelsPanel() {
     ["All devices", ...devices].map((name) => el("option", name)),
   );
   const warned = el("input", { type: "checkbox", onchange: () => filter({ warned: warned.checked ? "1" : "" }) });
-  const tiles = data.sections.map(({ home: { title, tone }, count }) => {
+  const weakened = { home: { title: WEAKENED, tone: "warn" }, count: allModels.filter((model) => model.weakened).length };
+  const choices = [...data.sections, weakened].filter(({ count }) => count > 0);
+  const tiles = choices.map(({ home: { title, tone }, count }) => {
     const toggle = () => {
       const others = chosenTitles().filter((other) => other !== title);
       filter({ show: (chosenTitles().includes(title) ? others : [...others, title]).join(",") });
@@ -59,15 +63,17 @@ function modelsPanel() {
   list.addEventListener("click", () => (drawn = listAddress()));
   let drawn = null;
 
-  function draw(afresh) {
+  // `left` is the place that Back or Forward has left.
+  function draw(afresh, left) {
     // A look at another tab leaves the rows as they were.
     if (drawn === listAddress() && !afresh) return;
     drawn = listAddress();
     if (search.value !== place.q) search.value = place.q;
     device.selectedIndex = devices.indexOf(place.device) + 1;
     warned.checked = Boolean(place.warned);
-    tiles.forEach((tile, index) => tile.setAttribute("aria-pressed", chosenTitles().includes(data.sections[index].home.title)));
-    const wanted = modelInAddress();
+    tiles.forEach((tile, index) => tile.setAttribute("aria-pressed", chosenTitles().includes(choices[index].home.title)));
+    const wanted = modelAt(place);
+    const reopens = wanted && !(wanted.row?.isConnected && wanted.row.open);
     const { sections, hidden } = narrowed(wanted);
     const found = modelsOf(sections.flatMap((section) => section.groups)).length;
     const isFiltered = Boolean(place.q || place.show || place.device || place.warned);
@@ -80,7 +86,9 @@ function modelsPanel() {
     ];
     const hadFocus = list.contains(document.activeElement);
     list.replaceChildren(...present(content));
+    const leftRow = left && modelAt(left)?.row;
     const row = list.querySelector(".wanted");
+    if (leftRow?.isConnected && !leftRow.open && !reopens) return leftRow.firstChild.focus();
     row?.scrollIntoView();
     if (row) row.firstChild.focus({ preventScroll: true });
     else if (hadFocus) list.querySelector(":is(.group, .model) > summary")?.focus();

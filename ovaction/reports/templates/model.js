@@ -12,26 +12,32 @@ function modelRow(model, open, isWanted) {
   );
   function beforeToggle(opens) {
     if (opens) notePlace(placeOf(model));
-    else if (modelInAddress() === model) notePlace({ model: "", result: "" });
+    else if (modelAt(place) === model) notePlace({ model: "", result: "" });
   }
   const selector = isWanted ? "details.model.wanted" : "details.model";
-  return fold(`model ${model.name}`, selector, summary, () => evidence(model, tone), open, beforeToggle);
+  model.row = fold(`model ${model.name}`, selector, summary, () => evidence(model, tone), open, beforeToggle);
+  return model.row;
 }
 
 // What closed the gate comes first. The sentences are in that order already.
 function evidence(model, tone) {
   const key = model.name;
   const missed = model.checks.filter((check) => !check.passed);
-  const qualityLeads = tone !== "bad" || (model.quality?.passes === false && !missed.length);
+  const judgesAnswers = present([model.quality, model.agreement]).some(({ leads }) => leads);
+  const qualityLeads = tone !== "bad" || (judgesAnswers && !missed.length);
   const drift = driftView(model, tone);
   const acceptsOneOfMany = model.rules && data.acceptance.rules.length > model.rules.length;
-  const quality = model.quality && qualityView(key, model.quality);
+  const quality = (model.quality || model.agreement) && [
+    model.quality && qualityView(key, model.quality),
+    model.agreement && agreementView(key, model.agreement),
+  ];
   const misses = missed.length > 0 && pagedList(`misses ${key}`, "div.misses", missed, miss, 2);
   const topics = (model.topics ?? []).map((topic, index) => [index > 0 && " and ", el("code", topic)]);
   return el(
     "div.evidence",
     qualityLeads && quality,
     model.evidence && el("ul.sentences", model.evidence.map(sentence)),
+    model.weakened?.map((line) => el("p.callout.warn", line)),
     model.advice && el("p.callout.advice", model.advice),
     misses,
     !qualityLeads && quality,

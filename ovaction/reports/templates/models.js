@@ -13,9 +13,9 @@ const resultOf = (model) => `${model.device}.${model.precision ?? ""}`;
 const placeOf = (model) => ({ model: model.id, result: resultsById.get(model.id).length > 1 ? resultOf(model) : "" });
 
 // A link that names only the model leads to its gravest result.
-function modelInAddress() {
-  const results = resultsById.get(place.model) ?? resultsById.get(place.model.normalize()) ?? [];
-  return results.find((model) => resultOf(model) === place.result) ?? results[0];
+function modelAt({ model: id, result }) {
+  const results = resultsById.get(id) ?? resultsById.get(id.normalize()) ?? [];
+  return results.find((model) => resultOf(model) === result) ?? results[0];
 }
 
 const isInView = ({ home }) => home.rank === "grave" || home.rank === "news";
@@ -34,7 +34,7 @@ function listView(sections, wanted, isFiltered) {
   const [warnings, notes] = ["warn", "idle"].map((tone) => data.notices.filter((one) => one.tone === tone).map(notice));
   return [
     grave.map(draw),
-    found.some((model) => model.rules) && acceptAllView(data.acceptance),
+    found.some((model) => model.rules) && acceptAllView(data.acceptance, found),
     warnings,
     sections.filter((section) => !grave.includes(section)).map(draw),
     notes,
@@ -89,9 +89,22 @@ function overviewOf(title, tone, stages) {
   return el("div.card.overview", table(`overview ${title}`, ["Stops at", "Reason", "#Models", "", "#Causes"], entries, cells, 20));
 }
 
+// A name that is a model's leads to its row.
+function nameView(name) {
+  const onclick = () => goTo({ tab: "", model: name, result: "" });
+  return el("div", resultsById.has(name) ? el("button.link", { onclick }, name) : el("code", name));
+}
+
+// A search hides no notice, but what it finds comes first: a model that was removed has no row.
 function notice({ title, tone, items }) {
-  const draw = ({ label, names, text }, index) =>
-    el("li", label && el("b", `${label}: `), text, pagedList(`${title} ${index}`, "div", names, (name) => el("div", el("code", name)), 3));
+  const matches = matcher(place.q);
+  const foundFirst = (list, isFound) => [...list.filter(isFound), ...list.filter((one) => !isFound(one))];
+  const finds = ({ label, text }) => (name) => matches({ text: comparable([name, label, text].join("\n")) }, "");
+  const sorted = foundFirst(items, (item) => ["", ...item.names].some(finds(item)));
+  const draw = (item, index) => {
+    const names = pagedList(`${title} ${index}`, "div", foundFirst(item.names, finds(item)), nameView, 3);
+    return el("li", item.label && el("b", `${item.label}: `), item.text, names);
+  };
   const summary = [el("b.what", title), el(`span.count.${tone}`, whole(items.length))];
-  return fold(`notice ${title}`, `details.card.notice.${tone}`, summary, () => pagedList(`notice ${title}`, "ul", items, draw, 5), true);
+  return fold(`notice ${title}`, `details.card.notice.${tone}`, summary, () => pagedList(`notice ${title}`, "ul", sorted, draw, 5), true);
 }

@@ -2,15 +2,21 @@
 
 function operatorsPanel(showModels) {
   const { coverage, unsupported, untested } = data;
-  const byName = (a, b) => a.domain.localeCompare(b.domain) || a.op_type.localeCompare(b.op_type) || a.opset - b.opset;
-  const operators = coverage.flatMap(({ where, operators }) => operators.map((entry) => ({ ...entry, where })));
+  const byName = (a, b) => a.domain.localeCompare(b.domain) || a.op_type.localeCompare(b.op_type);
+  const operators = coverage.flatMap(({ where, totals, operators }) => {
+    const keyOf = ({ domain, op_type }) => JSON.stringify([domain, op_type]);
+    const opsets = Map.groupBy(operators, keyOf);
+    return totals.map((total) => ({ ...total, where, opsets: opsets.get(keyOf(total)) ?? [] }));
+  });
   const isSplit = coverage.length > 1;
   if (isSplit) operators.sort(byName);
   if (!operators.length) return el("p.empty", "No operator was recorded in this run.");
 
-  const link = (entry) => {
-    const name = operatorName(entry.domain, entry.op_type);
-    return el("button.link", { onclick: () => showModels(operatorQuery(entry)), title: "Show its models" }, name);
+  const leadsTo = (entry, words) => el("button.link", { onclick: () => showModels(operatorQuery(entry)), title: "Show its models" }, words);
+  const link = ({ domain, op_type }) => leadsTo({ domain, op_type }, operatorName(domain, op_type));
+  const opset = (entry, index, all) => {
+    const models = data.ran && entry.passed < entry.models ? `${whole(entry.passed)} of ${whole(entry.models)} match` : whole(entry.models);
+    return [index > 0 && ", ", el("span.opset", leadsTo(entry, entry.opset), all.length > 1 && el("span.muted", ` (${models})`))];
   };
   const share = (entry) => {
     const parts = { good: entry.passed, warn: entry.imported - entry.passed, bad: entry.models - entry.imported };
@@ -18,7 +24,7 @@ function operatorsPanel(showModels) {
   };
   const outcome = (entry) => (data.ran ? [whole(entry.imported), whole(entry.passed), share(entry)] : []);
   const outcomes = data.ran ? ["#Import", "#Values match", "Match · only import · neither"] : [];
-  const headings = ["Operator", "#Opset", ...(isSplit ? ["Where"] : []), "#Models", ...outcomes];
+  const headings = ["Operator", "Opsets (models)", ...(isSplit ? ["Where"] : []), "#Models", ...outcomes];
 
   const used = el("div.card");
   const oninput = () => goTo({ operator: filter.value }, filter);
@@ -30,7 +36,7 @@ function operatorsPanel(showModels) {
     if (filter.value !== drawn) filter.value = drawn;
     const word = comparable(drawn.trim());
     const shown = operators.filter((entry) => comparable(`${entry.domain}::${entry.op_type}`).includes(word));
-    const cells = (entry) => [link(entry), entry.opset, ...(isSplit ? [entry.where] : []), whole(entry.models), ...outcome(entry)];
+    const cells = (entry) => [link(entry), entry.opsets.map(opset), ...(isSplit ? [entry.where] : []), whole(entry.models), ...outcome(entry)];
     used.replaceChildren(...table("operators", headings, shown, cells, 30));
   }
   followers.push(draw);

@@ -17,7 +17,8 @@ function operatorQuery({ domain, op_type, opset }) {
 function searchText(model) {
   if (model.text) return model.text;
   const parts = [model.name, model.code, model.device, model.precision, model.file, model.inputs, model.explain];
-  parts.push(model.line?.slice(1), model.rules, model.findings, model.quality?.remarks, model.cached && "reused");
+  parts.push(model.line?.slice(1), model.rules, model.findings, model.weakened, model.cached && "reused");
+  for (const { gaps, remarks } of present([model.quality, model.agreement])) parts.push(gaps, remarks);
   for (const detail of model.evidence ?? []) parts.push(detail.text ?? detail);
   for (const [, text] of model.tags ?? []) parts.push(text);
   for (const check of model.checks) parts.push(check.output, check.data_set, typeOf(check), check.problem, check.bound);

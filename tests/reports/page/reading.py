@@ -1,5 +1,9 @@
 """What a reader of the page sees and does."""
 
+import base64
+import io
+
+from PIL import Image
 from playwright.sync_api import expect
 
 PHONE = {"width": 360, "height": 720}
@@ -32,6 +36,17 @@ def unfold_all(page):
 
 def tile(page, title):
     return page.locator(".tile", has_text=title)
+
+
+def jpeg(width=8, height=6):
+    file = io.BytesIO()
+    Image.new("RGB", (width, height)).save(file, "JPEG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def middle(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2
 
 
 def fits(page):

@@ -1,14 +1,12 @@
 """What opens below a model's line."""
 
 import base64
-import io
 import re
 
 import pytest
 from msgspec.structs import replace
-from PIL import Image
 from playwright.sync_api import expect
-from reports.page.reading import PHONE, fits, row, unfold, unfold_all
+from reports.page.reading import PHONE, fits, jpeg, middle, row, unfold, unfold_all
 from reports.runs import (
     BETTER,
     CLASS_LOST,
@@ -29,17 +27,6 @@ from ovaction.records.quality import BrokenSample, ClassTally
 from ovaction.records.results import Finding
 from ovaction.reports.evidence import evidence_of
 from ovaction.reports.headlines import headline_of
-
-
-def jpeg():
-    file = io.BytesIO()
-    Image.new("RGB", (8, 6)).save(file, "JPEG")
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def middle(locator):
-    box = locator.bounding_box()
-    return box["x"] + box["width"] / 2
 
 
 @pytest.mark.parametrize("run", [nine_changes(), rarer_changes(), changed_run()], ids=["nine", "rarer", "costs"])

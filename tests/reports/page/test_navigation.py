@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 from playwright.sync_api import expect
-from reports.page.reading import copied, names, opened, row, unfold
-from reports.runs import MISS, NODE, changed, mismatch, mixed_run, passed, run_of, unsupported
+from reports.page.reading import copied, names, opened, row, tile, unfold
+from reports.runs import MISS, NODE, changed, mismatch, mixed_run, passed, run_of, unchanged, unsupported
 
 from ovaction.records.results import Operator
+from ovaction.records.runs import Weakening
 
 
 def test_search_and_filters_narrow_the_list(show):
@@ -206,5 +207,74 @@ def test_search_finds_operators_as_the_page_prints_them_and_any_other_of_its_wor
         page.get_by_label("Search models").fill(query)
         expect(names(page)).to_have_text(models)
     page.get_by_role("tab", name="Operators").click()
-    page.get_by_role("row", name=re.compile(r"^Conv 11")).get_by_role("button").click()
+    page.get_by_role("row", name=re.compile(r"^Conv 11")).get_by_role("button", name="11").click()
     expect(names(page)).to_have_text(["old"])
+
+
+def test_an_operator_has_one_total_in_which_a_model_with_two_of_its_opsets_counts_once(show):
+    older, newer = (Operator("ai.onnx", "Conv", opset, 1) for opset in (11, 22))
+    models = passed("a", operators=(older,)), passed("b", operators=(older, newer)), mismatch(operators=(newer,))
+    page = show(run_of(*models), "#tab=operators")
+    cells = ["Conv", "11 (2), 22 (1 of 2 match)", "3", "3", "2", ""]
+    expect(page.get_by_role("tabpanel").locator("td")).to_have_text(cells)
+    page.get_by_role("button", name="Conv").click()
+    expect(names(page)).to_have_count(3)
+
+
+def test_a_weakened_check_is_on_its_row_has_a_tile_is_found_and_leads_to_its_model(show):
+    removed = (Weakening("removed model", f"gone/{i}", "It was deleted.") for i in range(9))
+    weakened = Weakening("looser tolerance", "lax", "atol is now 0.1"), Weakening("new skip", "same", "Slow"), *removed
+    page = show(run_of(changed(), passed(), passed("lax"), unchanged(), weakened=weakened))
+    for _ in range(2):
+        page.locator(".notice").get_by_role("button", name="lax").click()
+        expect(row(page, "lax").locator("summary").first).to_be_focused()
+        expect(row(page, "lax").locator(".callout")).to_contain_text("atol is now 0.1")
+        page.locator("h2", has_text="Values match").click()
+    expect(page.locator(".notice .link")).to_have_text(["lax", "same"])
+
+    tile(page, "2 With a weakened check").click()
+    expect(names(page)).to_have_text(["lax", "same"])
+    expect(page.locator(".model .tag")).to_have_text(["weakened check"] * 2)
+    tile(page, "2 With a weakened check").click()
+    page.get_by_label("Search models").fill("looser tolerance")
+    expect(names(page)).to_have_text(["lax"])
+    page.get_by_label("Search models").fill("gone/8")
+    expect(page.locator(".notice code").first).to_have_text("gone/8")
+
+
+def test_back_returns_the_focus_to_the_row_that_it_closes_and_forward_to_the_one_that_it_opens(show):
+    page = show(run_of(*(changed(f"m{i}") for i in range(4))))
+    unfold(page, "m1")
+    unfold(page, "m3")
+    focused = page.locator("summary:focus .name")
+    for step, name, open_rows in (
+        (page.go_back, "m3", ["m1"]),
+        (page.go_back, "m1", []),
+        (page.go_forward, "m1", ["m1"]),
+    ):
+        step()
+        expect(opened(page)).to_have_text(open_rows)
+        expect(focused).to_have_text(name)
+
+
+def test_a_typed_reason_outlasts_back_a_filter_and_a_reload(show):
+    page = show(run_of(changed("a"), changed("b")))
+    unfold(page, "a").locator(".part > summary").last.click()
+    row(page, "a").locator("input").fill("Only this")
+    unfold(page, "b")
+    page.locator(".acceptance > summary").click()
+    page.locator(".acceptance input").fill("Retrained")
+    for step in (page.go_back, page.reload, tile(page, "Changed").click, page.go_back):
+        step()
+        expect(page.locator(".acceptance input")).to_have_value("Retrained")
+        expect(page.locator(".acceptance pre").last).to_contain_text("--reason='Retrained'")
+        expect(row(page, "a").locator("input")).to_have_value("Only this")
+
+
+def test_accept_all_names_the_changes_that_a_search_hides(show):
+    page = show(run_of(changed("alpha"), changed("beta"), changed("gamma"), passed()))
+    page.locator(".acceptance > summary").click()
+    expect(page.locator(".acceptance :is(.tag, .callout)")).to_have_count(0)
+    page.get_by_label("Search models").fill("beta")
+    expect(page.locator(".acceptance > summary")).to_contain_text(re.compile("all 3 .* 2 not shown"))
+    expect(page.locator(".acceptance .callout code")).to_have_text(["alpha", "gamma"])
