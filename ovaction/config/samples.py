@@ -1,22 +1,25 @@
 """Finds the real inputs that `samples` names, and the files that its tables list."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ovaction.config.data_yaml import images_in, is_data_yaml, label_file_of
 from ovaction.config.globs import FileSearch, split_glob
 from ovaction.config.matching import has_wildcard
 from ovaction.config.options import Disk
 from ovaction.config.tables import rows_of
 from ovaction.containment import is_hidden
-from ovaction.models import SAMPLE_SUFFIXES, TABLE_SUFFIXES, Model
+from ovaction.models import IMAGE_SUFFIXES, SAMPLE_SUFFIXES, TABLE_SUFFIXES, Model
 from ovaction.text import counted, first_few, one_line
 
 _PATH_COLUMN = "file_name"
-_KINDS = "Samples are images, audio, .txt, .csv, .jsonl or .npz."
+_KINDS = "Samples are images, audio, .txt, .csv, .jsonl, .npz or a data.yaml."
+_LABEL_SUFFIXES = (".json", ".xml", ".png", ".txt")
 
 
 class Sampled(NamedTuple):
@@ -30,6 +33,8 @@ def samples_by_rule(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
     folder = os.path.dirname(model.path)
     search = FileSearch([os.path.realpath(folder), *model.roots], disk)
     sampled = _with_samples(model, folder, pattern, is_scored, search)
+    if sampled.problem:
+        return sampled
     samples = sampled.model.samples
     # Where there may be only .npz files, a run has always gone on without them.
     is_lenient = not is_scored and all(map(_is_npz, samples)) and _suffix(pattern) in ("", ".*", ".npz")
@@ -57,6 +62,8 @@ def samples_by_flag(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
         sampled = _with_samples(replace(model, samples_folder=folder), folder, rest, is_scored, search)
         if sampled.model.samples:
             break
+    if sampled.problem:
+        return sampled
     if search.refused:
         outside = f'--samples "{pattern}" reaches {os.path.relpath(search.refused[0])}, which leads out of its folder.'
         return sampled._replace(problem=f"{outside} Copy the file in, or name the folder where it lies.")
@@ -72,7 +79,7 @@ def samples_by_flag(model: Model, pattern: str, is_scored: bool, disk: Disk) -> 
 
 def with_label_files(model: Model, labels: str | None, by_flag: bool, disk: Disk) -> Model:
     """Where `labels` is a path, which starts where the glob of the samples does."""
-    if labels is None or labels == "folder" or not model.samples:
+    if labels is None or labels == "folder" or not model.samples or (is_data_yaml(labels) and model.label_files):
         return model
     starts = [disk.path_for(os.getcwd()), os.getcwd()] if by_flag else [os.path.dirname(model.path)]
     for start in dict.fromkeys(starts):
@@ -83,12 +90,49 @@ def with_label_files(model: Model, labels: str | None, by_flag: bool, disk: Disk
         if not search.allows(path):
             continue
         disk.reach(path)
-        files = search.matches(path, "**/*") if os.path.isdir(path) else list(filter(os.path.isfile, [path]))
+        files = list(filter(os.path.isfile, [path]))
+        if os.path.isdir(path):
+            files = labels_among(search.matches(path, "**/*"), model.samples)
+        elif files and is_data_yaml(path):
+            files += _label_files_of(model.samples, search)
         if files:
             taken = set(files)
             samples = tuple(sample for sample in model.samples if sample not in taken) or model.samples
             return replace(model, label_files=tuple(files), samples=samples)
     return model
+
+
+def labels_among(files: Sequence[str], samples: Sequence[str]) -> list[str]:
+    """Those of a folder that are of its most common kind of labels. The samples themselves may lie there too."""
+    images = {path for path in samples if _suffix(path) in IMAGE_SUFFIXES}
+    files = [path for path in files if path not in images] if images.issubset(files) else files
+    counts = Counter(map(_suffix, files))
+    usual = max(_LABEL_SUFFIXES, key=counts.__getitem__)
+    return [path for path in files if _suffix(path) == usual or not counts[usual]]
+
+
+def _label_files_of(images: Sequence[str], search: FileSearch) -> list[str]:
+    return [path for path in map(label_file_of, images) if search.allows(path) and os.path.isfile(path)]
+
+
+def _of_data_yaml(model: Model, path: str, search: FileSearch) -> Sampled:
+    def files_at(place: str) -> list[str]:
+        if not search.allows(place):
+            return []
+        search.disk.reach(place)
+        return search.matches(place, "**/*") if os.path.isdir(place) else list(filter(os.path.isfile, [place]))
+
+    def readable(file: str) -> str:
+        search.disk.fill(file)
+        return file
+
+    try:
+        images = images_in(path, files_at, readable)
+    except (ValueError, OSError) as error:
+        problem = f"{model.name_of_sample(path)} gives no samples: {one_line(str(error), 200)}"
+        return Sampled(model, problem=f"{problem}. Its paths start from its own folder.")
+    search.refused.clear()  # of the places that were only tried
+    return Sampled(replace(model, samples=tuple(images), label_files=(path, *_label_files_of(images, search))))
 
 
 def usable_samples(paths: Collection[str], is_scored: bool) -> list[str]:
@@ -117,6 +161,8 @@ def _with_samples(model: Model, folder: str, pattern: str, is_scored: bool, sear
     if has_wildcard(pattern):
         own.update(model.side_files.values())
     paths = [path for path in search.matches(folder, pattern) if path not in own]
+    if len(paths) == 1 and is_data_yaml(paths[0]):
+        return _of_data_yaml(model, paths[0], search)
     samples = usable_samples(paths, is_scored)
     listed: dict[str, None] = {}
     for table in filter(os.path.isfile, filter(is_table, samples)):

@@ -9,6 +9,7 @@ import numpy as np
 from ovaction.config.values import Preprocess
 from ovaction.records.results import Port
 from ovaction.worker.cases.samples.conventions import Convention, convention_of, line_framing
+from ovaction.worker.cases.samples.model_info import ModelInfo
 from ovaction.worker.cases.samples.pictures import Framing, Size, framing_for
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.model.values import Value
@@ -54,6 +55,9 @@ class ImageInputs:
         if not self._std.all():
             raise bad_data("The std for images is 0, and values are divided by it. For no change, use 1.")
         self._takes_bytes, self._flips = takes_bytes, (rule.order or known.order) == "bgr"
+        self.inner_framing = self.framing  # by the time that the network itself gets an image
+        if takes_bytes and not fixed and ModelInfo(side_files).is_set("embedded_processing"):
+            self.inner_framing = convention_of(side_files).framing or self.framing
         # Labels can cover only a file that had its whole say.
         if known.file and rule == Preprocess() and framing == known.framing and not takes_bytes:
             side_files.use(known.file, known.keys)
@@ -94,6 +98,14 @@ class ImageInputs:
 
 def image_ports(ports: Sequence[Port]) -> list[Port]:
     return [port for port in ports if port.name not in (_MASK, _TARGET_SIZES)]
+
+
+def fixed_size(ports: Sequence[Port]) -> Size | None:
+    """Of the image that these inputs take."""
+    shape = next((port.shape for port in image_ports(ports)), None)
+    sizes = dict(zip(_layout_of(shape), shape, strict=False)) if shape else {}
+    height, width = sizes.get("H"), sizes.get("W")
+    return (height, width) if isinstance(height, int) and isinstance(width, int) else None
 
 
 def _padded(planes: Value, margins: list[tuple[int, int]], value: int) -> Value:

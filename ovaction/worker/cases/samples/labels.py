@@ -10,6 +10,7 @@ import numpy as np
 from ovaction.config.tables import from_text_cell
 from ovaction.models import TABLE_SUFFIXES, Model
 from ovaction.text import first_few, one_line
+from ovaction.worker.cases.samples.annotations import Annotations, annotations_in
 from ovaction.worker.cases.samples.rows import column_named, rows_in
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import bad_data
@@ -58,6 +59,10 @@ class Labeller:
         return self.column_in(name, keys, "array")
 
     def refuse_if_none(self, example: str) -> None:
+        if isinstance(self._from_files, Annotations) and not self._from_files.taken:
+            has = f'It has labels for "{self._from_files.example}"' if self._from_files.example else "It has no files"
+            fix = f"{has}, and an image is {example}. Give both the same name and subfolders."
+            raise bad_data(f'labels = "{self._labels}" fits no image. {fix}', "the labels fit no image")
         if self._labels and not self.found:
             fix = f'Fill them in; a table of labels names each sample under file_name, such as "{example}".'
             raise bad_data(f'labels = "{self._labels}" gives no sample a label. {fix}', "there are no labels")
@@ -74,8 +79,12 @@ def _plain(label: Any) -> Any:
 def _reader_of(files: tuple[str, ...]) -> Callable[[Sample], Any]:
     if len(files) == 1 and files[0].lower().endswith(TABLE_SUFFIXES):
         return _LabelTable(files[0])
-    problem = f"The labels in {one_line(name_of(files[0]))} are in no known format"
-    raise bad_data(f"{problem}. Give a table of file_name and label.", "the labels can't be read")
+    annotations = annotations_in(files)
+    if annotations is None:
+        problem = f"The labels in {one_line(name_of(files[0]))} are in no known format"
+        fix = "Give a table of file_name and label, one JSON file of COCO's, or a folder of YOLO's, VOC's or PNG masks."
+        raise bad_data(f"{problem}. {fix}", "the labels can't be read")
+    return annotations
 
 
 class _LabelTable:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ovaction.worker.cases.samples.annotations import MaskFile
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.context import Context
 from ovaction.worker.model.values import fingerprint
@@ -41,7 +42,7 @@ def label_text(label: Any) -> str | None:
             return label_text(label[0])
         is_one_hot = label.count(1) == 1 and label.count(0) == len(label) - 1
         return str(label.index(1)) if is_one_hot else None
-    if label is None or isinstance(label, dict):
+    if label is None or isinstance(label, dict | MaskFile):
         return None
     text = unicodedata.normalize("NFC", str(label).strip())
     whole = _WHOLE.fullmatch(text)

@@ -12,20 +12,22 @@ import numpy as np
 import onnx
 
 from ovaction.config.schema import InputRule
+from ovaction.config.values import Preprocess
 from ovaction.models import IMAGE_SUFFIXES
 from ovaction.records.results import Port
 from ovaction.text import counted, first_few, one_line, shape_in_words
 from ovaction.worker.cases.generate.inputs import ruled_array
 from ovaction.worker.cases.samples.arrays import fitted, keys_for, shape_for
 from ovaction.worker.cases.samples.audio import AudioInputs
-from ovaction.worker.cases.samples.images import ImageInputs
-from ovaction.worker.cases.samples.pictures import Framing, decoded, framed
+from ovaction.worker.cases.samples.detectors import LAYOUTS, Shapes, layout_of, likely_layouts, usual_rule
+from ovaction.worker.cases.samples.images import ImageInputs, fixed_size
+from ovaction.worker.cases.samples.pictures import Framing, Placement, Size, decoded, framed, placement_of
 from ovaction.worker.cases.samples.rows import column_named
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.samples.text import TextInputs
 from ovaction.worker.drivers.calls import Feed
-from ovaction.worker.faults import Fault, bad_data
+from ovaction.worker.faults import Fault, bad_data, unless_faulty
 from ovaction.worker.model.graph import fed_inputs
 from ovaction.worker.model.values import Value, fits
 from ovaction.worker.runtimes.side_files import SideFiles
@@ -54,9 +56,11 @@ class Preparer:
         self.ruled = {name: value for name, value in ruled.items() if value is not None}
         self.ruled = {} if len(self.ruled) == len(self._all_ports) or self.scorer else self.ruled
         self._ports = [port for port in self._all_ports if port.name not in self.ruled or _comes_with_text(port)]
-        self.rules = [version.settings.preprocess]
+        self._own_rules = [version.settings.preprocess]
         if other and not version.settings.preprocess:
-            self.rules.append(other.settings.preprocess)
+            self._own_rules.append(other.settings.preprocess)
+        self._ruled_layouts = version.settings.layout, other.settings.layout if other else None
+        self._shapes = {port.name: port.shape or () for port in version.interface.outputs}
 
     def __call__(self, sample: Sample, pixels: Pixels = pixels_of) -> Feed:
         """Raises a Fault. Any thread may call it."""
@@ -75,9 +79,37 @@ class Preparer:
         return Feed(inputs, copies)
 
     @functools.cached_property
+    def layouts(self) -> list[str]:
+        """Those of a detector that its declared outputs may have."""
+        if not any(len(port.shape or ()) == 4 for port in self._ports):
+            return []
+        return likely_layouts(self._shapes, self.side_files, fixed_size(self._ports))
+
+    def layout_for(self, shapes: Shapes, frame: Size | None) -> str:
+        return layout_of(shapes, self.side_files, frame, *self._ruled_layouts)
+
+    @functools.cached_property
+    def rules(self) -> list[Preprocess | None]:
+        """For images, in the order in which they are tried. The last resort is what a detector's layout implies."""
+        ruled, usual = self._ruled_layouts[0], None
+        with unless_faulty():
+            if ruled or self.layouts:
+                layout = ruled if ruled in LAYOUTS else self.layout_for(self._shapes, fixed_size(self._ports))
+                usual = usual_rule(str(layout), self._own_rules[-1])
+        return [*self._own_rules, *([usual] if usual else [])]
+
+    @functools.cached_property
     def images(self) -> ImageInputs:
         ways = itertools.product(self.rules, self.side_files.in_turn)
-        return _first_that_works([functools.partial(ImageInputs, self._ports, files, rule) for rule, files in ways])
+        try:
+            return _first_that_works([functools.partial(ImageInputs, self._ports, files, rule) for rule, files in ways])
+        except Fault as fault:
+            if fault.rule and (self._ruled_layouts[0] or self.layouts):
+                self.layout_for(self._shapes, fixed_size(self._ports))  # the layout is the shorter rule to ask for
+            raise
+
+    def placement_of(self, size: Size) -> Placement:
+        return placement_of(size, self.images.inner_framing)
 
     @functools.cached_property
     def _audio(self) -> AudioInputs:

@@ -1,0 +1,1 @@
+"""How each kind of export's tensors become one type of answer."""
