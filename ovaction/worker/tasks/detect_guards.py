@@ -63,9 +63,8 @@ class BoxGuards:
             self._false.append((name, before.count(name) - after.count(name), before.count(name) + true.count(name)))
 
     def _add_fits(self, names: list[str], gains: Value) -> None:
-        self._fits += [
-            (name, float(gains[np.equal(names, name)].sum()), count) for name, count in Counter(names).items()
-        ]
+        for name, count in Counter(names).items():
+            self._fits.append((name, float(gains[np.equal(names, name)].sum()), count))
 
     def of_boxes(self, allowed: float, threshold: float, names: Mapping[int, str]) -> Iterator[Gap]:
         """AP doesn't see all scores fall, nor false boxes that rank below the true ones, and it dilutes one class."""
