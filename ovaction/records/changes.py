@@ -62,6 +62,7 @@ class ModelDifference(Record, frozen=True, omit_defaults=True):
     lost: LostSets | None = None
     unreached_weights: tuple[str, ...] = ()  # live, and different beyond rounding, yet no input reached them
     on_reference: bool = False  # OpenVINO runs neither model, so the reference ran both
+    quantized_copy: bool = False  # only the new model has quantizers, which `explain` can take out
     on_samples: bool = False  # each output's `drift` is that of the samples
 
     @property

@@ -100,6 +100,7 @@ class Result(Record, frozen=True):
     decoding: Decoding | None = None
     findings: tuple[Finding, ...] = ()
     side_files: dict[str, Any] | None = None  # a summary of each one's meaning; None where they weren't read
+    quantized_copy: bool = False  # it has quantizers that its source lacks
 
     @property
     def misses_by_its_answers(self) -> bool:

@@ -48,14 +48,19 @@ def command_line(command: Sequence[str]) -> str:
 
 
 def explain_command(run: Run, model: Judged) -> str:
-    """For a mismatch that has no diagnosis; else empty. It has the run's sources and settings."""
-    if model.reason != "mismatch" or model.diagnosis or run.backend or model.misses_by_its_answers:
+    """For a mismatch with no diagnosis, or a stopped quantized copy; else empty. It has the run's settings."""
+    has_a_node = model.reason == "mismatch" and not (model.diagnosis or model.misses_by_its_answers)
+    if run.backend or not (has_a_node or _misses_its_source(model) or was_quantized(model)):
         return ""
     on_device = [part for part in run.parts if part.device == model.device]
     at_precision = [part for part in on_device if part.precision == model.precision]
     part = next(iter(at_precision or on_device), run)
-    if part.command and not run.diff:
-        pieces = _pieces(_arguments(part.command)[1:])
+    pieces, against = list(_pieces(_arguments(part.command)[1:])), []
+    if was_quantized(model):
+        old = next((piece for piece in pieces if not piece[0].startswith("-")), None) if run.diff else None
+        against = ["--against", *old[1]] if old else dict(pieces).get("--against", ["--against"])
+        pieces = [piece for piece in pieces if piece is not old]
+    if part.command and (against or not run.diff):
         arguments = [word for flag, words in pieces if flag not in NOT_FOR_EXPLAIN for word in words]
     else:
         arguments = [*part.selection.sources, "--device", model.device, "--precision", model.precision or "f32"]
@@ -63,7 +68,25 @@ def explain_command(run: Run, model: Judged) -> str:
     if leading and leading.usage and not any(word.startswith("--usage") for word in arguments):
         arguments += ["--usage", leading.usage]
     exactly = "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", model.id) + "$"
-    return command_line(["explain", "--include", exactly, *arguments])
+    return command_line(["explain", *against, "--include", exactly, *arguments])
+
+
+def explain_purpose(model: Judged) -> str:
+    """The words that lead up to `explain_command`."""
+    is_copy = _misses_its_source(model) or was_quantized(model)
+    return "To find the layers that quantization damaged, and mend it:" if is_copy else "To find the node at fault:"
+
+
+def _misses_its_source(model: Judged) -> bool:
+    failing = {check.origin for check in model.checks if not check.passed}
+    return model.quantized_copy and model.reason == "mismatch" and failing == {"source"}
+
+
+def was_quantized(model: Judged) -> bool:
+    """Whether a change that quantizes the model is stopped for its answers."""
+    change = model.change
+    is_copy = change and change.difference and change.difference.quantized_copy and model.verdict == "changed"
+    return bool(change and is_copy and {"quality", "outputs"} & set(change.concerns))
 
 
 def acceptance(run: Run, models: Sequence[Judged]) -> Acceptance | None:

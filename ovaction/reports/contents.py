@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ovaction.records.runs import Judged, Run, Weakening
 from ovaction.records.terms import Record
 from ovaction.reports.causes import FEW_MODELS, grouped, overview
-from ovaction.reports.commands import Acceptance, Block, acceptance, explain_command
+from ovaction.reports.commands import Acceptance, Block, acceptance, explain_command, explain_purpose
 from ovaction.reports.evidence import Detail, advice, evidence_of, target
 from ovaction.reports.facts import namer, not_checked
 from ovaction.reports.headlines import LABELS, Tone, blamed, cause_in_brief, headline_of, severity, unchecked
@@ -82,7 +82,7 @@ def contents_of(run: Run) -> Contents:
 
     def details(model: Judged) -> list[Detail]:
         command = explain_command(run, model) if blamed(model) else ""
-        search: list[Detail] = ["To find the node at fault:", Block("sh", command)] if command else []
+        search: list[Detail] = [explain_purpose(model), Block("sh", command)] if command else []
         # Among many failures, a model's own headline isn't shown.
         return evidence_of(model, said="" if model.failed else headline_of(model).text) + search
 

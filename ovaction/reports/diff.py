@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
 from ovaction.reports.changes import says_something
+from ovaction.reports.commands import explain_command, explain_purpose, was_quantized
 from ovaction.reports.contents import Item, worst_first
 from ovaction.reports.evidence import evidence_of, has_samples, is_only_different
 from ovaction.reports.facts import not_checked
@@ -34,7 +35,15 @@ def diff_lines(run: Run) -> Iterator[Line]:
         yield from detail_lines([] if model.unchanged else evidence_of(model, said=diff_item(model).text), "  ")
     else:
         yield from _of_several(run, style)
-    remarks = [not_checked(run), diff_hint(run.models), *(f"Warning: {text}" for text in run.warnings), *run.notes]
+    copies = [model for model in run.models if was_quantized(model)][:MAX_EXPLAINED]
+    offers = [f"{explain_purpose(model)} {explain_command(run, model)}" for model in copies]
+    remarks = [
+        not_checked(run),
+        diff_hint(run.models),
+        *offers,
+        *(f"Warning: {text}" for text in run.warnings),
+        *run.notes,
+    ]
     if any(remarks):
         yield BLANK
         yield from ((one_line(remark, 1000), "dim") for remark in remarks if remark)

@@ -8,7 +8,7 @@ from ovaction.records.checks import OutputCheck
 from ovaction.records.quality import METRICS, Agreement, Quality
 from ovaction.records.runs import Judged, Run
 from ovaction.reports import changes, evidence
-from ovaction.reports.commands import accept_rules, explain_command
+from ovaction.reports.commands import accept_rules, explain_command, explain_purpose
 from ovaction.reports.diff import as_named_by_the_user, diff_hint, diff_item
 from ovaction.reports.facts import namer, topics
 from ovaction.reports.headlines import headline_of, unchecked
@@ -42,6 +42,7 @@ class Rows:
         has_line = headline.label not in _SAID_BY_THE_SECTION and not is_only_valid
         used = [(operator.domain, operator.op_type, operator.opset) for operator in model.operators]
         checks = sorted(model.checks, key=lambda check: check != model.regressed_check)
+        command = explain_command(run, model)
         fields = {
             "id": model.id,
             "name": name if name != model.id else None,
@@ -51,7 +52,8 @@ class Rows:
             "weakened": self._weakened.get(model.id),
             "advice": diff_hint([model]) if run.diff else evidence.advice(model),
             "rules": model.verdict == "changed" and self._rules.get(model.id),
-            "explain": explain_command(run, model),
+            "explain": command,
+            "purpose": command and explain_purpose(model),
             "topics": not run.diff and topics(model),
             "checks": list(map(self._check, checks)),
             "inputs": evidence.generated_inputs(model),

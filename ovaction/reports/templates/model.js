@@ -44,7 +44,7 @@ function evidence(model, tone) {
     model.continuations && continuationsView(model.continuations),
     model.timing && el("div.panel.costs", costsPlot(model.timing)),
     !quality && drift,
-    model.explain && [el("p", "To find the node at fault:"), pasteable(model.explain, "command")],
+    model.explain && [el("p", model.purpose), pasteable(model.explain, "command")],
     el(
       "div",
       quality && drift && fold(`drift ${key}`, "details.part", "Drift", () => drift, false),

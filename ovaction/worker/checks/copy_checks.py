@@ -155,6 +155,7 @@ class CallChecks:
         stopping = _stopping(self._comparison.measurements, self._ruling)
         checks = (*self._checks.values(), *self._checks_of_lost(), *map(self._original.part_check, stopping))
         result = replace(result, warnings=result.warnings + self._warnings(checks), findings=result.findings + findings)
+        result = replace(result, quantized_copy=self._comparison.measurements.difference.quantized_copy)
         if checks:
             result = with_checks(result, checks, self._fault(result, checks, finding))
         result = _with_answers(result, self._ruling, self._original)

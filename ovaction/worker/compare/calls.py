@@ -25,11 +25,13 @@ from ovaction.worker.compare.summary import lost_sets, notes_on, output_drift, w
 from ovaction.worker.compare.twins import without_twins_noise
 from ovaction.worker.faults import Fault, detached
 from ovaction.worker.metrics.drift import CaseDrift, by_position, worst_of
+from ovaction.worker.model.dataflow import is_quantized
 from ovaction.worker.model.outline import Outline, does_the_same_work, graph_difference
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.usage.batches import depends_on_company, freed_axes
 
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")  # an IR's FakeQuantize has the first name
 _SHARP = 0.002  # the limit on a whole output in which the reference shows next to no noise
 
 
@@ -60,6 +62,8 @@ class CallComparison:
     def __init__(self, old: Version, new: Version, method: Method, load: Loader) -> None:
         self._old, self._new, self._method = old, new, method
         self._limits = Limits(new.settings.max_drift)
+        kinds = {node.op_type for node in new.graph.node}
+        self._is_quantized_copy = not (kinds.isdisjoint(_QUANTIZERS) or is_quantized(old.file.proto))
         self.metrics, self.sets = OutputMetrics(old, new), SharedSets(old, new)
         self.samples: SampleSeries | None = None  # those that each version prepares for itself
         self.samples_fault: Fault | None = None  # why they can't be used; the sets are compared all the same
@@ -149,6 +153,7 @@ class CallComparison:
             set_count=self.usual.compared + (self.samples.compared if self.samples else 0),
             notes=notes_on(self.usual, self.samples, self.drifts),
             same_work=self._method.outlines is not None and does_the_same_work(*self._method.outlines),
+            quantized_copy=self._is_quantized_copy,
             on_samples=bool(real) and all(output.same or output.data_set in real for output in outputs.values()),
         )
         if self.samples_fault:
@@ -199,7 +204,8 @@ class CallComparison:
         """Only where the model is stopped anyway, so that a crash in a traced copy can't cost a pass."""
         old, new, drift = self._old, self._new, worst.distance.drift
         is_elsewhere = old.openvino is not None or old.on_reference or old.hooks.backend
-        if is_elsewhere or is_within(drift, self._limits):
+        # In a quantized copy, the very first tensor moves.
+        if is_elsewhere or self._is_quantized_copy or is_within(drift, self._limits):
             return graph
         from ovaction.worker.compare.trace import with_trace
 
