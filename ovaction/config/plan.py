@@ -271,6 +271,8 @@ def with_samples(plan: Plan, options: Options) -> Plan:
     find = samples_by_flag if options.samples else samples_by_rule
     model, warnings, problem = find(plan.model, plan.samples, is_scored, options.disk)
     model = with_label_files(model, plan.settings.labels, bool(options.labels), options.disk)
+    if model.label_files and not plan.settings.labels:  # a data.yaml brings its own
+        plan = replace(plan, settings=replace(plan.settings, labels=plan.samples))
     return replace(plan, model=model, warnings=(*warnings, *plan.warnings), problem=plan.problem or problem)
 
 
