@@ -71,10 +71,32 @@ class Model(Record, frozen=True):
         return (weights_of_ir(self.path),) if self.is_ir else ()
 
     @property
+    def role(self) -> str | None:
+        return next((role for role, path in self.parts.items() if path == self.path), None)
+
+    @property
+    def decoding_parts(self) -> dict[str, str]:
+        """The parts that decode together, this one among them. A merged decoder stands for the two others."""
+        is_merged = "decoder_merged" in self.parts and (self.role == "decoder_merged" or "decoder" not in self.parts)
+        unused = ("decoder", "decoder_with_past") if is_merged else ("decoder_merged",)
+        return {role: path for role, path in self.parts.items() if role not in unused}
+
+    @property
+    def lead(self) -> str | None:
+        """The path of the decoder that takes the prompt, to which the result of decoding belongs."""
+        return self.decoding_parts.get("decoder") or self.decoding_parts.get("decoder_merged")
+
+    @property
+    def other_parts(self) -> tuple["Model", ...]:
+        """Those that it decodes with."""
+        return tuple(Model(role, path) for role, path in sorted(self.decoding_parts.items()) if path != self.path)
+
+    @property
     def files(self) -> tuple[str, ...]:
-        """The model, then an IR's weights, its test data, its samples and all the files of its original."""
-        of_original = self.original.files if self.original else ()
-        return (self.path, *self.weights, *self.data.files, *self.samples, *of_original)
+        """The model, then an IR's weights, its test data, its samples, and the files of its original and its parts."""
+        others = (*filter(None, [self.original]), *self.other_parts)
+        own = (self.path, *self.weights, *self.data.files, *self.samples)
+        return (*own, *(file for other in others for file in other.files))
 
     def name_of_sample(self, path: str) -> str:
         """The same on both sides, wherever each lies."""

@@ -75,7 +75,7 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
         return None
     libraries = [found.version for name in _LIBRARIES for found in importlib.metadata.distributions(name=name)]
     settings = Settings(precision=own.precision, properties=own.properties, frontend=own.frontend)
-    model = Model("", version.model.path, side_files=prepare.side_files.paths)
+    model = Model("", version.model.path, side_files=prepare.side_files.paths, parts=version.model.decoding_parts)
     identity = identity_of(model, settings)
     borrowed = [(list(files.paths), files.entries) for files in prepare.side_files.in_turn]
     facts = (
