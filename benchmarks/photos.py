@@ -86,13 +86,13 @@ def time_it(root, source, count):
     return first.seconds > script.seconds
 
 
-def peaks_of_a_run(root):
+def peaks_of_a_run(root, arguments=COMPARE):
     """In MiB: of the largest process, and of all together."""
     import psutil
 
     environment = os.environ | {"XDG_CACHE_HOME": str(root / "cache")}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    run, largest, together = psutil.Popen([*OVACTION, *COMPARE], cwd=root, env=environment, **quiet), 0, 0
+    run, largest, together = psutil.Popen([*OVACTION, *arguments], cwd=root, env=environment, **quiet), 0, 0
     while run.poll() is None:
         with contextlib.suppress(psutil.Error):
             sizes = [each.memory_info().rss for each in (run, *run.children(recursive=True))]

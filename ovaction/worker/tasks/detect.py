@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ovaction.records.quality import Gap, QualityMetric, View
+from ovaction.records.quality import Gap, View
 from ovaction.side_files.summary import METADATA
 from ovaction.text import first_few, one_line
 from ovaction.worker.cases.samples.classes import classes_for
@@ -16,40 +16,38 @@ from ovaction.worker.cases.samples.model_info import ModelInfo
 from ovaction.worker.cases.samples.pictures import Size, upright_size
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.values import Value
-from ovaction.worker.tasks.detect_changes import BoxChanges, Shown, changes_between, changes_in_words, hair_of
-from ovaction.worker.tasks.detect_guards import BoxCounts, BoxGuards
+from ovaction.worker.tasks.detect_changes import BoxChanges, Shown, changes_between, changes_in_words
+from ovaction.worker.tasks.detect_guards import BoxGuards
 from ovaction.worker.tasks.detect_labels import BoxLabels, TrueBoxes, check_units, true_boxes
-from ovaction.worker.tasks.detect_precision import OVERLAPS, matched, mean_average_precision
-from ovaction.worker.tasks.layouts.boxes import Boxes, overlaps
+from ovaction.worker.tasks.detect_precision import matched
+from ovaction.worker.tasks.detect_scoring import BoxScoring, box_tally, hair_of, margins_of
+from ovaction.worker.tasks.layouts.boxes import MOST_CLASSES, Boxes, overlaps
 from ovaction.worker.tasks.layouts.detectors import READERS, Head, boxes_of
-from ovaction.worker.tasks.task import Agreed, Evidence, Figure, Lookup, Outputs, Tally, Task, TaskSetup
+from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Tally, Task, TaskSetup
 from ovaction.worker.tasks.vision_drawing import Mark, with_boxes
 
 _THRESHOLD, _MOST_OVERLAP = 0.25, 0.7
-_GUESSING = 0.01
 _EXTRAS = {"pose": "keypoints", "obb": "angles"}
 _NO_BOXES = Boxes(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), (1, 1), np.zeros(0), np.zeros((0, 0)))
 
 
-class Detection(Task[Boxes]):
-    name, unit, item, is_bulky = "detect", "image", "box", True
-    metric: QualityMetric = "map"
+class Detection(BoxScoring, Task[Boxes]):
+    is_bulky = True
 
     def __init__(self, setup: TaskSetup) -> None:
-        super().__init__(setup)
+        Task.__init__(self, setup)
+        BoxScoring.__init__(self, len(setup.samples))
         files, ruled = setup.side_files, setup.version.settings.threshold
         info = ModelInfo(files)
         self.threshold = ruled if ruled is not None else _share(info("confidence_threshold"), _THRESHOLD)
-        self.classes, self._hair = classes_for((), files), hair_of(self.threshold)
+        self.classes = classes_for((), files)
         self._titles = self.classes.names  # for labels that are indices, and which both versions must call the same
         per_keypoint = 2 if str(files.metadata("kpt_shape")).endswith("2]") else 3
         overlap, task = _share(info("iou_threshold"), _MOST_OVERLAP), str(files.metadata("task"))
-        self._head = Head(
-            max(self.classes.names, default=-1) + 1, task, per_keypoint, overlap, self.threshold - self._hair
-        )
+        count, least = max(self.classes.names, default=-1) + 1, self.threshold - hair_of(self.threshold)
+        self._head = Head(min(count, MOST_CLASSES), task, per_keypoint, overlap, least)
         self._layout, self._count = "", self._head.count or None
         self._tallies: dict[ListedSample, Tally] = {}
-        self.resamples = 200 if len(setup.samples) > 1000 else 400
         files.use(METADATA, info.read)
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> Boxes:
@@ -92,31 +90,7 @@ class Detection(Task[Boxes]):
         kinds = self._labels.kind_of_class[boxes.classes], self._labels.kinds_of(truth)
         matches = matched(boxes.scores, *kinds, ious, truth.is_ignored, truth.is_crowd)
         names = [name for name, ignored in zip(self._names_of(truth), truth.is_ignored, strict=True) if not ignored]
-        detections = matches.detections
-        shown = detections[(detections["score"] >= self.threshold) & (detections["ignored"] & 1 == 0)]
-        margins = (np.append(detections["score"], -np.inf)[matches.finders] - self.threshold) / self._hair
-        fits = np.append(np.bitwise_count(detections["hits"]), 0)[matches.finders] / len(OVERLAPS)
-        false = [self._name_of(kind) for kind in shown["kind"][shown["hits"] & 1 == 0].tolist()]
-        right = Counter(name for name, margin in zip(names, margins.tolist(), strict=True) if margin >= 0)
-        both = len(shown) + len(names)
-        f1 = 2 * float(np.bitwise_count(shown["hits"]).sum()) / len(OVERLAPS) / both if both else 1.0
-        classes = {name: (right[name], count) for name, count in Counter(names).items()}
-        return Tally(f1, classes=classes, counts=BoxCounts(matches, names, margins, fits, false))
-
-    def figure(self, tallies: Sequence[Tally]) -> Figure:
-        return mean_average_precision([tally.counts.matches for tally in tallies])
-
-    def guessing(self, tallies: Sequence[Tally]) -> float:
-        return _GUESSING
-
-    def gains_by_class(self, old: Tally, new: Tally) -> Iterable[tuple[str, float, float]]:
-        """A box that crosses the threshold by a hair is neither lost nor gained."""
-        gains = dict.fromkeys(new.classes, 0)
-        for name, was, now in zip(
-            new.counts.names, old.counts.margins.tolist(), new.counts.margins.tolist(), strict=True
-        ):
-            gains[name] += (now >= 0 and was < -1) - (was >= 0 and now < -1)
-        return [(name, gain, new.classes[name][1]) for name, gain in gains.items()]
+        return box_tally(matches, names, self.threshold, self._name_of)
 
     def as_fitted(self, judge: Task[Any], samples: Sequence[ListedSample], answers: Lookup[Any]) -> Task[Boxes]:
         self._titles = self._titles | judge.classes.names if isinstance(judge, Detection) else self._titles
@@ -140,7 +114,7 @@ class Detection(Task[Boxes]):
         boxes = boxes or _NO_BOXES
         count = np.count_nonzero(boxes.scores >= self._head.least_score)
         names = np.array([self._name_of(index) for index in boxes.classes[:count]], object)
-        return Shown(boxes.corners[:count], names, boxes.scores[:count] >= self.threshold)
+        return Shown(boxes.corners[:count], names, margins_of(boxes.scores[:count], self.threshold))
 
     def _changes(self, old: Task[Boxes], was: Boxes | None, now: Boxes | None) -> BoxChanges:
         assert isinstance(old, Detection)
@@ -151,7 +125,7 @@ class Detection(Task[Boxes]):
             one: self._changes(evidence.old_task, evidence.old(one), evidence.new(one)) for one in evidence.samples
         }
         tallies = {}
-        for sample, (had, lost, moved, found, _) in images.items():
+        for sample, (had, lost, moved, found, *_) in images.items():
             size, classes = len(had) + len(found), Counter(had)
             share = (len(had) - len(lost) - len(moved)) / size if size else 1.0
             tallies[sample] = Tally(share, size, {name: (n - lost.count(name), n) for name, n in classes.items()})
@@ -196,8 +170,8 @@ class Detection(Task[Boxes]):
                 self._name_of(kind) if kind >= 0 else name
                 for kind, name in zip(kinds, self._names_of(true), strict=True)
             ]
-            right = Shown(true.corners, np.array(names, object), ~true.is_ignored)
-            own = Shown(*(column[own.reaches] for column in own))
+            right = Shown(true.corners, np.array(names, object), np.where(true.is_ignored, -0.5, 0.5))
+            own = Shown(own.corners[own.reaches], own.names[own.reaches], own.margins[own.reaches])
         pairs = dict(changes_between(right, own).pairs)
         drawn: list[tuple[Value, Mark, str]] = [
             (right.corners[row], "missing", right.names[row])

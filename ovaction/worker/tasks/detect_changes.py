@@ -8,15 +8,10 @@ import numpy as np
 
 from ovaction.text import counted, one_line
 from ovaction.worker.model.values import Value
+from ovaction.worker.tasks.detect_scoring import is_lost
 from ovaction.worker.tasks.layouts.boxes import overlaps
 
 _SAME_OBJECT, _SAME_PLACE = 0.5, 0.8  # as an IoU
-_HAIR = 0.3  # of the way from the threshold to 0 or 1, whichever is nearer
-
-
-def hair_of(threshold: float) -> float:
-    """How far below the threshold a score may fall before its box counts as lost."""
-    return max(_HAIR * min(threshold, 1 - threshold), 1e-6)
 
 
 class Shown(NamedTuple):
@@ -24,7 +19,11 @@ class Shown(NamedTuple):
 
     corners: Value
     names: Value
-    reaches: Value
+    margins: Value
+
+    @property
+    def reaches(self) -> Value:
+        return self.margins >= 0
 
 
 class BoxChanges(NamedTuple):
@@ -34,12 +33,15 @@ class BoxChanges(NamedTuple):
     lost: list[str]
     moved: list[str]
     found: list[str]
+    has: list[str]
     pairs: list[tuple[int, int]]  # the old box and the new one
 
 
 def changes_between(old: Shown, new: Shown) -> BoxChanges:
     ious = overlaps(old.corners, new.corners) * (old.names[:, None] == new.names)
-    rows, columns = np.nonzero((ious >= _SAME_OBJECT) & (old.reaches[:, None] | new.reaches))
+    before, after = old.margins[:, None], new.margins
+    counts = ((before >= 0) | (after >= 0)) & ~(is_lost(before, after) | is_lost(after, before))
+    rows, columns = np.nonzero((ious >= _SAME_OBJECT) & counts)
     partners: dict[int, int] = {}
     for index in np.lexsort((-ious[rows, columns], ~(old.reaches[rows] & new.reaches[columns]))):
         if rows[index] not in partners and columns[index] not in partners.values():
@@ -50,6 +52,7 @@ def changes_between(old: Shown, new: Shown) -> BoxChanges:
         lost=[old.names[row] for row in had if row not in partners],
         moved=[old.names[row] for row in had if row in partners and ious[row, partners[row]] < _SAME_PLACE],
         found=[new.names[column] for column in has if column not in partners.values()],
+        has=[new.names[column] for column in has],
         pairs=list(partners.items()),
     )
 
@@ -64,8 +67,7 @@ def changes_in_words(images: Iterable[BoxChanges]) -> str:
         return f"finds the same {boxes}" if had else "finds no box in any image, as before"
     clauses = [f"lost {lost.total():,} of {boxes}" if lost else f"lost none of {boxes}"]
     if len(lost) == 1:
-        [(name, count)] = lost.items()
-        clauses = [f'lost {count:,} of {counted(had[name], "box")} of "{one_line(name, 60)}"']
-    clauses += [f"moved {counted(moved.total(), 'box') if len(lost) == 1 else f'{moved.total():,}'}"] if moved else []
+        clauses[0] += f' ({"all " if lost.total() > 1 else ""}"{one_line(min(lost), 60)}")'
+    clauses += [f"moved {moved.total():,}"] if moved else []
     clauses += [f"found {counted(found.total(), 'new one')}"] if found else []
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))

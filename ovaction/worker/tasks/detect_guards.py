@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +11,9 @@ from ovaction.worker.metrics.output_rules import label_of
 from ovaction.worker.metrics.statistics import losers_among
 from ovaction.worker.model.values import Value
 from ovaction.worker.tasks.detect_changes import BoxChanges
-from ovaction.worker.tasks.detect_precision import Matches
+from ovaction.worker.tasks.detect_scoring import BoxCounts
 from ovaction.worker.tasks.layouts.boxes import Boxes
 from ovaction.worker.tasks.vision_guards import ROUNDING, Gains, UnsampledClasses, of_classes
-
-
-class BoxCounts(NamedTuple):
-    """Of one image. Both versions have the same true boxes, in the same order."""
-
-    matches: Matches
-    names: list[str]  # of the true boxes
-    margins: Value  # by how many hairs each one's finder clears the threshold
-    fits: Value  # the share of the overlaps at which it does so
-    false: list[str]  # the names of the boxes at the threshold that find nothing
 
 
 class BoxGuards:
@@ -36,6 +25,7 @@ class BoxGuards:
         self._all_false: Gains = []
         self._false: Gains = []
         self._fits: Gains = []
+        self._reaching: Gains = []  # however narrowly
         self._extras: list[Value] = []  # for each image and column: the squared difference, and the squared old value
 
     def add_answers(self, was: Boxes, now: Boxes, pairs: list[tuple[int, int]]) -> None:
@@ -48,29 +38,29 @@ class BoxGuards:
     def add_labelled(self, was: BoxCounts, now: BoxCounts, gained: float) -> None:
         self._unsampled.add_image(now.matches.kinds)
         self._found.append(("", gained, len(now.names)))
+        self._reaching += _by_name(now.names, 1 * (now.margins >= 0) - (was.margins >= 0))
         self._add_false(was.false, now.false, now.names)
         both = np.flatnonzero((was.margins >= 0) & (now.margins >= 0))
-        self._add_fits([now.names[index] for index in both], now.fits[both] - was.fits[both])
+        self._fits += _by_name([now.names[index] for index in both], now.fits[both] - was.fits[both])
 
     def add_unlabelled(self, changes: BoxChanges, classes: Value) -> None:
         self._unsampled.add_image(classes)
         self._add_false([], changes.found, changes.had)
-        self._fits += [(name, -changes.moved.count(name), count) for name, count in Counter(changes.had).items()]
+        for name, count in Counter(changes.had).items():
+            self._fits.append((name, -changes.moved.count(name), count))
+            self._reaching.append((name, changes.has.count(name) - count, count))
 
     def _add_false(self, before: list[str], after: list[str], true: list[str]) -> None:
         self._all_false.append(("", len(before) - len(after), len(before) + len(true)))
         for name in {*before, *after, *true}:
             self._false.append((name, before.count(name) - after.count(name), before.count(name) + true.count(name)))
 
-    def _add_fits(self, names: list[str], gains: Value) -> None:
-        for name, count in Counter(names).items():
-            self._fits.append((name, float(gains[np.equal(names, name)].sum()), count))
-
     def of_boxes(self, allowed: float, threshold: float, names: Mapping[int, str]) -> Iterator[Gap]:
         """AP doesn't see all scores fall, nor false boxes that rank below the true ones, and it dilutes one class."""
         if losers_among(self._found, allowed):
             _, gains, sizes = zip(*self._found, strict=True)
             yield Gap(f"at the threshold of {threshold:g}, it lost {-sum(gains):,} of {counted(sum(sizes), 'box')}")
+        yield from of_classes("far fewer boxes of {} reach the threshold", self._reaching, allowed)
         false = of_classes("it finds many more false boxes of {}", self._false, allowed)
         yield from false or of_classes("it finds many more false boxes", self._all_false, allowed)
         yield from of_classes("the boxes of {} have moved", self._fits, allowed)
@@ -85,3 +75,8 @@ class BoxGuards:
         drift = float(np.nan_to_num(np.sqrt(errors / np.maximum(squares, squares.mean() + 1e-30)).max(), nan=1))
         if drift > ROUNDING:
             yield Gap(f"its {noun} differ, and only its boxes were judged", label_of(min(outputs)), drift)
+
+
+def _by_name(names: list[str], gains: Value) -> Gains:
+    """Takes each box's."""
+    return [(name, float(gains[np.equal(names, name)].sum()), count) for name, count in Counter(names).items()]

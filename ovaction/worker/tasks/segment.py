@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -55,9 +56,16 @@ class Segmentation(Task[Mask]):
     @functools.cached_property
     def _is_black_and_white(self) -> bool:
         """For two classes, masks are often saved with 255 for the second."""
+        return self._count <= 2 and not any((mask == 1).any() for mask in self._first_masks())
+
+    @functools.cached_property
+    def _block(self) -> int:
+        """The side of the squares that the masks are drawn in, as where tiles were labelled. Most often one pixel."""
+        return math.gcd(*map(_block_of, self._first_masks())) or 1
+
+    def _first_masks(self) -> Iterator[Value]:
         masks = (_values_in(sample.read()) for sample in self.setup.samples if sample.has_label)
-        telling = itertools.islice(filter(np.any, masks), _TELLING)
-        return self._count <= 2 and not any((mask == 1).any() for mask in telling)
+        return itertools.islice(filter(np.any, masks), _TELLING)
 
     def _truth(self, sample: ListedSample) -> Value:
         """NO_CLASS is ignored."""
@@ -76,10 +84,16 @@ class Segmentation(Task[Mask]):
             raise bad_data(f"{problem}. Give both the same proportions.", "a mask doesn't fit its image")
         return resized_mask(answer.pixels, truth.shape)
 
+    def _as_labelled(self, sample: ListedSample, answer: Mask | None, truth: Value) -> Value:
+        """A label of a whole square says nothing of the outline within it, so the answer counts at its centre."""
+        pixels = self._pixels(sample, answer, truth)
+        block = math.gcd(self._block, _block_of(truth), *truth.shape) if self._block > 1 else 1
+        return resized_mask(resized_mask(pixels, tuple(side // block for side in truth.shape)), truth.shape)
+
     def tally(self, sample: ListedSample, answer: Mask | None) -> Tally:
         if sample not in self._tallies:
             truth = self._truth(sample)
-            self._tallies[sample] = self._tally(overlap_counts(self._pixels(sample, answer, truth), truth))
+            self._tallies[sample] = self._tally(overlap_counts(self._as_labelled(sample, answer, truth), truth))
         return self._tallies[sample]
 
     def _tally(self, counts: Value) -> Tally:
@@ -180,7 +194,7 @@ class Segmentation(Task[Mask]):
 
     def view(self, sample: ListedSample, answers: Lookup[Mask], truth: Mask | None) -> View | None:
         right = truth.pixels if truth else self._truth(sample)
-        pixels = self._pixels(sample, answers(sample), right)
+        pixels = (self._pixels if truth else self._as_labelled)(sample, answers(sample), right)
         return with_mask(sample.read(), pixels, (pixels != right) & (right != NO_CLASS), self._title_of)
 
 
@@ -193,6 +207,12 @@ def overlap_counts(pixels: Value, truth: Value) -> Value:
     shared, true, answered = (np.bincount(part, minlength=length) for part in parts)
     rows = np.column_stack([np.arange(length), shared, true, true + answered - shared])
     return rows[rows[:, 3] > 0]
+
+
+def _block_of(mask: Value) -> int:
+    """What all places at which its class changes are multiples of. 0 where there is none."""
+    edges = [np.flatnonzero(np.diff(mask, axis=axis).any(axis=1 - axis)) + 1 for axis in (0, 1)]
+    return math.gcd(*np.concatenate(edges).tolist())
 
 
 def _by_class(tallies: Sequence[Tally]) -> Value:

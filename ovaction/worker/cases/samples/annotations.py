@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from ovaction.config.data_yaml import CLASS_LIST, is_data_yaml, label_file_of, names_in
+from ovaction.sources.content import is_lfs_pointer
 from ovaction.text import one_line, size_in_words
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import bad_data
@@ -41,8 +42,7 @@ class Annotations(Generic[EntryT]):
 
     def __init__(self, entries: Iterable[tuple[str, EntryT]], read: Callable[[EntryT | None], Any]) -> None:
         named = [(posixpath.splitext(name.replace("\\", "/"))[0].split("/"), entry) for name, entry in entries]
-        folders = zip(*(parts[:-1] for parts, _ in named), strict=False)
-        shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
+        shared = self._count_shared([parts[:-1] for parts, _ in named])
         self._entries = {tuple(parts[shared:]): entry for parts, entry in named}
         if len(self._entries) < len(named):
             twice = next(parts for parts, entry in named if self._entries[tuple(parts[shared:])] is not entry)
@@ -58,11 +58,20 @@ class Annotations(Generic[EntryT]):
             raise bad_data(f"{problem}. Rename one, or give the labels the same folders.", "labels fit two images")
         return self._read(self._entries[key] if key else None)
 
+    def _count_shared(self, folders: list[list[str]]) -> int:
+        """The folders that all names start with may be those of another machine."""
+        return len(list(itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
+
     def _path_of(self, sample: Sample) -> str:
         return sample.path or ""
 
 
 class _OfDataYaml(Annotations[str]):
+    """Each image's file has one place."""
+
+    def _count_shared(self, folders: list[list[str]]) -> int:
+        return 0
+
     def _path_of(self, sample: Sample) -> str:
         return label_file_of(sample.path or "")
 
@@ -153,9 +162,16 @@ def _of_coco(path: str) -> list[tuple[str, Objects]]:
 
 
 def _of_voc(path: str) -> Objects:
-    objects: Objects = {"bbox": [], "categories": [], "difficult": []}
-    with reading(name_of(path), path, "VOC's XML", "Each object needs a name and a bndbox."):
+    with reading(name_of(path), path, "VOC's XML", "Save it again."):
         content = _content_of(path)
+        if not is_lfs_pointer(content):
+            return _voc_objects(content, name_of(path))
+        raise ValueError("it is a pointer")
+
+
+def _voc_objects(content: bytes, name: str) -> Objects:
+    objects: Objects = {"bbox": [], "categories": [], "difficult": []}
+    try:
         if b"<!DOCTYPE" in content.replace(b"\0", b""):
             raise ValueError("it has a DOCTYPE")  # its entities could swell
         root = ElementTree.fromstring(content)
@@ -165,10 +181,13 @@ def _of_voc(path: str) -> Objects:
             sides = ("xmin", "ymin", "xmax", "ymax")
             left, top, right, bottom = (float(each.findtext(f"bndbox/{side}", "")) for side in sides)
             if 0 < max(right, bottom) <= 1 and (right % 1 or bottom % 1):
-                raise bad_data(f"{name_of(path)} has shares of the image. Give pixels.", "boxes in the wrong units")
+                raise bad_data(f"{name} has shares of the image. Give pixels.", "boxes in the wrong units")
             objects["bbox"].append([left - 1, top - 1, right - left + 1, bottom - top + 1])  # pixels count from 1
             objects["categories"].append(each.findtext("name", "").strip())
             objects["difficult"].append(each.findtext("difficult", "").strip() == "1")
+    except (ValueError, LookupError, ElementTree.ParseError) as error:
+        problem = f"{name} can't be read as VOC's XML ({one_line(str(error), 100)})"
+        raise bad_data(f"{problem}. Each object needs a name and a bndbox.", "the labels can't be read") from None
     return objects
 
 
