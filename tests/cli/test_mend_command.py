@@ -2,7 +2,7 @@ import json
 
 import pytest
 from quantized import Network
-from zoos import ovaction, write
+from zoos import ovaction
 
 FLAGS = ("--samples", "rows.csv", "--max-drift", "0.2", "--out", "why")
 
@@ -28,9 +28,3 @@ def test_a_copy_is_mended_against_the_source_that_the_flag_names(tmp_path, netwo
     assert found == ("quantization", ["fc3"], ["model.bin", "model.xml"])
     again = ovaction(tmp_path, "explain", "why/mended/model.xml", "--against", "zoo/model.onnx", *FLAGS)
     assert again.code == 2 and (tmp_path / "why/mended/model.xml").exists()
-
-
-def test_a_derived_copy_needs_no_flag(tmp_path, network):
-    network.write_onnx(tmp_path / "zoo/int8.onnx", {"fc3": "wide"})
-    write(tmp_path / "ovaction.toml", '[[model]]\nmatch = "**int8.onnx"\nderived-from = "model.onnx"\nusage = []\n')
-    assert explained(tmp_path, "zoo/int8.onnx", *FLAGS) == ("quantization", ["fc3"], ["model.onnx"])

@@ -24,6 +24,7 @@ from ovaction.worker.compare.engine import Reply, Side, run_both
 from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.compare.sets import OutputMetrics, SetSeries
 from ovaction.worker.compare.summary import output_drift, why_no_inputs
+from ovaction.worker.context import Context
 from ovaction.worker.drivers.calls import Feed, call_each
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.metrics.drift import by_position
@@ -120,7 +121,12 @@ class SourceAnswers:
         return inputs
 
     def trial(self, version: Version, cases: Sequence[Case]) -> Trial:
-        series, metrics = self._first, _Errors(self._source, self._copy)
+        # The outputs that its metrics put aside would fill the disk over a whole search.
+        with Context(setup=self._copy.context.setup) as own:
+            return self._measured(version, cases, _Errors(dataclasses.replace(self._source, context=own), self._copy))
+
+    def _measured(self, version: Version, cases: Sequence[Case], metrics: "_Errors") -> Trial:
+        series = self._first
         if isinstance(series, _KeptSamples):
             series.restart(cases, metrics)
         else:
