@@ -100,6 +100,12 @@ def is_quantized(model: onnx.ModelProto) -> bool:
     return any(_QUANTIZED.search(text_of(node.op_type)) for node in with_nested(model.graph.node))
 
 
+def has_quantizer_pairs(model: onnx.ModelProto) -> bool:
+    """Whether it is quantized by QuantizeLinear and DequantizeLinear alone. An IR's FakeQuantize has the first name."""
+    kinds = {node.op_type for node in model.graph.node if _QUANTIZED.search(text_of(node.op_type))}
+    return bool(kinds) and kinds <= {"QuantizeLinear", "DequantizeLinear"}
+
+
 def has_few_bits(model: onnx.ModelProto) -> bool:
     """Whether it is quantized, or has floats of under 32 bits."""
     kinds = {tensor.data_type for tensor in tensors_in(model)}

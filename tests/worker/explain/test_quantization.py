@@ -100,7 +100,7 @@ def test_other_kinds_of_copy_get_a_message_that_says_so(files, tmp_path):
     source, copy, samples = files({})
     quantization.quantize_dynamic(source, tmp_path / "dynamic.onnx")
     assert "quantized in another way" in mended(source, tmp_path / "dynamic.onnx", samples).message
-    assert "is not quantized" in mended(source, source, samples).message
+    assert "No layer of the copy has a quantizer" in mended(source, source, samples).message
     assert "source is quantized itself" in mended(copy, source, samples).message
 
 

@@ -97,6 +97,12 @@ class OnnxGraph(EditableGraph):
             name, node.output[0] = node.output[0], f"{node.output[0]}/dequantized"
             self.nodes.insert(self.nodes.index(node) + 1, helper.make_node("Identity", node.output, [name]))
 
+    def constants(self, tensors: Sequence[str]) -> dict[str, Value]:
+        # OpenVINO refuses an empty initializer as an output.
+        stored = {tensor.name: tensor for tensor in self._model.graph.initializer}
+        found = {name: numpy_helper.to_array(stored[name]) for name in stored.keys() & tensors}
+        return found | super().constants([name for name in tensors if name not in found])
+
     def saved(self, feeds: Feeds, folder: Path) -> Version:
         path = folder / "model.onnx"
         path.write_bytes(self._edited(feeds, self._model.graph.output, True))

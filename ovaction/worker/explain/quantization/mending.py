@@ -22,7 +22,7 @@ from ovaction.worker.explain.quantization.search import Damage, OutOfTime, culpr
 from ovaction.worker.explain.quantization.trials import Case, SourceAnswers, Trial
 from ovaction.worker.explain.quantization.weights import WAYS
 from ovaction.worker.faults import bad_data, fault_from
-from ovaction.worker.model.dataflow import is_quantized
+from ovaction.worker.model.dataflow import has_quantizer_pairs, is_quantized
 from ovaction.worker.model.onnx_file import MAX_MODEL_BYTES
 from ovaction.worker.runtimes.version import Version, version_of, with_same_names
 
@@ -208,12 +208,12 @@ class _Mender:
 def _require_quantizers(source: Version, copy: Version, layers: QuantizedLayers) -> None:
     if is_quantized(source.file.proto):
         raise bad_data("The source is quantized itself. Name the model in float that the copy was made from.")
-    if layers.names:
-        return
-    if layers.bypasses:
+    if is_quantized(copy.file.proto) and not has_quantizer_pairs(copy.file.proto):
+        raise bad_data(f"The copy is quantized in another way. {_KINDS}")
+    if layers.bypasses and not layers.names:
         raise bad_data("None of the copy's nodes is named as one of the source's. Name the file that was quantized.")
-    kind = "is quantized in another way" if is_quantized(copy.file.proto) else "is not quantized"
-    raise bad_data(f"The copy {kind}. {_KINDS}")
+    if not layers.names:
+        raise bad_data(f"No layer of the copy has a quantizer. {_KINDS}")
 
 
 def _metric_of(trial: Trial) -> str:
