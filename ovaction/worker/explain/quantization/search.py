@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ovaction.worker.explain.nodes import fewest_failing, first_failing
 
-_NEGLIGIBLE = 0.03  # of the copy's damage: not worth more layers in float
-# The search ends where no layer does this share of the copy's damage, nor one part in so many of what is left.
-_FAINT, _DIFFUSE = 0.005, 5
+# Shares of the copy's damage: what isn't worth more layers in float, and what a figure's noise would hide.
+_FAINT, _NEGLIGIBLE = 0.005, 0.03
+_DIFFUSE = 25  # what is left is spread too thin once no faint layer does one part in so many of it
 
 
 class Damage(NamedTuple):
@@ -64,7 +64,7 @@ def culprits(layers: Sequence[str], roughly: Measure, exactly: Measure) -> tuple
     ranking, damages, is_complete = _Ranking(layers, roughly), [exactly(frozenset())], True
     try:
         while not damages[-1].is_sound and len(chosen) < most_in_float(len(layers)):
-            layer = ranking.next_worst(min(_FAINT, damages[-1].total / _DIFFUSE))
+            layer = ranking.next_worst(min(_FAINT, damages[-1].of_outputs / _DIFFUSE))
             if layer is None:
                 break
             damages.append(exactly(frozenset((*chosen, layer))))
@@ -73,11 +73,19 @@ def culprits(layers: Sequence[str], roughly: Measure, exactly: Measure) -> tuple
             return _without_needless(chosen, damages, exactly), True
     except OutOfTime:
         is_complete = False
-    if damages[-1].is_sound:
-        return chosen, is_complete
-    enough = min(damage.total for damage in damages) + _NEGLIGIBLE
-    least = list(itertools.accumulate((damage.total for damage in damages), min))
-    return chosen[: first_failing(len(chosen), lambda count: least[count] <= enough)], is_complete
+    return chosen if damages[-1].is_sound else chosen[: _worthwhile(damages)], is_complete
+
+
+def _worthwhile(damages: Sequence[Damage]) -> int:
+    """Where no set is sound: after how many layers the rest brought next to nothing."""
+    figures = list(itertools.accumulate((damage.of_figure for damage in damages), min))
+    outputs = list(itertools.accumulate((damage.of_outputs for damage in damages), min))
+
+    def is_enough(count: int) -> bool:
+        is_near_best = figures[count] <= figures[-1] + _NEGLIGIBLE and outputs[count] <= outputs[-1] + _FAINT
+        return is_near_best or max(figures[count], outputs[count]) <= _NEGLIGIBLE
+
+    return first_failing(len(damages) - 1, is_enough)
 
 
 def _without_needless(chosen: list[str], damages: Sequence[Damage], measure: Measure) -> list[str]:
