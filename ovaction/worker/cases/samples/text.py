@@ -1,5 +1,6 @@
 """Turns text into a model's inputs, through its tokenizer.json."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from ovaction.worker.runtimes.side_files import SideFiles
 
 TOKENIZER = "tokenizer.json"
 ENCODING_KEYS = ("model", "added_tokens", "normalizer", "pre_tokenizer", "post_processor", "truncation", "padding")
+_SENTENCE_CONFIG = "sentence_bert_config.json"
 MAX_CHARACTERS = 100_000
 MAX_TOKENS = 8192
 _ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}  # by a word of the name
@@ -71,21 +73,18 @@ class TextInputs:
         with reading(TOKENIZER, side_files.paths[TOKENIZER], "a tokenizer", "Export it again."):
             cut, padding = own.get("truncation") or {}, own.get("padding") or {}
             positions = side_files.table("config.json").get("max_position_embeddings")
-            limits = (self._length, cut.get("max_length"), config.get("model_max_length"), positions)
+            # sentence-transformers sets the tokenizer's own length aside.
+            sentences = side_files.table(_SENTENCE_CONFIG)
+            self._own_limit, self._lowers = sentences.get("max_seq_length"), bool(sentences.get("do_lower_case"))
+            limits = (self._length, self._own_limit or cut.get("max_length"), config.get("model_max_length"), positions)
             most = min((limit for limit in limits if isinstance(limit, int) and 0 < limit < 2**31), default=None)
             self._tokenizer = Tokenizer(side_files.paths[TOKENIZER], most, cut.get("direction", "right").lower())
             self._pad_id = padding.get("pad_id") or self._tokenizer.id_of(config.get("pad_token")) or 0
             self._pads_left = padding.get("direction", config.get("padding_side", "")).lower() == "left"
 
     def __call__(self, sample: Sample) -> list[Value]:
-        texts = [sample.fields[column] for column in ("text", "text_pair") if column in sample.fields]
-        if not all(isinstance(text, str) for text in texts):
-            raise bad_data(f"{sample.name}: its text is not a string. Put it in quotes.", "a text is no string")
-        _refuse_over(sample, sum(map(len, texts)), MAX_CHARACTERS, "characters")
-        encoding = self._tokenizer.encoding(*texts)
-        self._side_files.use(TOKENIZER, ENCODING_KEYS, encoding.ids)
+        encoding = self._encoding(sample)
         count = len(encoding.ids)
-        _refuse_over(sample, count, MAX_TOKENS, "tokens")
         values = {"ids": encoding.ids, "mask": [1] * count, "types": encoding.type_ids, "positions": range(count)}
         spare = (self._length or count) - count
         sides = (spare, 0) if self._pads_left else (0, spare)
@@ -93,6 +92,48 @@ class TextInputs:
             np.pad(np.array(values[role], np.int64), sides, constant_values=self._pad_id if role == "ids" else 0)
             for role in self._roles
         ]
+
+    def _encoding(self, sample: Sample) -> Any:
+        texts = [sample.fields[column] for column in ("text", "text_pair") if column in sample.fields]
+        if not all(isinstance(text, str) for text in texts):
+            raise bad_data(f"{sample.name}: its text is not a string. Put it in quotes.", "a text is no string")
+        _refuse_over(sample, sum(map(len, texts)), MAX_CHARACTERS, "characters")
+        encoding = self._tokenizer.encoding(*(map(str.lower, texts) if self._lowers else texts))
+        self._side_files.use(TOKENIZER, ENCODING_KEYS, encoding.ids)
+        if len(encoding.ids) == self._own_limit:
+            self._side_files.use(_SENTENCE_CONFIG, ("max_seq_length",))
+        _refuse_over(sample, len(encoding.ids), MAX_TOKENS, "tokens")
+        return encoding
+
+    def unpadded(self, sample: Sample) -> slice:
+        """Where the sample's tokens lie in the input."""
+        if self._length is None:
+            return slice(None)
+        count = len(self._encoding(sample).ids)
+        return slice(-count, None) if self._pads_left else slice(count)
+
+    def start_after(self, prompt: str) -> int:
+        """The position of the first token that follows this start of a text."""
+        return self._frame[0] + len(self._tokenizer.encode(prompt, special=False))
+
+    def word_starts(self, words: Sequence[str]) -> list[int | None]:
+        """Where each word's first token is, if spaces join the words. None where it has none, or is cut off."""
+        encode, (position, trailing) = self._tokenizer.encode, self._frame
+        end = len(encode(" ".join(words))) - trailing
+        # A tokenizer may spell a word otherwise after a space.
+        filler, starts = len(encode("a", special=False)), list[int | None]()
+        for index, word in enumerate(words):
+            count = len(encode(f"a {word}", special=False)) - filler if index else len(encode(word, special=False))
+            starts.append(position if count > 0 and position < end else None)
+            position += count
+        return starts
+
+    @functools.cached_property
+    def _frame(self) -> tuple[int, int]:
+        """How many special tokens come before a text, and after it."""
+        own, whole = self._tokenizer.encode("a", special=False), self._tokenizer.encode("a")
+        before = next((at for at in range(len(whole)) if whole[at : at + len(own)] == own), 0)
+        return before, len(whole) - len(own) - before
 
 
 def _role_of(port: Port) -> str:
