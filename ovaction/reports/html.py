@@ -52,7 +52,7 @@ def render_html(run: Run) -> bytes:
 def _every_failure(run: Run) -> list[str]:
     """The summary names only the first few, and without scripts nothing else names the rest."""
     failures, name = worst_first(filter(blamed, run.models)), namer(run)
-    if len(failures) <= FEW_MODELS:
+    if not failures or len(run.models if run.diff else failures) <= FEW_MODELS:
         return []
     said = diff_item if run.diff else headline_of
     lines = [one_line(f"{name(model)}  {said(model).label}: {said(model).text}", 1000) for model in failures]

@@ -35,9 +35,9 @@ function evidence(model, tone) {
   const topics = (model.topics ?? []).map((topic, index) => [index > 0 && " and ", el("code", topic)]);
   return el(
     "div.evidence",
+    model.weakened?.map((line) => el("p.callout.warn", line)),
     qualityLeads && quality,
     model.evidence && el("ul.sentences", model.evidence.map(sentence)),
-    model.weakened?.map((line) => el("p.callout.warn", line)),
     model.advice && el("p.callout.advice", model.advice),
     misses,
     !qualityLeads && quality,

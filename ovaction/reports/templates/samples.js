@@ -3,7 +3,7 @@
 // The address is ours up to the comma, and the rest is only base64, so it can be nothing but an image.
 function picture(content, description) {
   if (!/^[A-Za-z0-9+/]+={0,2}$/.test(content ?? "") || content.length % 4) return null;
-  const onload = ({ target }) => target.classList.toggle("coarse", 1.5 * target.naturalWidth < target.width);
+  const onload = ({ target }) => target.classList.toggle("coarse", 3 * target.naturalWidth < target.width);
   return el("img", { src: `data:image/jpeg;base64,${content}`, alt: printable(description), onload });
 }
 
@@ -21,9 +21,10 @@ function sampleCard(sample, sides) {
   const answers = [[sides.old, sample.old], ["new", sample.new]];
   function side(view, index) {
     const [version, words] = answers[index];
-    const pieces = piecesView(view, sides);
-    const caption = el("figcaption", el("b", version), " ", !pieces && words);
-    return el("figure", caption, picture(view.picture, `${name}, ${version}: ${words}`), pieces);
+    // Text with missing pieces in it no longer reads as the answer did.
+    const isLegible = view.pieces?.length && (view.is_list || view.pieces.every(([kind]) => kind !== "missing"));
+    const caption = el("figcaption", el("b", version), " ", !isLegible && words);
+    return el("figure", caption, picture(view.picture, `${name}, ${version}: ${words}`), piecesView(view, sides));
   }
   const inWords = views ? [] : [answers[0], ["new", el("b.toned.bad", sample.new)]];
   return el(
@@ -51,7 +52,7 @@ function samplesView(key, title, samples, total, sides, open) {
   if (!samples.length) return null;
   const count = samples.length < total ? `${whole(samples.length)} of ${whole(total)}` : whole(samples.length);
   const list = samples.some((sample) => sample.text) ? "ul.samples.texts" : "ul.samples";
-  const page = samples.some((sample) => sample.views) ? 4 : 8;
+  const page = samples.some((sample) => sample.views?.[0].picture) ? 3 : 8;
   const cards = () => [legend(samples, sides), pagedList(key, list, samples, (sample) => sampleCard(sample, sides), page)];
   return fold(key, "details.part", `${title} (${count})`, cards, open);
 }
