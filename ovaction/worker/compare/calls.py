@@ -25,13 +25,12 @@ from ovaction.worker.compare.summary import lost_sets, notes_on, output_drift, w
 from ovaction.worker.compare.twins import without_twins_noise
 from ovaction.worker.faults import Fault, detached
 from ovaction.worker.metrics.drift import CaseDrift, by_position, worst_of
-from ovaction.worker.model.dataflow import is_quantized
+from ovaction.worker.model.dataflow import has_quantizer_pairs, is_quantized
 from ovaction.worker.model.outline import Outline, does_the_same_work, graph_difference
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.usage.batches import depends_on_company, freed_axes
 
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")  # an IR's FakeQuantize has the first name
 _SHARP = 0.002  # the limit on a whole output in which the reference shows next to no noise
 
 
@@ -62,8 +61,7 @@ class CallComparison:
     def __init__(self, old: Version, new: Version, method: Method, load: Loader) -> None:
         self._old, self._new, self._method = old, new, method
         self._limits = Limits(new.settings.max_drift)
-        kinds = {node.op_type for node in new.graph.node}
-        self._is_quantized_copy = not (kinds.isdisjoint(_QUANTIZERS) or is_quantized(old.file.proto))
+        self._is_quantized_copy = is_quantized(new.file.proto) and not is_quantized(old.file.proto)
         self.metrics, self.sets = OutputMetrics(old, new), SharedSets(old, new)
         self.samples: SampleSeries | None = None  # those that each version prepares for itself
         self.samples_fault: Fault | None = None  # why they can't be used; the sets are compared all the same
@@ -153,7 +151,7 @@ class CallComparison:
             set_count=self.usual.compared + (self.samples.compared if self.samples else 0),
             notes=notes_on(self.usual, self.samples, self.drifts),
             same_work=self._method.outlines is not None and does_the_same_work(*self._method.outlines),
-            quantized_copy=self._is_quantized_copy,
+            quantized_copy=self._is_quantized_copy and has_quantizer_pairs(self._new.file.proto),
             on_samples=bool(real) and all(output.same or output.data_set in real for output in outputs.values()),
         )
         if self.samples_fault:
