@@ -28,6 +28,7 @@ from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.tasks.agreement import agreement_of
 from ovaction.worker.tasks.answers import Answers
+from ovaction.worker.tasks.language import with_own_labels
 from ovaction.worker.tasks.scoring import quality_of
 from ovaction.worker.tasks.task import TaskSetup
 
@@ -202,7 +203,7 @@ def _samples_of(version: Version, other: Version) -> Iterator[Sample]:
     owner = version if version.settings.labels else other
     model = replace(version.model, label_files=owner.model.label_files)
     group_by = version.settings.group_by or other.settings.group_by
-    return samples_of(model, owner.settings.labels, version.interface.inputs, group_by)
+    return with_own_labels(samples_of(model, owner.settings.labels, version.interface.inputs, group_by), version, other)
 
 
 def _judging_scorer(old: Version | None, new: Version) -> Scorer | None:
