@@ -125,7 +125,9 @@ class ChangedFiles:
         inputs = [] if model.data.present else [rule.file for rule in plan.settings.inputs.values() if rule.file]
         return {
             "inputs": self._lost_among(inputs),
-            "samples": self._lost_among([*model.samples, *model.listed_samples, *self._removed_beside(plan)]),
+            "samples": self._lost_among(
+                [*model.samples, *model.listed_samples, *model.label_files, *self._removed_beside(plan)]
+            ),
             "scorer": self._lost_among([model.scorer] if model.scorer else []),
         }
 

@@ -5,8 +5,10 @@ import os
 import posixpath
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
+from ovaction.config.data_yaml import images_in, is_data_yaml, label_file_of
 from ovaction.config.options import Options
 from ovaction.config.plan import is_derived, ruled, source_of
 from ovaction.config.samples import is_table, listed_in, usable_samples
@@ -58,7 +60,7 @@ class RepoFiles:
         children = self._children[folder]
         own = [child for child in children if child.lower() == layout.own_data_folder(name).lower()]
         whole = own or list(filter(layout.is_data_name, children))
-        data = [file for child in whole for file in self._files_at(posixpath.join(folder, child))]
+        data = [file for child in whole for file in self.files_at(posixpath.join(folder, child))]
         for child in children:
             path = posixpath.join(folder, child)
             if layout.LOOSE_FOLDER.fullmatch(child) and not own:
@@ -73,7 +75,7 @@ class RepoFiles:
         from_top = posixpath.join(glob.escape(posixpath.dirname(model)), pattern)
         return layout.filter_by_glob(self.all, from_top)
 
-    def _files_at(self, path: str) -> list[str]:
+    def files_at(self, path: str) -> list[str]:
         return [path] if path in self.all else self.inside(path)
 
     def _in_loose_folder(self, folder: str) -> list[str]:
@@ -170,7 +172,14 @@ class _Choice:
         if not pattern or options.samples:
             return []
         is_scored = options.labels or ruled("labels", model_id, options) or ruled("scorer", model_id, options)
-        return usable_samples(self.files.matches(model, pattern), bool(is_scored))
+        matches = self.files.matches(model, pattern)
+        return matches if len(matches) == 1 and is_data_yaml(matches[0]) else usable_samples(matches, bool(is_scored))
+
+    def labels_of(self, model: str) -> list[str]:
+        labels = None if self._options.labels else ruled("labels", self.id_of(model), self._options)
+        return (
+            self.files.files_at(posixpath.normpath(posixpath.join(posixpath.dirname(model), labels))) if labels else []
+        )
 
     def side_files_of(self, model: str) -> list[str]:
         patterns = ruled("side_files", self.id_of(model), self._options) or ()
@@ -206,13 +215,20 @@ def _download(wanted: list[str], choice: _Choice, snapshot: Snapshot, fetching: 
         named = (posixpath.join(posixpath.dirname(table), name) for name in listed_in(snapshot.file(table)))
         return set(map(posixpath.normpath, named)) & choice.files.all
 
+    def brought_by(data_yaml: str) -> set[str]:
+        images: list[str] = []
+        with suppress(ValueError):  # planning says what is wrong with it
+            images = images_in(data_yaml, choice.files.files_at, snapshot.file)
+        return {*images, *(label_file_of(f"/{image}")[1:] for image in images)} & choice.files.all
+
     models = [name for name, real in zip(wanted, in_parallel(is_model, wanted), strict=True) if real]
     needed = choice.with_sources(models)
     data = {file for model in needed for file in choice.data_of(model)}
     tensors = sorted(file for file in data if file.lower().endswith(".pb"))
     external = {name for names in in_parallel(external_data_of, needed + tensors) for name in names}
-    samples = {file for model in needed for file in choice.samples_of(model)}
+    samples = {file for model in needed for file in (*choice.samples_of(model), *choice.labels_of(model))}
     listed = {file for table in filter(is_table, samples) for file in listed_by(table)}
+    listed |= {file for data_yaml in filter(is_data_yaml, samples) for file in brought_by(data_yaml)}
     side_files = {file for model in needed for file in choice.side_files_of(model)}
     in_parallel(snapshot.file, sorted(external | data | samples | listed | side_files))
     return tuple(models)

@@ -203,3 +203,12 @@ def test_real_minilm_passes_and_no_other_model_is_downloaded(tmp_path, cache):
     run = ovaction(tmp_path, "run", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
     assert (run.code, run.outcomes) == (0, {"Xenova/all-MiniLM-L6-v2/onnx": PASSED})
     assert [path.name for path in cache.glob("**/snapshots/**/*.onnx")] == ["model.onnx"]
+
+
+def test_a_data_yaml_brings_its_images_and_labels_and_a_rule_its_label_files(hub):
+    needed = {"m.onnx": MODEL, "data.yaml": b"val: images/val", "images/val/a.png": b"a", "labels/val/a.txt": b"0"}
+    hub.push(needed | {"images/train/b.png": b"b", "masks/a.png": b"mask"})
+    fetch("hf://acme/zoo", model=[{"match": "m.onnx", "samples": "data.yaml"}])
+    assert hub.asked_for == set(needed)
+    fetch("hf://acme/zoo", model=[{"match": "m.onnx", "samples": "images/val/*", "labels": "masks"}])
+    assert hub.asked_for - set(needed) == {"masks/a.png"}
