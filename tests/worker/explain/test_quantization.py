@@ -128,3 +128,20 @@ def test_the_list_mends_a_copy_that_onnx_runtime_makes_again(tmp_path, activatio
     found = mended(source, quantized(tmp_path / "copy.onnx"), samples)
     assert (found.layers, found.passes) == (("to_d",), True), found
     assert mended(source, quantized(tmp_path / "again.onnx", found.nodes_to_exclude), samples).kind == "none"
+
+
+def test_products_that_saturate_are_named_exactly_where_they_do(tmp_path):
+    """Large inputs times 8-bit weights overflow 16 bits, but only on a CPU without VNNI."""
+    levels = np.random.default_rng(0).integers(100, 128, (16, 8, 1, 1))
+    ports = "(float[1, 8, 4, 4] x) => (float[1, 16, 4, 4] y)"
+    source = parsed(ports, "y = Conv(x, w)", w=levels / 127)
+    steps = "q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) v = DequantizeLinear(levels, t) y = Conv(d, v)"
+    copy = parsed(ports, steps, s=1 / 255, t=1 / 127)
+    copy.graph.initializer.append(onnx.numpy_helper.from_array(levels.astype(np.int8), "levels"))
+    inputs = np.random.default_rng(1).uniform(0.8, 1, (4, 1, 8, 4, 4)).astype(np.float32)
+    samples = [put(tmp_path / f"{number}.npz", {"x": x}) for number, x in enumerate(inputs)]
+    found = mended(write(tmp_path / "source.onnx", source), write(tmp_path / "copy.onnx", copy), samples)
+    exact = inputs[0, 0, :, 0, 0] @ levels[0, :, 0, 0] / 127
+    saturates = ov.compile_model(tmp_path / "copy.onnx", "CPU")(inputs[0])[0][0, 0, 0, 0] < 0.9 * exact
+    assert ["saturate" in hint for hint in found.hints] == [True] * int(saturates), found
+    assert found.layers == ("y",) * int(saturates)

@@ -15,7 +15,7 @@ _MANY = 0.2  # of the quantizers
 
 
 def calibration_hint(graph: EditableGraph, layers: QuantizedLayers, inputs: Iterable[list[Value]]) -> str | None:
-    """None unless many ranges miss their values."""
+    """None unless a range clips, or many miss their values. A few inputs can't show that one alone is too wide."""
     by_output = {graph.nodes[edge.node].input[edge.port]: edge for edge in layers.bypasses}
     tensors = [name for output, edge in by_output.items() for name in (output, layers.bypasses[edge].tensor)]
     errors, reaches = np.zeros((2, len(by_output), 2))
@@ -25,14 +25,15 @@ def calibration_hint(graph: EditableGraph, layers: QuantizedLayers, inputs: Iter
             exact, rounded = np.clip(values[bypass.tensor], *bypass.bounds), values[output]
             errors[row] += np.square(rounded - exact).sum(), np.square(exact).sum()
             reaches[row] = np.maximum(reaches[row], [np.abs(each).max(initial=0) for each in (rounded, exact)])
-    missing = np.flatnonzero(errors[:, 0] > _GROSS**2 * errors[:, 1])
-    if len(missing) <= _MANY * len(by_output):
+    is_gross = errors[:, 0] > _GROSS**2 * errors[:, 1]
+    is_clipped = is_gross & (reaches[:, 0] > 0) & (reaches[:, 0] < (1 - _GROSS) * reaches[:, 1])
+    if not is_clipped.any() and is_gross.sum() <= _MANY * len(by_output):
         return None
-    layer, (kept, real) = layers.owners.get(list(by_output.values())[missing[0]], ""), reaches[missing[0]]
-    fault = f"ends at {kept:.3g}, where the values reach {real:.3g}"
-    if kept > (1 - _GROSS) * real or not kept:
-        fault = f"is far too wide for values of up to {real:.3g}"
+    first = int(np.argmax(is_clipped if is_clipped.any() else is_gross))
+    layer, (kept, real) = layers.owners.get(list(by_output.values())[first], ""), reaches[first]
+    fault = f"ends at {kept:.3g}" if is_clipped.any() else "is far too wide"
     return (
-        f"The ranges suggest a bad calibration: {len(missing)} of {len(by_output)} miss the values of these inputs. "
-        f'The first, at "{one_line(layer, 200)}", {fault}. Calibrate on real inputs, prepared as when deployed.'
+        f"The ranges suggest a bad calibration: {is_gross.sum()} of {len(by_output)} miss the values of these inputs. "
+        f'That of "{one_line(layer, 200)}" {fault}, where the values reach {real:.3g}. Calibrate on real inputs, '
+        "prepared as when deployed."
     )
