@@ -39,7 +39,7 @@ class Embedding(Search):
 
     def __init__(self, setup: TaskSetup) -> None:
         super().__init__(setup)
-        first = setup.samples[0].read()
+        first = next((sample for sample in setup.samples if sample.in_new), setup.samples[0]).read()
         self._is_text = not first.path and "text" in first.fields
         self._has_pairs = self._is_text and "text_pair" in first.fields
         self._prompts = Prompts(setup.side_files, self._has_pairs).texts if self._is_text else []

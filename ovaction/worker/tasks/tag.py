@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ovaction.records.quality import Gap, View
-from ovaction.side_files.syntax import literal_of
 from ovaction.text import counted, first_few
 from ovaction.worker.cases.samples.classes import classes_for
 from ovaction.worker.cases.samples.listing import ListedSample
 from ovaction.worker.cases.samples.sample import Sample
+from ovaction.worker.cases.samples.text import as_list, words_of
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.values import Value, is_float
 from ovaction.worker.tasks.score_guards import probabilities_of
@@ -22,7 +22,6 @@ from ovaction.worker.tasks.thresholds import are_probabilities, score_gaps, spre
 from ovaction.worker.tasks.transcribe import Piece
 
 _OUTSIDE = "O"
-_WORD = re.compile(r"\w+|[^\w\s]")
 _TAG = re.compile(r"(?:([BIESLU])(?:[-_]|$))?(.*)", re.DOTALL)
 
 
@@ -53,13 +52,13 @@ class Tagging(Task[Tagged]):
         self._given: set[int] = set()
 
     def calls(self, sample: Sample) -> list[Sample]:
-        return [replace(sample, fields=sample.fields | {"text": " ".join(_words_of(sample))})]
+        return [replace(sample, fields=sample.fields | {"text": " ".join(words_of(sample))})]
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> Tagged:
         """A word has the tag of its first token."""
         names, text, own = self._classes.names, self.setup.prepare.text, sample.read()
         fits = (name for name, value in outputs.items() if is_float(value) and value.shape[-1:] == (len(names),))
-        name, words = next(fits, None), _words_of(own)
+        name, words = next(fits, None), words_of(own)
         tokens = outputs[name].reshape(-1, len(names))[text.unpadded(self.calls(own)[0])] if name else np.zeros(0)
         starts = {word: start for word, start in enumerate(text.word_starts(words)) if start is not None}
         if name is None or max(starts.values(), default=0) >= len(tokens):
@@ -75,7 +74,7 @@ class Tagging(Task[Tagged]):
 
     def _labelled(self, listed: ListedSample) -> set[Span]:
         sample = listed.read()
-        tags, count, names = _as_list(sample.label), len(_words_of(sample)), self._classes.names
+        tags, count, names = as_list(sample.label), len(words_of(sample)), self._classes.names
         if len(tags) != count:
             problem = f"{listed.name} has {counted(count, 'word')}, and {counted(len(tags), 'tag')}"
             raise bad_data(f"{problem}. List its words under tokens, and give each a tag.", "the tags don't fit")
@@ -129,10 +128,10 @@ class Tagging(Task[Tagged]):
         return ", ".join(_spelt(span, answer.words) for span in sorted(answer.spans)) or "no span"
 
     def label_in_words(self, sample: ListedSample) -> str:
-        return self.in_words(Tagged(_words_of(sample.read()), self._labelled(sample), np.zeros(0)))
+        return self.in_words(Tagged(words_of(sample.read()), self._labelled(sample), np.zeros(0)))
 
     def view(self, sample: ListedSample, answers: Lookup[Tagged], truth: Tagged | None) -> View:
-        answer, words = answers(sample), _words_of(sample.read())
+        answer, words = answers(sample), words_of(sample.read())
         right, given = truth.spans if truth else self._labelled(sample), answer.spans if answer else set()
         pieces: list[Piece] = [
             ("missing" if span not in given else "right" if span in right else "wrong", _spelt(span, words)[:200])
@@ -160,21 +159,6 @@ def span_tally(right: set[Span], given: set[Span]) -> Tally:
     hits, count = Counter(span.kind for span in right & given), len(right) + len(given)
     classes = {kind: (hits[kind], of) for kind, of in Counter(span.kind for span in right).items()}
     return Tally(2 * hits.total() / count if count else 1.0, max(len(right), 1), classes, (hits.total(), count))
-
-
-def _words_of(sample: Sample) -> list[str]:
-    if "tokens" in sample.fields:
-        return [str(word) for word in _as_list(sample.fields["tokens"])]
-    if not isinstance(sample.fields.get("text"), str):
-        raise bad_data(f"{sample.name} needs its words under tokens, or a text under text.", "a row lacks a text")
-    text = sample.fields["text"]
-    return list(_WORD.findall(text) if sample.label is None else text.split())
-
-
-def _as_list(cell: Any) -> list[Any]:
-    """A .csv spells a list as JSON or Python do, or with spaces."""
-    parsed = literal_of(cell) if isinstance(cell, str) else cell
-    return parsed if isinstance(parsed, list) else str(cell).split()
 
 
 def _spelt(span: Span, words: Sequence[str]) -> str:

@@ -1,12 +1,14 @@
 """Turns text into a model's inputs, through its tokenizer.json."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ovaction.records.results import Port
+from ovaction.side_files.syntax import literal_of
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.reading import library, reading
@@ -18,6 +20,7 @@ ENCODING_KEYS = ("model", "added_tokens", "normalizer", "pre_tokenizer", "post_p
 _SENTENCE_CONFIG = "sentence_bert_config.json"
 MAX_CHARACTERS = 100_000
 MAX_TOKENS = 8192
+_WORD = re.compile(r"\w+|[^\w\s]")
 _ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}  # by a word of the name
 
 
@@ -95,6 +98,7 @@ class TextInputs:
 
     def _encoding(self, sample: Sample) -> Any:
         texts = [sample.fields[column] for column in ("text", "text_pair") if column in sample.fields]
+        texts = texts or [" ".join(words_of(sample))]
         if not all(isinstance(text, str) for text in texts):
             raise bad_data(f"{sample.name}: its text is not a string. Put it in quotes.", "a text is no string")
         _refuse_over(sample, sum(map(len, texts)), MAX_CHARACTERS, "characters")
@@ -134,6 +138,29 @@ class TextInputs:
         own, whole = self._tokenizer.encode("a", special=False), self._tokenizer.encode("a")
         before = next((at for at in range(len(whole)) if whole[at : at + len(own)] == own), 0)
         return before, len(whole) - len(own) - before
+
+
+def has_text(sample: Sample, side_files: SideFiles) -> bool:
+    """Whole, or as words under tokens."""
+    words = sample.fields.get("tokens") if TOKENIZER in side_files.paths else None
+    has_words = isinstance(words, list | str) and any(isinstance(word, str) for word in as_list(words))
+    return has_words or isinstance(sample.fields.get("text"), str)
+
+
+def words_of(sample: Sample) -> list[str]:
+    """A text whose words have labels is split at its spaces, and another at its punctuation too."""
+    if "tokens" in sample.fields:
+        return [str(word) for word in as_list(sample.fields["tokens"])]
+    text = sample.fields.get("text")
+    if not isinstance(text, str):
+        raise bad_data(f"{sample.name} needs its words under tokens, or a text under text.", "a row lacks a text")
+    return _WORD.findall(text) if sample.label is None else text.split()
+
+
+def as_list(cell: Any) -> list[Any]:
+    """A .csv spells a list as JSON or Python do, or with spaces."""
+    parsed = literal_of(cell) if isinstance(cell, str) else cell
+    return parsed if isinstance(parsed, list) else str(cell).split()
 
 
 def _role_of(port: Port) -> str:
