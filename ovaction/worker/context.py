@@ -129,12 +129,13 @@ class Context(contextlib.ExitStack):
         with self._spool_lock:
             offset = self._spool.seek(0, os.SEEK_END)
             pickle.dump(value, self._spool, pickle.HIGHEST_PROTOCOL)
-        return functools.partial(self._read_back, offset)
+            return functools.partial(self._read_back, offset, self._spool.tell() - offset)
 
-    def _read_back(self, offset: int) -> Any:
+    def _read_back(self, offset: int, size: int) -> Any:
         with self._spool_lock:
             self._spool.seek(offset)
-            return pickle.load(self._spool)
+            # In one piece is quicker, but would hold a large value twice.
+            return pickle.loads(self._spool.read(size)) if size < _IN_MEMORY else pickle.load(self._spool)
 
     @functools.cached_property
     def _spool(self) -> IO[bytes]:

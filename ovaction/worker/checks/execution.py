@@ -13,8 +13,7 @@ from ovaction.records.terms import Stage
 from ovaction.worker.checks.outcome import SetOutcome, result_of
 from ovaction.worker.checks.own_sets import InputSet
 from ovaction.worker.context import Stopwatch
-from ovaction.worker.faults import Fault
-from ovaction.worker.metrics.engine import evaluate
+from ovaction.worker.faults import Fault, detached
 from ovaction.worker.metrics.output_rules import label_of
 from ovaction.worker.model.data_sets import LoadedSet
 from ovaction.worker.model.values import Value, fingerprint
@@ -70,7 +69,7 @@ class Execution:
         seconds = next(iter(self._seconds.values()), None)
         return replace(result_of(self._outcomes), inference_seconds=seconds)
 
-    def add(self, case: _Case, got: list[Value], expected: list[Value]) -> None:
+    def _compare(self, case: _Case, got: list[Value]) -> None:
         # A repeated set most often gives the same bits, and a digest costs less than a comparison.
         if case.got is None or fingerprint(got) != fingerprint(case.got):
             self._announce("compare", None)
@@ -108,24 +107,21 @@ class Execution:
     def _outcome(self, case: _Case, request: Request, if_it_dies: SetOutcome) -> SetOutcome:
         outcomes = self._outcomes | {case.name: if_it_dies}
         self._announce("execute", tuple(check for outcome in outcomes.values() for check in outcome.checks))
-        faults = evaluate([case], functools.partial(self._answer, request), _expected, [self])
-        if faults:
-            return _stopped_by(faults[case.name], case)
+        try:
+            self._compare(case, self._answer(request, case))
+        except Fault as fault:
+            return _stopped_by(detached(fault), case)
         assert case.outcome
         return case.outcome
 
     def _answer(self, request: Request, case: _Case) -> list[Value]:
-        stopwatch = Stopwatch(case.given.comparison.settings.device)
+        inputs, stopwatch = case.values.inputs, Stopwatch(case.given.comparison.settings.device)
         try:
-            got = request(case.values.inputs)
+            got = request(inputs)
         except Fault as fault:
             raise Fault(fault.reason, f"{case.name}: {fault.message}", fault.cause) from None
         self._seconds[case.name] = min(stopwatch.seconds, self._seconds.get(case.name, float("inf")))
         return got
-
-
-def _expected(case: _Case) -> list[Value]:
-    return case.values.expected
 
 
 def _checks(case: _Case, got: list[Value]) -> list[OutputCheck]:

@@ -42,9 +42,12 @@ class Series(ABC, Generic[CaseT]):
     def measure(self, side: Side, case: CaseT, reply: Reply) -> None:
         """Shows the metrics one version's reply, as soon as it is given."""
 
-    def keeps(self, reply: Reply) -> bool:
-        """Whether there is room on disk for this reply of the old version."""
-        return True
+    def keep(self, case: CaseT, reply: Reply) -> None:
+        """Holds a reply of the old version for the comparison. A case whose reply isn't kept is not compared."""
+        self.kept[case] = self.context.put_aside(reply)
+
+    def finish(self) -> None:
+        """Called when a version has given its last reply."""
 
     def old_reply(self, case: CaseT) -> Reply | None:
         return self.kept[case]() if case in self.kept else None
@@ -65,6 +68,7 @@ def _run_side(all_series: Sequence[Series[Any]], side: Side, session: Session) -
                 _take(series, side, case, reply)
         except Fault as fault:
             series.stopped[side] = detached(fault)
+        series.finish()
 
 
 def _take(series: Series[CaseT], side: Side, case: CaseT, reply: Reply | Fault) -> None:
@@ -74,9 +78,9 @@ def _take(series: Series[CaseT], side: Side, case: CaseT, reply: Reply | Fault) 
         series.faults[side][case] = reply
         return
     series.answered[side].append(case)
-    if side == "old" and series.keeps(reply):
-        series.kept[case] = series.context.put_aside(reply)
-    elif side == "new" and case in series.kept:
+    if side == "old":
+        series.keep(case, reply)
+    elif case in series.kept:
         series.compared += 1
         series.compare(case, reply, series.old_reply(case))
 

@@ -12,7 +12,7 @@ from ovaction.records.results import Finding
 from ovaction.worker.cases.sample_sets import sample_sets
 from ovaction.worker.cases.samples.listing import ListedSample
 from ovaction.worker.cases.shared_sets import SharedSets
-from ovaction.worker.compare.engine import Reply, Series, Side
+from ovaction.worker.compare.engine import Reply, Series, Side, in_turn
 from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.faults import Fault, unless_faulty
 from ovaction.worker.runtimes.sessions import Session
@@ -55,7 +55,7 @@ class BatchedSamples(SampleSeries):
         if not depends_on_company(version):
             yield from super().replies(side, session)
             return
-        for reply in call_in_batches(version, session, functools.partial(self._feeds, side), self.samples):
+        for reply in call_in_batches(version, session, in_turn(self.samples, functools.partial(self._feeds, side))):
             self.context.advance(0, 0)
             yield reply
 

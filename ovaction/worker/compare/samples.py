@@ -1,13 +1,16 @@
 """All samples of both sides, which each version prepares for itself and reads through its own task."""
 
 import contextlib
+import filecmp
 import functools
+import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ovaction.models import Model
 from ovaction.protocol import Measurements
 from ovaction.records.changes import ModelDifference
 from ovaction.text import counted
@@ -19,11 +22,11 @@ from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.compare.answer_cache import CachedAnswers
-from ovaction.worker.compare.engine import Reply, Series, Side
+from ovaction.worker.compare.engine import Reply, Series, Side, in_turn
 from ovaction.worker.compare.sets import OutputMetrics
 from ovaction.worker.drivers.calls import Feed, call_each
-from ovaction.worker.faults import Fault, detached
-from ovaction.worker.model.values import Value
+from ovaction.worker.faults import Fault, detached, unless_faulty
+from ovaction.worker.model.values import Value, size_of
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.tasks.agreement import agreement_of
@@ -31,9 +34,12 @@ from ovaction.worker.tasks.answers import Answers
 from ovaction.worker.tasks.language import with_own_labels
 from ovaction.worker.tasks.scoring import quality_of
 from ovaction.worker.tasks.task import TaskSetup
+from ovaction.worker.usage.batches import small_rows
 
 _GIVE_UP_AFTER = 16  # failures before any answer
 _MOST_KEPT = 2 * 2**30  # on disk: of the old version's outputs, and again of the pixels for the new one
+_NOT_WORTH_DISK = 128  # bytes; to know where they lie would take as much memory
+_COMPARED_AT_ONCE = 2**18  # bytes
 
 
 class SampleSeries(Series[ListedSample]):
@@ -48,7 +54,9 @@ class SampleSeries(Series[ListedSample]):
         scorer = _judging_scorer(old, new)
         if new.model.scorer and not scorer:
             self._notes.append("The new scorer counts once this is merged. The other side's labels judged the change.")
-        theirs = self._samples_of_other_side(old, new) if old else iter(())
+        theirs: Iterable[Sample] | None = self._samples_of_other_side(old, new) if old else ()
+        if old and _have_the_same_samples(old, new):
+            theirs = None
         self.samples = listed_samples(theirs, _samples_of(new, old or new), self.context, is_scored=scorer is not None)
         # A change may bring the side files that samples need, but can't do without those that it drops.
         self.prepare = {side: Preparer(one, scorer, new if side == "old" else None) for side, one in self._sides}
@@ -60,6 +68,8 @@ class SampleSeries(Series[ListedSample]):
         with self._reading_answers():
             self.answers = {side: Answers(setup, scorer) for side, setup in setups.items() if old or self._is_labelled}
         self._unread: dict[ListedSample, Fault] = {}  # the old version's outputs of which its task makes nothing
+        self._pairs: list[tuple[ListedSample, Reply, Reply]] = []  # both replies, which wait to be compared
+        self._size_of_pairs = 0
         self._pixels: dict[str | None, Callable[[], Value]] = {}
         room = min(_MOST_KEPT, shutil.disk_usage(self.context.setup.scratch or tempfile.gettempdir()).free // 8)
         self._room_for_outputs = self._room_for_pixels = room
@@ -69,9 +79,14 @@ class SampleSeries(Series[ListedSample]):
         try:
             yield
         except Fault as fault:
-            if self._needs_answers or fault.reason == "out-of-memory":
+            if not self._does_without_answers(fault):
                 raise
-            self.answers = {}
+
+    def _does_without_answers(self, fault: Fault) -> bool:
+        if self._needs_answers or fault.reason == "out-of-memory":
+            return False
+        self.answers = {}
+        return True
 
     @property
     def _sides(self) -> list[tuple[Side, Version]]:
@@ -85,8 +100,10 @@ class SampleSeries(Series[ListedSample]):
 
     def replies(self, side: Side, session: Session) -> Iterator[tuple[ListedSample, Reply | Fault]]:
         version, total = self._versions[side], len(self.samples) * len(self._versions)
-        ask = functools.partial(call_each, version, session, functools.partial(self._feeds, side))
-        replies = CachedAnswers(version, self.prepare[side]).through(self.samples, ask, recall=side == "old")
+        replies = small_rows(version, session, functools.partial(self._rows, side), self.samples)
+        if replies is None:
+            ask = functools.partial(call_each, version, session, functools.partial(self._feeds, side))
+            replies = CachedAnswers(version, self.prepare[side]).through(self.samples, ask, recall=side == "old")
         for done, reply in enumerate(replies, total - len(self.samples) if side == "new" else 0):
             self.context.advance(done + 1, total)
             yield reply
@@ -97,6 +114,15 @@ class SampleSeries(Series[ListedSample]):
         sample, pixels = listed.read(), self._pixels_for_both if side == "old" else self._kept_pixels
         return [self.prepare[side](call, pixels) for call in self._calls(side, sample)]
 
+    def _rows(self, side: Side, rows: Sequence[ListedSample]) -> Iterable[tuple[ListedSample, list[Feed] | Fault]]:
+        feeds = None
+        with unless_faulty():
+            calls = [self._calls(side, listed.read()) for listed in rows]
+            feeds = self.prepare[side].rows([one for (one,) in calls]) if set(map(len, calls)) == {1} else None
+        if feeds is None:
+            return in_turn(rows, functools.partial(self._feeds, side))
+        return ((listed, [feed]) for listed, feed in zip(rows, feeds, strict=True))
+
     def _calls(self, side: Side, sample: Sample) -> list[Sample]:
         answers = self.answers.get(side)
         return [sample] if answers is None else answers.calls(sample)
@@ -105,22 +131,35 @@ class SampleSeries(Series[ListedSample]):
         if side not in self.answers:
             return
         try:
-            with self._reading_answers():
-                self.answers[side].add(case, reply)
+            self.answers[side].add(case, reply)
         except Fault as fault:
+            if self._does_without_answers(fault):
+                return
             if side == "new":
                 raise
             self._unread[case] = detached(fault)  # its outputs can still be compared
 
-    def keeps(self, reply: Reply) -> bool:
-        has_room = self._metrics is not None and self._room_for_outputs > 0
-        self._room_for_outputs -= sum(getattr(value, "nbytes", 0) for value in reply)
-        return has_room
+    def keep(self, case: ListedSample, reply: Reply) -> None:
+        if self._metrics is None or self._room_for_outputs <= 0:
+            return
+        size = size_of(reply)
+        self._room_for_outputs -= size
+        self.kept[case] = reply.copy if size <= _NOT_WORTH_DISK else self.context.put_aside(reply)
 
     def compare(self, case: ListedSample, new: Reply, old: Reply) -> None:
-        assert self._metrics is not None
-        as_set = SharedSet(f"sample {case.name}", "sample", case.digest.hex(), functools.partial(self._inputs, case))
-        self._metrics.add(as_set, new, old, is_one_of_many=True)
+        self._pairs.append((case, new, old))
+        self._size_of_pairs += size_of(new) + size_of(old)
+        if self._size_of_pairs > _COMPARED_AT_ONCE:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._metrics is not None and self._pairs:
+            cases, new, old = map(list, zip(*self._pairs, strict=True))
+            self._metrics.add_samples(lambda row: self._as_set(cases[row]), new, old)
+        self._pairs, self._size_of_pairs = [], 0
+
+    def _as_set(self, case: ListedSample) -> SharedSet:
+        return SharedSet(f"sample {case.name}", "sample", case.digest.hex(), functools.partial(self._inputs, case))
 
     def _inputs(self, listed: ListedSample) -> tuple[list[Value], list[Value]]:
         old, new = (self.prepare[side](self._calls(side, listed.read())[0]).inputs for side in self._versions)
@@ -204,6 +243,25 @@ def _samples_of(version: Version, other: Version) -> Iterator[Sample]:
     model = replace(version.model, label_files=owner.model.label_files)
     group_by = version.settings.group_by or other.settings.group_by
     return with_own_labels(samples_of(model, owner.settings.labels, version.interface.inputs, group_by), version, other)
+
+
+def _have_the_same_samples(old: Version, new: Version) -> bool:
+    def files(model: Model) -> list[str]:
+        return [*model.samples, *model.listed_samples, *model.label_files]
+
+    def how_read(version: Version) -> object:
+        model, settings = version.model, version.settings
+        names = [model.name_of_sample(path) for path in files(model)]
+        return names, len(model.samples), settings.labels, settings.group_by, version.interface.inputs
+
+    try:
+        return how_read(old) == how_read(new) and all(map(_is_same_file, files(old.model), files(new.model)))
+    except OSError:
+        return False
+
+
+def _is_same_file(path: str, other: str) -> bool:
+    return os.path.samefile(path, other) or filecmp.cmp(path, other, shallow=False)
 
 
 def _judging_scorer(old: Version | None, new: Version) -> Scorer | None:

@@ -26,7 +26,7 @@ _WORTH_COMPILING = 200  # samples
 _WORTH_STREAMS = 2**20  # bytes of a model; a smaller one takes less time than preparing its inputs
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Feed:
     inputs: list[Value]
     copies: int  # of the sample, which fill a batch of a fixed size

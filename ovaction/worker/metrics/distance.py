@@ -45,6 +45,19 @@ def distance(new: Value, old: Value, as_labels: bool = False) -> Distance:
     return found
 
 
+def furthest_rows(new: Value, old: Value, as_labels: bool, count: int) -> list[int]:
+    """The rows with the greatest distances, where a new NaN ranks first, and a tie goes to the larger values."""
+    ours, theirs = (widened(side).reshape(len(side), -1) for side in (new, old))
+    differs = (new != old).reshape(ours.shape) & ~(np.isnan(ours) & np.isnan(theirs))
+    with np.errstate(all="ignore"):
+        sizes = np.where(np.isfinite(theirs), np.abs(theirs), 0)
+        drifts = np.linalg.norm(np.where(differs, ours - theirs, 0), axis=1) / np.linalg.norm(sizes, axis=1)
+    drifts = differs.mean(axis=1) if as_labels else np.where(np.isfinite(drifts), drifts, np.inf)
+    is_spoilt, moves = (~np.isfinite(ours) & np.isfinite(theirs)).any(axis=1), differs.any(axis=1)
+    order = np.lexsort((-sizes.max(axis=1), -np.where(moves, drifts, 0), ~moves, ~is_spoilt))
+    return list(map(int, order[:count]))
+
+
 def _has_nan(value: Value) -> bool:
     if isinstance(value, list | dict):
         return any(map(_has_nan, value.values() if isinstance(value, dict) else value))

@@ -15,7 +15,7 @@ from ovaction.worker.model.meanings import OutputMeaning
 from ovaction.worker.model.values import Value, is_float, widened
 from ovaction.worker.runtimes.version import Version
 
-_KEPT_OF_MANY = 3
+KEPT_OF_MANY = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +99,22 @@ class DriftMetric:
         if is_one_of_many:
             self._of_many[position].append(self.drifts[-1])
 
+    def count(self, rows: OutputPair) -> None:
+        """Takes many samples' values, joined on their first axis, of which none is to be kept."""
+        position = rows.position
+        self.top1[position] = self.top1.get(position, Matches()) + _top1(self._old.meanings[position], rows)
+        if rows.is_label:
+            labels, flips = rows.old.size, int(np.count_nonzero(rows.new != rows.old))
+            self._labels[position] = self._labels.get(position, Matches()) + Matches(labels - flips, labels)
+            self.dropped_labels[position] += labels
+            self.dropped_flips[position] += flips
+
     def _make_room_for(self, drift: CaseDrift) -> bool:
         """Drops the sample that moves least. False where that is this one."""
         kept = self._of_many.setdefault(drift.position, [])
-        if len(kept) < 2 * _KEPT_OF_MANY:
+        if len(kept) < 2 * KEPT_OF_MANY:
             return True
-        later = [drift, *reversed(kept[_KEPT_OF_MANY:])]
+        later = [drift, *reversed(kept[KEPT_OF_MANY:])]
         least = min(later, key=lambda each: (each.severity, each.distance.magnitude))
         self.dropped_labels[least.position] += least.labels
         self.dropped_flips[least.position] += least.flips

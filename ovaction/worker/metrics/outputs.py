@@ -42,6 +42,10 @@ class OutputPairs:
         self.names = {index: label_of(new.output_names[position]) for index, position in self.positions.items()}
         self.labels = {position for position, meaning in enumerate(old.meanings) if meaning.kind == "labels"}
 
+    @property
+    def are_raw(self) -> bool:
+        return not (self._functions or any(self._steps))
+
     def of(self, new: list[Value], old: list[Value]) -> list[OutputPair]:
         # Functions and steps may be written for the shapes of the test data. Where they fail, raw outputs are compared.
         with contextlib.suppress(Fault):

@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 CHANCE = 0.05  # for each side
 Z = NormalDist().inv_cdf(1 - CHANCE)
 _MOST_DRAWS, _FEWEST_RESAMPLES = 2 * 10**7, 200
-_FUTURES, _PRIOR, _LIKELY = 200, 0.5, 0.7
+_FUTURES, _PRIOR, _LIKELY = 200, 0.5, 0.8
 _MOST_NEEDED = 10**9
 
 

@@ -28,6 +28,11 @@ def fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
     )
 
 
+def size_of(values: list[Value]) -> int:
+    """In bytes. What is no tensor counts as a small one."""
+    return sum([getattr(value, "nbytes", 1024) for value in values])
+
+
 def is_float(array: Value) -> bool:
     return "float" in dtype_name(array) or array.dtype.kind == "c"
 

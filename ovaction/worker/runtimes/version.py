@@ -55,7 +55,7 @@ class Version:
     def graph(self) -> onnx.GraphProto:
         return self.file.proto.graph
 
-    @property
+    @functools.cached_property
     def output_names(self) -> list[str]:
         return [text_of(port.name) for port in (self.interface.outputs if self.ir else self.graph.output)]
 

@@ -59,16 +59,19 @@ class Classification(Task[ClassAnswer]):
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> ClassAnswer:
         value = outputs[self._output]
-        self.outputs = {name for name in self.outputs if name == self._output or self._follows(name, outputs)}
-        self._shares = {name for name in self._shares & self.outputs if _are_shares(_as_scores(outputs[name]))}
+        if len(self.outputs) > 1:
+            self.outputs = {name for name in self.outputs if name == self._output or self._follows(name, outputs)}
+        if self._shares:
+            self._shares = {name for name in self._shares & self.outputs if _are_shares(_as_scores(outputs[name]))}
         if is_label(value):
             beside = _as_scores(outputs[self._scores_output]) if self._scores_output else None
             return ClassAnswer(as_text(value.item()) if self._is_text else int(value.item()), beside)
         scores = value.astype(np.float32).ravel()
-        if np.isnan(scores).any():
+        top = int(scores.argmax())  # or the first NaN
+        if math.isnan(scores[top]):
             return ClassAnswer(None)
         if scores.size > 1:
-            return ClassAnswer(int(scores.argmax()), scores)
+            return ClassAnswer(top, scores)
         self._gives_logit |= not 0 <= scores[0] <= 1
         return ClassAnswer(None, scores)
 

@@ -1,24 +1,33 @@
 """Batches in a comparison of two versions: an axis that the change has freed, and all samples in batches."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
+
+import numpy as np
 
 from ovaction.ports import counterparts
 from ovaction.records.results import Finding
 from ovaction.text import abridged
-from ovaction.worker.drivers.calls import Called, Feed
-from ovaction.worker.faults import Fault, detached
+from ovaction.worker.drivers.calls import Called, Feed, runs_plainly
+from ovaction.worker.faults import Fault, detached, unless_faulty
+from ovaction.worker.metrics.distance import distance
 from ovaction.worker.metrics.output_rules import label_of
-from ovaction.worker.model.values import Value
+from ovaction.worker.model.values import Value, size_of
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
-from ovaction.worker.usage.rows import ROWS, BatchAxes, Row, batch_axes, batch_trial, shares_scales
+from ovaction.worker.usage.rows import ROWS, BatchAxes, Row, batch_axes, batch_trial, independent_rows, shares_scales
 from ovaction.worker.usage.trials import Yardstick
 
 CaseT = TypeVar("CaseT")
+Prepared = Iterable[tuple[CaseT, list[Feed] | Fault]]
+Prepare = Callable[[Sequence[CaseT]], Prepared[CaseT]]
 
 SAMPLES_IN_A_BATCH = 32
 _MOST_WAITING = 8 * SAMPLES_IN_A_BATCH
+_MANY, _TRIED = 1000, 16  # cases
+_SMALL, _TINY = 4096, 2**20  # bytes of a case's inputs or outputs, and of a model
+_ROUNDING = 1e-4  # a row that a batch moves further sends that batch through singly
 _METRIC = "the change has freed the batch"
 
 
@@ -57,42 +66,97 @@ def depends_on_company(version: Version) -> bool:
     return bool(_checked_axes(version)) and shares_scales(version)
 
 
+def small_rows(
+    version: Version, session: Session, prepare: Prepare[CaseT], cases: Sequence[CaseT]
+) -> Iterator[tuple[CaseT, Called]] | None:
+    """The replies to many small cases, for which threads and a cache would cost more than the calls. Else None."""
+    if len(cases) < _MANY or not runs_plainly(version) or version.is_stateful:
+        return None
+    sets = []
+    for case in cases[:: len(cases) // _TRIED]:
+        sets += [feed.inputs for _, feeds in prepare([case]) if not isinstance(feeds, Fault) for feed in feeds]
+        if not sets or size_of(sets[-1]) > _SMALL:
+            return None
+    with unless_faulty():
+        if size_of(session.run(sets[0])) > _SMALL:
+            return None
+        is_tiny = version.size < _TINY
+        chunks = (cases[start : start + _MOST_WAITING] for start in range(0, len(cases), _MOST_WAITING))
+        prepared = itertools.chain.from_iterable(map(prepare, chunks))
+        if len({tuple(map(np.shape, inputs)) for inputs in sets}) == 1 and independent_rows(version, session, sets):
+            return call_in_batches(version, session, prepared, _MOST_WAITING if is_tiny else SAMPLES_IN_A_BATCH)
+        return _call_in_turn(session, prepared) if is_tiny else None
+    return None
+
+
+def _call_in_turn(session: Session, prepared: Prepared[CaseT]) -> Iterator[tuple[CaseT, Called]]:
+    request = session.new_request()
+    for case, feeds in prepared:
+        reply = _called(request, feeds)
+        if isinstance(reply, Fault):
+            request = session.new_request()
+        yield case, reply
+
+
+def _called(request: Callable[[Row], Row], feeds: list[Feed] | Fault) -> Called:
+    if isinstance(feeds, Fault):
+        return feeds
+    try:
+        return [value for feed in feeds for value in feed.of_one(request(feed.inputs))]
+    except Fault as fault:
+        return detached(fault)
+
+
 def call_in_batches(
-    version: Version, session: Session, prepare: Callable[[CaseT], list[Feed]], cases: Sequence[CaseT]
+    version: Version, session: Session, prepared: Prepared[CaseT], size: int = SAMPLES_IN_A_BATCH
 ) -> Iterator[tuple[CaseT, Called]]:
     """Cases of one shape share a batch, so their order is lost."""
     axes = batch_axes(version)
     assert axes
+    as_alone = not shares_scales(version)
     waiting: dict[object, list[tuple[CaseT, Row]]] = {}  # by what the rows of a batch have in common
-    for case in cases:
-        try:
-            feeds = prepare(case)
-            if len(feeds) > 1 or len(axes.split(feeds[0].inputs)) != 1:
-                yield case, [value for feed in feeds for value in feed.of_one(session.run(feed.inputs))]
-                continue
-        except Fault as fault:
-            yield case, detached(fault)
+    for case, feeds in prepared:
+        kind = None if isinstance(feeds, Fault) or len(feeds) > 1 else axes.kind_of(feeds[0].inputs)
+        if isinstance(feeds, Fault) or kind is None or (kind not in waiting and axes.count(feeds[0].inputs) != 1):
+            yield case, _called(session.run, feeds)
             continue
-        waiting.setdefault(axes.kind_of(feeds[0].inputs), []).append((case, feeds[0].inputs))
-        fullest = max(waiting, key=lambda kind: len(waiting[kind]))
-        if len(waiting[fullest]) == SAMPLES_IN_A_BATCH or sum(map(len, waiting.values())) > _MOST_WAITING:
-            yield from _answers(axes, session, waiting.pop(fullest))
+        alike = waiting.setdefault(kind, [])
+        alike.append((case, feeds[0].inputs))
+        if len(alike) == size or sum(map(len, waiting.values())) > _MOST_WAITING:
+            fullest = max(waiting, key=lambda kind: len(waiting[kind]))
+            yield from _answers(axes, session, waiting.pop(fullest), as_alone)
     for batch in waiting.values():
-        yield from _answers(axes, session, batch)
+        yield from _answers(axes, session, batch, as_alone)
 
 
-def _answers(axes: BatchAxes, session: Session, batch: list[tuple[CaseT, Row]]) -> list[tuple[CaseT, Called]]:
-    """One at a time, where the model refuses the batch, or an output isn't by row."""
+def _answers(
+    axes: BatchAxes, session: Session, batch: list[tuple[CaseT, Row]], as_alone: bool
+) -> list[tuple[CaseT, Called]]:
+    """One at a time, where the model refuses the batch, an output isn't by row, or `as_alone` doesn't hold."""
     cases, rows = zip(*batch, strict=True)
     try:
-        first, together = session.run(rows[0]), session.run(axes.stacked(rows))
-        found = [axes.output_axis(at, [value] * len(rows), together[at]) for at, value in enumerate(first)]
-        pairs = list(zip(together, found, strict=True))
-        if all(axis is not None and value.shape[axis] == len(rows) for value, axis in pairs):
-            return [(case, [value.take([n], axis) for value, axis in pairs]) for n, case in enumerate(cases)]
-        if len(batch) == 1:
-            return [(cases[0], first)]
+        if len(rows) == 1:
+            return [(cases[0], session.run(rows[0]))]
+        stacked = axes.stacked(rows)
+        probe = _most_extreme(axes, stacked)
+        alone, together = session.run(rows[probe]), session.run(stacked)
+        found = [axes.output_axis(at, [value] * len(rows), together[at]) for at, value in enumerate(alone)]
+        pairs = [(value, axis) for value, axis in zip(together, found, strict=True) if axis is not None]
+        if len(pairs) == len(together) and all(value.shape[axis] == len(rows) for value, axis in pairs):
+            by_row = [np.moveaxis(np.expand_dims(value, axis + 1), axis, 0) for value, axis in pairs]
+            replies = list(map(list, zip(*by_row, strict=True)))
+            drifts = [distance(*pair).drift for pair in zip(replies[probe], alone, strict=True)]
+            if not as_alone or all(drift is not None and drift <= _ROUNDING for drift in drifts):
+                return list(zip(cases, replies, strict=True))
     except Fault as fault:
         if len(batch) == 1:
             return [(cases[0], detached(fault))]
-    return [answer for one in batch for answer in _answers(axes, session, [one])]
+    return [answer for one in batch for answer in _answers(axes, session, [one], as_alone)]
+
+
+def _most_extreme(axes: BatchAxes, batch: list[Value]) -> int:
+    """The row that holds a NaN, or else the largest number. If rows reach each other only rarely, it shows there."""
+    pairs = ((value, axis) for value, axis in zip(batch, axes.axes, strict=True) if axis is not None)
+    numbers = [np.moveaxis(value, axis, 0) for value, axis in pairs if value.dtype.kind in "iuf" and value.size]
+    sizes = [np.abs(each).reshape(len(each), -1) for each in numbers]
+    return int(np.hstack(sizes).max(axis=1).argmax()) if sizes else 0

@@ -29,11 +29,14 @@ class BatchAxes:
     outputs: tuple[Port, ...]
     name: str = ""  # where they all have one name, which says that it is a batch
 
+    def count(self, inputs: list[Value]) -> int:
+        """0 where these inputs don't agree on the number of rows."""
+        pairs = zip(inputs, self.axes, strict=True)
+        sizes = {getattr(value, "shape", ())[axis : axis + 1] for value, axis in pairs if axis is not None}
+        return sum(sizes.pop()) if len(sizes) == 1 else 0
+
     def split(self, inputs: list[Value]) -> list[Row]:
-        """Empty where these inputs don't agree on the number of rows."""
-        pairs = list(zip(inputs, self.axes, strict=True))
-        sizes = {np.shape(value)[axis : axis + 1] for value, axis in pairs if axis is not None}
-        count = sum(sizes.pop()) if len(sizes) == 1 else 0
+        pairs, count = list(zip(inputs, self.axes, strict=True)), self.count(inputs)
         return [[value if axis is None else value.take([n], axis) for value, axis in pairs] for n in range(count)]
 
     def kind_of(self, row: Row) -> object:

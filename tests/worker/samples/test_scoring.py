@@ -322,8 +322,8 @@ def test_a_scorers_mistake_is_named(scored, scorer, words):
 
 def test_an_image_is_decoded_once_and_other_metrics_see_both_versions(scored, monkeypatch):
     class Seen(list):
-        def add(self, case, got, expected, is_one_of_many):
-            self.append((case, got[0].max() / expected[0].max()))
+        def add_samples(self, case_at, new, old):
+            self += [(case_at(row), new[row][0].max() / old[row][0].max()) for row in range(len(new))]
 
     opened, open_image, seen = [], Image.open, Seen()
     monkeypatch.setattr(Image, "open", lambda path, **options: opened.append(path) or open_image(path, **options))
@@ -336,8 +336,8 @@ def test_an_image_is_decoded_once_and_other_metrics_see_both_versions(scored, mo
 
 def test_outputs_too_large_to_keep_are_still_marked(scored, monkeypatch):
     class Seen(list):
-        def add(self, case, got, expected, is_one_of_many):
-            self.append(case)
+        def add_samples(self, case_at, new, old):
+            self += new
 
     monkeypatch.setattr(samples, "_MOST_KEPT", 80)
     seen = Seen()

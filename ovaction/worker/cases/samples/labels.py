@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,9 +35,10 @@ class Labeller:
             self._from_files = self._from_files or _reader_of(self._files)
             label = self._from_files(sample)
         else:
-            label = _plain(sample.fields.pop(self.column_in(sample.name, sample.fields, "column")))
+            label = _plain(sample.fields.pop(column or self.column_in(sample.name, sample.fields, "column")))
         self.found += label is not None
-        return replace(sample, label=label, label_column=self._labels if column else "label")
+        sample.label, sample.label_column = label, self._labels if column else "label"
+        return sample
 
     def column_in(self, name: str, columns: Collection[str], kind: str) -> str:
         column = column_named(self._labels or "", columns)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ class ListedSample:
 
 def label_text(label: Any) -> str | None:
     """One spelling for a class or a number, such as "3" for 3.0 and for a one-hot row. None for anything else."""
+    if isinstance(label, str) and label.isascii() and label.isalnum():
+        return sys.intern(label)
     if isinstance(label, np.ndarray):
         label = label.squeeze().tolist() if label.squeeze().ndim < 2 else None
     if isinstance(label, list):
@@ -50,27 +53,30 @@ def label_text(label: Any) -> str | None:
 
 
 def listed_samples(
-    old: Iterable[Sample], new: Iterable[Sample], context: Context, is_scored: bool = False
+    old: Iterable[Sample] | None, new: Iterable[Sample], context: Context, is_scored: bool = False
 ) -> list[ListedSample]:
     """The other side's come first. A sample is known by its content, so its copies count once, wherever they lie.
 
-    `is_scored`: a scorer judges them, and needs no label.
+    `old` is None where it is the same as `new`. `is_scored`: a scorer judges them, and needs no label.
     """
-    known: dict[bytes, ListedSample] = {}  # by content and label
-    for is_new, side in enumerate((old, new)):
+    known: dict[tuple[bytes, object], ListedSample] = {}  # by content and label
+    for is_new, side in enumerate((old or (), new)):
         for sample in side:
-            digest = _content_digest(sample)
-            key = digest + _label_digest(sample)
-            listed = known[key] = known.get(key) or _listed(sample, digest, is_scored, context)
+            digest, label = _content_digest(sample), label_text(sample.label)
+            key = digest, label if label and not sample.path else _label_digest(sample)
+            listed = known.get(key)
+            if listed is None:
+                read, has_label = context.put_aside(sample), sample.label is not None or is_scored
+                listed = known[key] = ListedSample(sample.name, digest, label, read, has_label, sample.group)
             if is_new and not listed.in_new:
                 listed.in_new, listed.name, listed.group = True, sample.name, listed.group or sample.group
-            listed.in_old |= not is_new
+            listed.in_old |= old is None or not is_new
             context.advance(0, 0)
     samples = _without_unlabelled_twins(list(known.values()))
     gone = {listed.digest for listed in samples if not listed.in_new}
     relabelled = gone & {listed.digest for listed in samples if not listed.in_old}
     names = {listed.name for listed in samples if listed.in_new}
-    for listed in samples:
+    for listed in samples if gone else ():
         listed.is_relabelled = listed.digest in relabelled and listed.in_old != listed.in_new
         if not listed.in_new and listed.name in names:
             listed.name += " (the other side's)"
@@ -86,28 +92,22 @@ def _without_unlabelled_twins(samples: list[ListedSample]) -> list[ListedSample]
     return [listed for listed in samples if listed.has_label or listed.digest not in labelled]
 
 
-def _listed(sample: Sample, digest: bytes, is_scored: bool, context: Context) -> ListedSample:
-    has_label = sample.label is not None or is_scored
-    return ListedSample(
-        sample.name, digest, label_text(sample.label), context.put_aside(sample), has_label, sample.group
-    )
-
-
 def _content_digest(sample: Sample) -> bytes:
     """Where a table lists a file, its other columns count as part of the label."""
     if sample.path is None:
-        return _digest_of(sample.fields.items())
+        return _digest_of(sample.fields)
     if not (os.path.isfile(sample.path) and os.access(sample.path, os.R_OK)):
-        return _digest_of([("missing", sample.name)])
+        return _digest_of({"missing": sample.name})
     with open(sample.path, "rb") as file:
         return hashlib.file_digest(file, "blake2b").digest()[:16]
 
 
 def _label_digest(sample: Sample) -> bytes:
-    notes = [pair for pair in sample.fields.items() if pair[0] != "file_name"] if sample.path else []
-    return _digest_of([("label", label_text(sample.label) or sample.label), *notes])
+    notes = {column: cell for column, cell in sample.fields.items() if column != "file_name"} if sample.path else {}
+    return _digest_of({"": label_text(sample.label) or sample.label} | notes)
 
 
-def _digest_of(pairs: Iterable[tuple[str, Any]]) -> bytes:
-    spelled = [(key, fingerprint(value) if isinstance(value, np.ndarray) else value) for key, value in pairs]
-    return hashlib.blake2b(ascii(spelled).encode(), digest_size=16).digest()
+def _digest_of(cells: dict[str, Any]) -> bytes:
+    if np.ndarray in map(type, cells.values()):
+        cells = {key: fingerprint(cell) if isinstance(cell, np.ndarray) else cell for key, cell in cells.items()}
+    return hashlib.blake2b(ascii(cells).encode(), digest_size=16).digest()

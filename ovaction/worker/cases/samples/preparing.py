@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from ovaction.worker.cases.samples.text import TextInputs
 from ovaction.worker.drivers.calls import Feed
 from ovaction.worker.faults import Fault, bad_data, unless_faulty
 from ovaction.worker.model.graph import fed_inputs
-from ovaction.worker.model.values import Value, fits
+from ovaction.worker.model.values import Value, converted, fits
 from ovaction.worker.runtimes.side_files import SideFiles
 from ovaction.worker.runtimes.version import Version
 
@@ -77,6 +77,20 @@ class Preparer:
                 array = np.repeat(array, copies, axis=0)
             inputs.append(array)
         return Feed(inputs, copies)
+
+    def rows(self, samples: Sequence[Sample]) -> list[Feed] | None:
+        """The feeds of rows of numbers, made at once. None where anything about them needs a closer look."""
+        first, ports = samples[0], self._ports
+        is_alike = len({(sample.path, *sample.fields) for sample in samples}) == 1
+        if not is_alike or self.scorer or self.ruled or first.path or "text" in first.fields:
+            return None
+        try:
+            model, keys = self(first), keys_for(ports, first.fields)
+            columns = [[key] for key in keys] if keys else [self._feature_columns(first)]
+            inputs = [_stacked(samples, *pair) for pair in zip(columns, model.inputs, strict=True)]
+        except (Fault, TypeError, ValueError, OverflowError):
+            return None
+        return [Feed(list(row), 1) for row in zip(*inputs, strict=True)] if model.copies == 1 else None
 
     @functools.cached_property
     def layouts(self) -> list[str]:
@@ -133,9 +147,9 @@ class Preparer:
         keys = keys_for(ports, fields)
         if keys:
             return [_cell(sample, key, port) for key, port in zip(keys, ports, strict=True)]
-        return [self._features(sample)]
+        return [np.array([_cell(sample, column, ports[0], is_single=True) for column in self._feature_columns(sample)])]
 
-    def _features(self, sample: Sample) -> Value:
+    def _feature_columns(self, sample: Sample) -> list[str]:
         ports, columns = self._ports, [column for column in sample.fields if column not in self.ruled]
         if self._group_by and shape_for((len(columns),), ports[0]) is None:
             columns = [column for column in columns if column != column_named(self._group_by, columns)]
@@ -150,7 +164,22 @@ class Preparer:
             fix = "Remove the others, and name the right answers' column in labels. Text goes under text."
             message = f"{sample.name} {problem} takes {shape_in_words(port.shape or ())}. {fix}"
             raise bad_data(message, "a table has the wrong number of features")
-        return np.array([_cell(sample, column, port, is_single=True) for column in columns])
+        return columns
+
+
+def _stacked(samples: Sequence[Sample], columns: list[str], like: Value) -> Value:
+    """Each sample's values for one input, in the type and shape of `like`. Raises a ValueError or a TypeError."""
+    cells = [sample.fields[column] for sample in samples for column in columns]
+    if isinstance(cells[0], np.ndarray):
+        values = np.stack(cells)
+    else:
+        values = np.array([float(cell) if cell != "" and cell is not None else math.nan for cell in cells])
+    # A float would round a large integer.
+    is_exact = like.dtype.kind == "f" or values.dtype.kind != "f" or np.abs(values).max() < 2**53
+    result = converted(values, like.dtype) if is_exact and like.ndim else None
+    if result is None:
+        raise ValueError
+    return result.reshape(len(samples), *like.shape)
 
 
 def _ruled(rule: InputRule, port: Port, declared: onnx.ValueInfoProto) -> Value | None:
