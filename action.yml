@@ -47,7 +47,7 @@ inputs:
       none; 0.01 for a derived model and for the frontend ir.
   max-drop:
     description: >-
-      The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.
+      The loss on labelled samples that passes: in points (0.01 is one), or as a share of a figure that has none.
       Default: 0.01.
   min-agreement:
     description: >-
@@ -64,12 +64,11 @@ inputs:
       Which files are models. One of: onnx, ir. One a line. Default: onnx; and ir for a source with no ONNX model.
   samples:
     description: >-
-      A glob from the working folder, of real inputs for every model: images, audio, .txt, .csv, .jsonl or .npz.
-      Default: none.
+      A glob from the working folder, of real inputs for every model, or a data.yaml. Default: none.
   labels:
     description: >-
-      Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.
-      Default: none.
+      Where the right answers are: folder for its folder's name, a column, an .npz key, or the path of labels. Default:
+      none.
   reference:
     description: >-
       The runtime that gives the expected outputs for generated inputs and samples. One of: onnxruntime, onnx, none.

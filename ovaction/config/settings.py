@@ -100,7 +100,7 @@ class ResultSettings(Table, frozen=True, kw_only=True):
         weakens=Weakens("tolerance raised", "looser limit"),
     )] = None
     max_drop: Annotated[Tolerance, setting(
-        "The loss on labelled samples that passes: in points of accuracy (0.01 is one), else as a share of the figure.",
+        "The loss on labelled samples that passes: in points (0.01 is one), or as a share of a figure that has none.",
         group=TOLERANCES, metavar="DROP", weakens=Weakens("tolerance raised", "looser limit"),
     )] = 0.01
     min_agreement: Annotated[Share | None, setting(
@@ -189,11 +189,11 @@ class Rule(_Overrides, frozen=True, kw_only=True):
         weakens=Weakens("changed", "changed inputs", needs_reference=True),
     )] = {}
     samples: Annotated[Text | None, setting(
-        "A glob from the model's folder, of real inputs: images, audio, .txt, .csv, .jsonl or .npz.",
+        "A glob from the model's folder, of real inputs: images, audio, .txt, .csv, .jsonl, .npz or a data.yaml.",
         weakens=Weakens("turned off", "changed inputs"),
     )] = None
     labels: Annotated[Text | None, setting(
-        "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.",
+        "Where the right answers are: folder for its folder's name, a column, an .npz key, or the path of labels.",
         weakens=Weakens("turned off", "changed labels"),
     )] = None
     layout: Annotated[Text | None, setting(
@@ -346,11 +346,11 @@ class Switches(msgspec.Struct, frozen=True, kw_only=True):
         group=GATE, metavar="RE", weakens="by its effect",
     )] = ()
     samples: Annotated[Text | None, setting(
-        "A glob from the working folder, of real inputs for every model: images, audio, .txt, .csv, .jsonl or .npz.",
+        "A glob from the working folder, of real inputs for every model, or a data.yaml.",
         group=SAMPLES, metavar="GLOB", weakens="by its effect",
     )] = None
     labels: Annotated[Text | None, setting(
-        "Where a sample's right answer is: folder for its folder's name, else a column of its table or an .npz key.",
+        "Where the right answers are: folder for its folder's name, a column, an .npz key, or the path of labels.",
         group=SAMPLES, metavar="WHERE", weakens="by its effect",
     )] = None
     no_xfail: Annotated[bool, setting(

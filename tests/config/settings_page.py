@@ -9,7 +9,6 @@ from ovaction.config.settings import (
     ResultSettings,
     Rule,
     Switches,
-    flags_of,
 )
 
 INTRODUCTION = """\
@@ -29,8 +28,8 @@ A setting has one name, spelt in four ways:
 Each flag of `run` but `--out` is an input of the Action, where `sources` is called `models`. A `SIZE` is bytes, or a \
 number with K, M, G or T for powers of 1024.
 
-"Listed when" names the change that a pull request's reviewer is shown as a [weakened check](gate.md). "By its effect" \
-means that the bounds, verdicts or models which differ are shown in place of the setting.
+"Listed when" names the change that a pull request's reviewer is shown as a [weakened check](gate.md). Where it is \
+empty, the bounds, verdicts or models which differ are shown in place of the setting.
 """
 
 
@@ -44,15 +43,15 @@ def page():
         settings_table(OVERRIDABLE),
         "## For a run",
         settings_table(one for one in declared_in(Config) if one not in OVERRIDABLE),
-        f"A change of any of these makes a model run again, in spite of [the cache](cache.md): {in_cache_key}.",
+        f"A change of these makes a model run again, in spite of [the cache](cache.md): {in_cache_key}.",
         "## Not in the config",
         settings_table(declared_in(Switches)),
         "## Only in a rule",
         "A rule starts with `[[model]]` and a [`match`](config.md#rules).",
         settings_table(rule_only),
         "## Commands",
-        "`ovaction COMMAND --help` prints the same. `ovaction --version` prints the version.",
-        *(part for name in COMMANDS for part in command_parts(name)),
+        "`ovaction COMMAND --help` explains each argument, and lists the settings that the command takes.",
+        table(("command", "job", "arguments"), map(command_row, COMMANDS)),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -65,22 +64,14 @@ def settings_table(settings):
         no_flag = " It has no flag." if one in RUN_SETTINGS and not one.group and one.name != "sources" else ""
         when = one.weakens.when if isinstance(one.weakens, Weakens) else one.weakens
         when = "changed or turned off" if when == "turned off" and one.value_type is not bool else when
+        when = when.replace("by its effect", "")
         rows.append((f"`{one.key}`", one.default_in_words, f"{one.help}{choices}{flag}{no_flag}", when))
     return table(("setting", "default", "meaning", "listed when"), rows)
 
 
-def command_parts(name):
-    job = COMMANDS[name]
-    arguments = [(argument, how) for argument, takers, how in ARGUMENTS if name in takers]
-    yield f"### {name}"
-    yield f"{job[0].upper()}{job[1:]}."
-    if arguments:
-        rows = [
-            (usage(argument, how), how["help"] + " Required." * how.get("required", 0)) for argument, how in arguments
-        ]
-        yield table(("argument", "meaning"), rows)
-    if flags_of(name):
-        yield "Settings: " + ", ".join(f"`{one.option}`" for one in flags_of(name)) + "."
+def command_row(name):
+    arguments = [usage(argument, how) for argument, takers, how in ARGUMENTS if name in takers]
+    return f"`{name}`", COMMANDS[name][0].upper() + COMMANDS[name][1:], ", ".join(arguments)
 
 
 def usage(argument, how):
