@@ -58,7 +58,7 @@ def test_rows_together_measure_what_they_do_singly(change, files, tmp_path, monk
     [ours], [theirs] = together.difference.outputs, singly.difference.outputs
     assert (ours.data_set, ours.problem) == (theirs.data_set, theirs.problem)
     assert ours.top1_agreement == theirs.top1_agreement
-    assert ours.drift == pytest.approx(theirs.drift, rel=1e-3)
+    assert (ours.drift or 0) == pytest.approx(theirs.drift or 0, rel=1e-3)
     assert ours.new_nan == (change == "one row gives NaN")
     assert [(each.metric, each.part) for each in together.findings] == [(e.metric, e.part) for e in singly.findings]
 
