@@ -112,9 +112,10 @@ def _judged_quality(quality: Quality, is_slight: bool, limits: Limits) -> Qualit
     is_excused = direction == "unsure" and is_slight
     if is_excused and not quality.broke:
         direction = "no-worse"
-    needed = quality.samples_needed if direction == "unsure" and not is_excused else None
+    gaps = _open(quality.gaps, limits) if direction != "worse" else ()
+    # More samples would settle the figure, but not what it leaves open.
+    needed = quality.samples_needed if direction == "unsure" and not (is_excused or gaps) else None
     quality = replace(quality, direction=direction, samples_needed=needed, within_drift=is_excused)
-    gaps = _open(quality.gaps, limits) if quality.passes else ()
     outputs = _without(quality.outputs, gaps)
     return replace(quality, gaps=gaps, outputs=outputs, side_files=quality.side_files if outputs else ())
 

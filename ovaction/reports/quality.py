@@ -37,6 +37,8 @@ def quality_in_brief(quality: Quality) -> str:
         return f"{figures}, which is no better than guessing"
     if quality.direction == "unsure" and quality.within_drift:
         return f"its outputs stay within max-drift; {figures}, but {samples} can't tell"
+    if quality.direction == "unsure" and quality.gaps:
+        return f"{quality.gaps[0].what.partition('. ')[0]}; {figures}"
     if quality.direction == "unsure":
         needed = f"; about {quality.samples_needed:,} would settle it" if quality.samples_needed else ""
         return f"{figures}, but {samples} can't tell{needed}"

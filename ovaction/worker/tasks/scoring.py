@@ -95,7 +95,7 @@ def _compared(old: Answers, new: Answers, counted: Sequence[ListedSample], max_d
 def _counted(old: Answers, new: Answers) -> list[ListedSample]:
     """The samples that both versions can be scored on."""
     was, now = old.task, new.task
-    if not (was and now and was.metric == now.metric):
+    if not (was and now and type(was) is type(now) and was.metric == now.metric):
         return []
     samples = [sample for sample in new.setup.samples if sample.has_label or now.takes_partial_labels]
     if not any(was.knows(sample) for sample in samples if sample.has_label):

@@ -25,7 +25,7 @@ from ovaction.worker.cases.samples.pictures import Framing, Placement, Size, dec
 from ovaction.worker.cases.samples.rows import column_named
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.cases.samples.scorer import Scorer
-from ovaction.worker.cases.samples.text import TextInputs
+from ovaction.worker.cases.samples.text import TextInputs, has_text
 from ovaction.worker.drivers.calls import Feed
 from ovaction.worker.faults import Fault, bad_data, unless_faulty
 from ovaction.worker.model.graph import fed_inputs
@@ -142,8 +142,8 @@ class Preparer:
         if sample.path:
             return self._audio(sample)
         takes_text = len(ports) == 1 and ports[0].dtype == "string"
-        if isinstance(fields.get("text"), str) and not all(port.name in fields for port in ports):
-            return [np.array(fields["text"], object)] if takes_text else self.text(sample)
+        if has_text(sample, self.side_files) and not all(port.name in fields for port in ports):
+            return [np.array(fields["text"], object)] if takes_text and "text" in fields else self.text(sample)
         keys = keys_for(ports, fields)
         if keys:
             return [_cell(sample, key, port) for key, port in zip(keys, ports, strict=True)]
