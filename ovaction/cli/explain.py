@@ -10,6 +10,7 @@ from ovaction.cli.mend import mend, source_and_copy
 from ovaction.cli.one_model import one_model
 from ovaction.config.options import DEFAULT_OUT, Options
 from ovaction.config.plan import Plan
+from ovaction.config.rules import rule_text
 from ovaction.errors import ConfigError, NoVerdictError
 from ovaction.files import write_atomically
 from ovaction.protocol import Explain, Explained
@@ -49,6 +50,8 @@ def _explain_one(resources: RunResources, out: Path, budget: float) -> tuple[Dia
     plan = replace(one_model(resources), skip=None)
     result = _result_of(plan, resources)
     print(log_safe(f"{one_line(plan.model.id)}: {result.status} at {result.stage}. {result.message}"), flush=True)
+    if result.rule:
+        print(log_safe(rule_text(plan.model.id, result.rule)), flush=True)
     shutil.rmtree(fresh, ignore_errors=True)
     diagnosis = diagnose(resources, Explain(plan.model, plan.settings, result, str(fresh.absolute())))
     shutil.rmtree(repro, ignore_errors=True)

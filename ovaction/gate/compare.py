@@ -94,7 +94,7 @@ def compare(before: Entry, after: Entry, place: str = "Before") -> Trend:
 
 
 def without_reference(entry: Entry) -> Entry:
-    """What is left of a result for a model that no reference can run, and that the other side vouches for."""
+    """What is left of a result for a model that no reference can run, and that is held to the other side."""
     if entry.stage != "compare":
         return entry
     kept = tuple(check for check in entry.checks if not check.passed or check.origin in ("shipped", "source"))

@@ -250,7 +250,7 @@ class _Pairing:
         zoo.plans = list(plans.values())
 
     def _was_tested(self, their_id: str) -> bool:
-        """If not, the other side vouches for nothing, and the same model runs as a new one."""
+        """If not, the other side shows nothing, and the same model runs as a new one."""
         options = self._theirs.options
         return options.selects(their_id) and not ruled("skip", their_id, options) and their_id not in self._untested
 

@@ -54,7 +54,7 @@ def download(address: Address, target: Path, limit: int, progress: DownloadProgr
 
 
 def is_unchanged(address: Address, known: Version | None) -> bool:
-    """Whether the server vouches that the file is as it was; None says that it was missing. False in any doubt."""
+    """Whether the server confirms that the file is as it was; None says that it was missing. False in any doubt."""
     try:
         if known is None:
             with _request("GET", address, {}) as response:
@@ -99,7 +99,7 @@ class _Transfer:
         self.resumable = False
         if self._receive():
             return
-        # A validator would vouch for this copy from now on.
+        # A validator would confirm this copy from now on.
         self.etag = self.modified = None
         self.resumable = False
         self.file.flush()

@@ -22,7 +22,7 @@ MAX_TENSORS = 2000
 _VALUES_KEPT = 8192  # of each tensor, so that tracing needs little more memory than an inference
 _POINTS = 48
 _LEAST_MOVEMENT = 1e-5  # above the rounding of float32
-_SHARE_OF_OUTPUT = 1e-3  # a movement that much smaller than the output's is not its cause
+_SHARE_OF_OUTPUT = 1e-3  # a drift that much smaller than the output's is not its cause
 _WITH_ROUNDED_WEIGHTS = (2**-10, 0.1)  # these two, where 16 bits move every tensor a little
 
 
@@ -43,7 +43,7 @@ def with_trace(
     least = max(floor, share * min(drift or 0.0, 1.0))
     still = {name for name, found in drifts.items() if found is not None and found < least}
     end = new.graph.output[output].name
-    # A movement that a later step undoes is no cause. The values kept of the output may miss those that moved.
+    # A drift that a later step undoes is no cause. The values kept of the output may miss those that moved.
     causes = upstream(new.graph, [end], barriers=still - {end}) - still
     first = next((tensor for name, tensor in zip(names, tensors, strict=True) if name in causes), None)
     if first is None:

@@ -94,7 +94,7 @@ class WeightPair:
         return rows[self.by_row[rows] > least]
 
     def undone(self) -> Any:
-        """The new weight with the old values. In a table, mild changes stay, so that they can't vouch for the worst.
+        """The new weight with the old values. In a table, mild changes stay, so that they can't stand for the worst.
 
         A slight change is overdone, or else a label or a quantizer's step would swallow it though inputs do reach it.
         """
