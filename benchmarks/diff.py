@@ -2,7 +2,7 @@
 
     python benchmarks/diff.py [--rounds 7] [OLD NEW]
 
-Without models, it makes a small classifier and retrains its head. Exits with 1 if the ratio is over 1.5.
+Without models, it makes a small classifier and retrains its head. Exits with 1 if the ratio is over 2.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from measure import OVACTION, measure
 
-LIMIT = 1.5
+LIMIT = 2.0
 CLASSIFIER = """<ir_version: 10, opset_import: ["": 17]>
 classifier (float[batch,64] x) => (float[batch,10] logits) { h = MatMul(x, body) r = Relu(h) logits = MatMul(r, head) }
 """

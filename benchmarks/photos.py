@@ -1,6 +1,6 @@
 """Two versions of a classifier on labelled photos. Exits with 1 if a figure misses its limit.
 
-    photos.py time MODEL [COUNT]   against a plain script; MODEL is the folder resnet-50 of export_models.py
+    photos.py time MODEL [COUNT]   against a plain script; MODEL is a ResNet's folder of export_models.py
     photos.py memory [COUNT]       on COUNT photos and on ten times as many, with a small model
 
 The photos are JPEGs of 500x375, as ImageNet's typically are. The new version has its weights rounded to float16.
@@ -33,7 +33,7 @@ small (float[n, 3, 64, 64] x) => (float[n, 1000] logits) {
 
 
 def plain(root):
-    """What one would write for ResNet-50. Prints the old version's answers."""
+    """What one would write for a ResNet. Prints the old version's answers."""
     import openvino as ov
 
     mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -56,14 +56,15 @@ def write_photos(root, count):
         Image.fromarray((shapes + grain).astype(np.uint8)).save(root / f"photos/0/{number:06}.jpg", quality=90)
 
 
-def write_new_version(root):
+def write_new_version(root, scale=1):
     import onnx
 
-    shutil.copytree(root / "old", root / "new")
+    shutil.copytree(root / "old", root / "new", dirs_exist_ok=True)
     model = onnx.load(root / "old/model.onnx")
     for tensor in model.graph.initializer:
         if tensor.data_type == onnx.TensorProto.FLOAT:
-            tensor.raw_data = onnx.numpy_helper.to_array(tensor).astype(np.float16).astype(np.float32).tobytes()
+            rounded = (onnx.numpy_helper.to_array(tensor) * scale).astype(np.float16)
+            tensor.raw_data = rounded.astype(np.float32).tobytes()
     onnx.save(model, root / "new/model.onnx")
 
 
@@ -82,8 +83,11 @@ def time_it(root, source, count):
     first = measure([*OVACTION, *COMPARE], cwd=root)
     check_judged(root, count)
     print(f"{count:,} photos on two versions: a plain script {script.seconds:.1f} s, ovaction {first.seconds:.1f} s")
-    print(f"That is {first.seconds / script.seconds:.2f} of its time, with the models' own tests and the time gate.")
-    return first.seconds > script.seconds
+    write_new_version(root, scale=1.0001)
+    ratios = np.array([first.seconds, measure([*OVACTION, *COMPARE], cwd=root).seconds]) / script.seconds
+    check_judged(root, count)
+    print(f"That is {ratios[0]:.2f} of its time with the models' own tests, and {ratios[1]:.2f} on the next push.")
+    return any(ratios > (0.8, 0.5))
 
 
 def peaks_of_a_run(root, arguments=COMPARE):

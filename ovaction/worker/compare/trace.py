@@ -1,5 +1,6 @@
 """Where in the graph two models part."""
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from ovaction.records.changes import GraphDifference, TensorDrift
 from ovaction.text import one_line
 from ovaction.worker.cases.shared_sets import SharedSet
 from ovaction.worker.compare.twins import stores_weights_otherwise
+from ovaction.worker.faults import unless_faulty
 from ovaction.worker.metrics.distance import distance
 from ovaction.worker.model.dataflow import in_order, upstream, varying
 from ovaction.worker.model.graph import fed_inputs, text_of
@@ -20,6 +22,7 @@ from ovaction.worker.runtimes.version import Version
 
 MAX_TENSORS = 2000
 _VALUES_KEPT = 8192  # of each tensor, so that tracing needs little more memory than an inference
+_MOST_VALUES = 2**25  # of the tensors that leave the graph whole
 _POINTS = 48
 _LEAST_MOVEMENT = 1e-5  # above the rounding of float32
 _SHARE_OF_OUTPUT = 1e-3  # a drift that much smaller than the output's is not its cause
@@ -71,6 +74,10 @@ def _values_inside(version: Version, names: Collection[str], inputs: list[Value]
     imported = version.imported()
     if not isinstance(imported, OpenVino):
         return {}
+    # With fixed sizes, a graph of so many outputs compiles several times quicker.
+    pairs = zip(fed_inputs(version.graph), inputs, strict=True)
+    with unless_faulty():
+        imported.reshape({text_of(port.name): np.shape(value) for port, value in pairs})
     model = imported.model
     nodes = (node for node in model.get_ordered_ops() if node.get_type_name() != "Result")
     outputs = (output for node in nodes for output in node.outputs())
@@ -78,12 +85,16 @@ def _values_inside(version: Version, names: Collection[str], inputs: list[Value]
     found = {name: output for output in floats for name in _names_of(output) if name in names}
     if not found:
         return {}
-    model.add_results([ov.opset13.result(_some_values(output)) for output in found.values()])
+    sizes = [math.prod(each.shape) if each.partial_shape.is_static else math.inf for each in found.values()]
+    whole = [size < _MOST_VALUES / len(found) for size in sizes]
+    traced = (each if is_whole else _some_values(each) for each, is_whole in zip(found.values(), whole, strict=True))
+    model.add_results(list(map(ov.opset13.result, traced)))
     ports = [onnx.ValueInfoProto()] * len(model.outputs)
     graph = onnx.GraphProto(node=version.graph.node, input=fed_inputs(version.graph), output=ports)
     session = version.session_with(model, graph)
     session.compile()
-    return dict(zip(found, session.run(inputs)[-len(found) :], strict=True))
+    values = (np.ravel(value).astype(np.float32) for value in session.run(inputs)[-len(found) :])
+    return {name: value[:: value.size // _VALUES_KEPT + 1].copy() for name, value in zip(found, values, strict=True)}
 
 
 def _names_of(output: Value) -> set[str]:
