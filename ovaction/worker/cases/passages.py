@@ -1,14 +1,17 @@
 """Passages for two versions of a decoder that reach what a few sentences don't."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from ovaction.worker.drivers.decoder import Driver, Passage
 from ovaction.worker.drivers.decoder_ports import Decoder
+from ovaction.worker.drivers.encoder import noise_for, takes_text
 
 _AIMED = "the tokens whose rows differ"
 _LONGEST_PROBE = 1024
 _SHORTEST_LONG_PROBE = 128
 _SHORT_PROBE = 16
+_LONG_SOURCE = 256
 _SPARE_BYTES = 48 * 2**20
 
 
@@ -25,9 +28,17 @@ def probes(driver: Driver, new: Decoder, aimed_tokens: Sequence[int]) -> Iterato
         yield Passage("a left-padded row in a batch", short, padding=3)
     if old.has_cache and driver.takes_chunks:
         yield Passage("several tokens after a past", short, only_in_chunks=True)
+    if old.encoder:
+        # What it writes for a source may end before a step has read what an earlier one cached.
+        yield Passage("one token at a time", short, prompt=2)
     aimed = [token for token in aimed_tokens if 0 <= token < driver.vocabulary]
     for start in range(0, len(aimed), len(short)):
-        yield Passage(f"{_AIMED}, from {aimed[start]}", (short[0], *aimed[start : start + len(short)]), _AIMED)
+        tokens = (short[0], *aimed[start : start + len(short)])
+        source = dataclasses.replace(driver.noise, tokens=tokens) if takes_text(old) else None
+        yield Passage(f"{_AIMED}, from {aimed[start]}", tokens, _AIMED, source=source)
+    if takes_text(old):
+        yield Passage("a long source", short, source=noise_for(old, new, tokens=min(longest, _LONG_SOURCE)))
+        yield Passage("a padded source", short, source=dataclasses.replace(driver.noise, padding=4))
 
 
 def _affordable_tokens(decoders: Sequence[Decoder], vocabulary: int) -> int:

@@ -16,7 +16,9 @@ from ovaction.worker.runtimes.version import Version
 
 
 def has_samples_to_prepare(version: Version) -> bool:
-    """Any but an .npz that is one set of inputs. A decoder reads its text itself."""
+    """Any but an .npz that is one set of inputs. A decoder reads its samples itself."""
+    if version.model.role not in (None, "encoder"):
+        return False
     if not has_raw_samples(version.model, version.settings, version.interface.inputs):
         return False
     from ovaction.worker.drivers.recognise import recognise

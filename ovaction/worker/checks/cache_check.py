@@ -156,7 +156,7 @@ class CacheCheck:
 
         def state_at(point: Point) -> State:
             end = padding + _PROMPT + point.step
-            if jitter:
+            if jitter and point.step:
                 _shake(run, jitter)
             logits = run.feed([row[end - 1 if point.step else 0 : end] for row in rows])[-1]
             return State(logits, [] if padding else run.cache)

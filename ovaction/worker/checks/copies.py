@@ -29,6 +29,8 @@ from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version, version_of
 def with_source_checks(result: Result, version: Version, session: LocalSession) -> Result:
     """`result` is that of the model's own tests, and `session` has it compiled."""
     copy, source = _without_corners(version), version.model.original
+    if version.model.role == "encoder" and version.settings.labels and not version.model.scorer:
+        copy, source = _without_samples(copy), source and replace(source, samples=())
     if source:
         try:
             result = _compared_with_source(result, _source_of(copy, source), copy, session)
@@ -39,6 +41,12 @@ def with_source_checks(result: Result, version: Version, session: LocalSession) 
 
         result = with_ir_checks(result, copy, session)
     return result
+
+
+def _without_samples(encoder: Version) -> Version:
+    """Their labels are for what its decoder writes."""
+    source = encoder.source and _without_samples(encoder.source)
+    return dataclasses.replace(encoder, model=replace(encoder.model, samples=()), source=source)
 
 
 def _source_of(copy: Version, source: Model) -> Version:
@@ -60,7 +68,9 @@ def _compared_with_source(result: Result, source: Version, copy: Version, sessio
         kind="source",
     )
     # Without text, a max-drift that was chosen for single calls goes on being one for those.
-    in_tokens = bool(result.decoding and (texts_of(copy.model) or not _takes_the_same(source, copy)))
+    in_tokens = bool(
+        result.decoding and (copy.model.parts or texts_of(copy.model) or not _takes_the_same(source, copy))
+    )
     try:
         decoded = _decoded(source, copy, session) if result.decoding else None
     except Fault as fault:
@@ -79,7 +89,7 @@ def _decoded(source: Version, copy: Version, session: LocalSession) -> Measureme
     """None unless both are decoders. The copy's session is released while the source is loaded."""
     after = recognise(copy, session)
     before = after and recognise(source)
-    if not (before and after):
+    if not (before and after) or bool(before.encoder) != bool(after.encoder):
         return None
 
     def load(side: Side) -> Session:

@@ -6,6 +6,8 @@ from ovaction.records.decoding import CacheMismatch, Decoding
 from ovaction.records.results import Result
 from ovaction.worker.cases.samples.catalog import texts_of
 from ovaction.worker.checks.cache_check import CacheCheck
+from ovaction.worker.checks.labelled import with_figure
+from ovaction.worker.compare.written import written_samples
 from ovaction.worker.context import Context, Stopwatch
 from ovaction.worker.drivers.decoder import Driver
 from ovaction.worker.drivers.decoder_ports import Unrecognised
@@ -13,7 +15,7 @@ from ovaction.worker.drivers.recognise import decoder_or_none
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
-from ovaction.worker.tasks.perplexity import Texts, perplexity_of
+from ovaction.worker.tasks.perplexity import Text, Texts, perplexity_of
 
 
 def with_cache_check(result: Result, version: Version, session: Session, context: Context) -> Result:
@@ -34,14 +36,19 @@ def with_cache_check(result: Result, version: Version, session: Session, context
             raise
         return _undecoded(result, f"it fails on a prompt. {fault.message.rstrip('.')}")
     result = _with_checks(result, check) if check else replace(result, decoding=Decoding())
-    if version.settings.labels or version.model.scorer:
-        warning = "A language model is judged by the perplexity of its texts, so its labels or scorer are not used."
+    if (version.settings.labels and not decoder.encoder) or version.model.scorer:
+        warning = "A language model is judged by its texts, so its scorer and any other labels are not used."
         result = replace(result, warnings=(*result.warnings, warning))
     if version.settings.compared_later or version.model.original:
         return result
     try:
-        texts = texts_of(version.model)
-        return replace(result, quality=perplexity_of(driver, Texts(decoder, texts), context)) if texts else result
+        samples = written_samples(None, decoder)
+        if samples and not samples.are_texts:
+            is_scored = version.settings.labels and not (result.failed and result.stage != "compare")
+            return with_figure(result, version, driver.loaded, lambda: samples) if is_scored else result
+        given = samples.texts if samples else [] if decoder.encoder else list(map(Text, texts_of(version.model)))
+        texts = Texts(decoder, given) if given else None
+        return replace(result, quality=perplexity_of(driver, texts, context)) if texts and texts.texts else result
     except Fault as fault:
         if fault.reason == "out-of-memory":
             raise

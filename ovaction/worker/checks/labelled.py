@@ -1,5 +1,7 @@
 """A model's figure on its labelled samples, where there is no other version to compare it with."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from ovaction.records.checks import OutputCheck
@@ -20,9 +22,15 @@ _FEWEST = 8  # samples that can show a model to be guessing
 def with_quality(result: Result, version: Version, session: Session) -> Result:
     if not has_samples_to_prepare(version) or (result.failed and result.stage != "compare"):
         return result
+    if version.model.parts and not version.model.scorer:
+        return result  # the labels are for what its decoder writes
+    return with_figure(result, version, session, lambda: SampleSeries(None, version))
+
+
+def with_figure(result: Result, version: Version, session: Session, make_series: Callable[[], SampleSeries]) -> Result:
     version.context.enter("execute", so_far=result)
     try:
-        series = SampleSeries(None, version)
+        series = make_series()
         run_both([series], lambda _: session, sides=("new",))
         quality = series.scores().quality
     except Fault as fault:

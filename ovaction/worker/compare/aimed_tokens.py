@@ -6,17 +6,18 @@ from ovaction.worker.cases.aimed.targets import origin_of, thresholds_of
 from ovaction.worker.cases.aimed.weights import WeightPair, paired_weights
 from ovaction.worker.cases.aimed.wiring import Wiring
 from ovaction.worker.compare.reach import unreached_weights
-from ovaction.worker.drivers.decoder_ports import Decoder
 from ovaction.worker.runtimes.version import Version
 
 _MOST_TOKENS = 16  # of each kind; more would dilute the one that matters
 
 
 class DecoderAim:
-    def __init__(self, old: Decoder, new: Decoder) -> None:
-        self._old, self._new = Wiring(old.version), Wiring(new.version)
-        logits = {old.version.output_names.index("logits"): new.version.output_names.index("logits")}
-        self._weights = paired_weights(self._old, self._new, logits)
+    """At one part of each version: a decoder, or an encoder."""
+
+    def __init__(self, old: Version, new: Version) -> None:
+        self._old, self._new = Wiring(old), Wiring(new)
+        was, now = (one.output_names.index("logits") if "logits" in one.output_names else 0 for one in (old, new))
+        self._weights = paired_weights(self._old, self._new, {was: now})
         self._tables = [pair for pair in self._weights if self._is_token_table(pair) and pair.differs]
         special = _compared_tokens(self._old) ^ _compared_tokens(self._new)
         rows = [int(row) for pair in self._tables for row in pair.worst_rows(_MOST_TOKENS, only_the_worst=True)]

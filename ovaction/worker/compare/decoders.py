@@ -1,10 +1,12 @@
 """Two versions of a decoder, compared in tokens. Both get the same ones, through their caches."""
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,11 +23,13 @@ from ovaction.worker.cases.samples.catalog import texts_of
 from ovaction.worker.cases.samples.text import ENCODING_KEYS, TOKENIZER
 from ovaction.worker.compare.aimed_tokens import DecoderAim
 from ovaction.worker.compare.calls import Method
-from ovaction.worker.compare.continuations import CONTINUED, Continuations
+from ovaction.worker.compare.continuations import CONTINUED, Continuations, WrittenOutputs
 from ovaction.worker.compare.engine import Loader, Reply, Series, Side, in_turn, run_both
 from ovaction.worker.compare.summary import with_lost
-from ovaction.worker.drivers.decoder import Driver, Passage
+from ovaction.worker.compare.written import WrittenSamples, written_samples
+from ovaction.worker.drivers.decoder import Driver, Loaded, Passage
 from ovaction.worker.drivers.decoder_ports import Decoder
+from ovaction.worker.drivers.encoder import noise_for
 from ovaction.worker.drivers.logits import Step, centred, divergence
 from ovaction.worker.faults import Fault
 from ovaction.worker.metrics.distance import distance
@@ -34,7 +38,15 @@ from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
 from ovaction.worker.tasks.agreement import summed_up
 from ovaction.worker.tasks.paired import with_strictest_samples
-from ovaction.worker.tasks.perplexity import TEXT, Perplexity, Texts, keep_different_text, quality_between, steps_of
+from ovaction.worker.tasks.perplexity import (
+    TEXT,
+    Perplexity,
+    Text,
+    Texts,
+    keep_different_text,
+    quality_between,
+    steps_of,
+)
 from ovaction.worker.tasks.task import Agreed, Tally
 
 # One logit may be this many times further off than all are on average, and still be rounding.
@@ -75,39 +87,77 @@ class StepDifferences:
 
 def compare_decoders(old: Decoder, new: Decoder, method: Method, load: Loader) -> Measurements | Fault:
     """Gives the old version's fault where it can't be decoded, and raises the new one's."""
-    aim = DecoderAim(old, new) if method.has_other_graph else None
-    series = PassageSeries(old, new, aim.tokens if aim else (), method.most_excused if method.outlines else 0.01)
-    run_both([series], load)
+    roles = [role for role in new.parts if role in old.parts and method.has_other_graph]
+    aims = {role: DecoderAim(old.parts[role], new.parts[role]) for role in roles}
+    tokens = list(dict.fromkeys(token for aim in aims.values() for token in aim.tokens))
+    samples = written_samples(old, new)
+    transcribed = samples if samples and not samples.are_texts else None
+    most_excused = method.most_excused if method.outlines else 0.01
+    series = PassageSeries(old, new, tokens, most_excused, samples.texts if samples else ())
+    all_series: list[Series[Any]] = [series, *filter(None, [transcribed])]
+    run_both(all_series, lambda side: Loaded(old if side == "old" else new, load(side)))
     if not series.answered["old"]:
         return series.stopped.get("old") or next(iter(series.faults["old"].values()))
     measured = series.measurements()
+    if transcribed:
+        measured = _with_transcripts(measured, transcribed, series.covered)
     objections = {each.kind for each in verdict(measured, Limits(new.version.settings.max_drift)).objections}
-    if aim is None or objections - {"lost"}:
+    if objections - {"lost"}:
         return measured
     any_moved = any(output.drift for output in measured.difference.outputs)
-    unreached = aim.unreached(functools.partial(_answers_otherwise, new, aim.tokens), any_moved)
+    unreached: tuple[str, ...] = ()
+    for role, aim in aims.items():
+        unreached += aim.unreached(functools.partial(_answers_otherwise, new, tokens, role), any_moved)
     return replace(measured, difference=replace(measured.difference, unreached_weights=unreached))
 
 
-def _answers_otherwise(decoder: Decoder, tokens: Sequence[int], variant: Version) -> bool:
-    """Whether this variant of a decoder gives other logits than the decoder itself, even by one bit."""
-    series = PassageSeries(decoder, decoder, tokens)
-    run_both([series], lambda side: (decoder.version if side == "old" else variant).compiled())
+def _with_transcripts(measured: Measurements, samples: WrittenSamples, covered: tuple[str, ...]) -> Measurements:
+    """Raises a Fault where a sample can't be used."""
+    scores, difference = samples.scores(), measured.difference
+    difference = replace(difference, notes=(*difference.notes, *(one_line(note, 500) for note in samples.notes)))
+    for name, fault in itertools.islice(samples.lost.items(), 1):
+        difference = with_lost(difference, LostSets(len(samples.lost), name, {}, fault.message))
+    quality = scores.quality and replace(scores.quality, outputs=covered if scores.quality.outputs else ())
+    agreement = scores.agreement and replace(scores.agreement, outputs=covered)
+    measured = replace(measured, difference=difference, quality=quality, agreement=agreement)
+    return replace(measured, used=scores.used, reads_otherwise=scores.reads_otherwise)
+
+
+def _answers_otherwise(decoder: Decoder, tokens: Sequence[int], role: str, part: Version) -> bool:
+    """Whether this variant of one of its parts gives other logits than the decoder itself, even by one bit."""
+    variant = decoder.with_part(role, part)
+    series = PassageSeries(decoder, variant, tokens)
+    run_both([series], lambda side: (decoder if side == "old" else variant).version.compiled())
     return any(output.drift or any(output.by_set.values()) for output in series.measurements().difference.outputs)
 
 
+def _texts_of_both(old: Decoder, new: Decoder) -> list[Text]:
+    """The other side's come first."""
+    former = dict.fromkeys(texts_of(old.version.model))
+    return [Text(text, text in former) for text in former | dict.fromkeys(texts_of(new.version.model))]
+
+
 class PassageSeries(Series[Passage]):
-    def __init__(self, old: Decoder, new: Decoder, aimed: Sequence[int] = (), most_excused: float = 0.01) -> None:
+    def __init__(
+        self,
+        old: Decoder,
+        new: Decoder,
+        aimed: Sequence[int] = (),
+        most_excused: float = 0.01,
+        sources: Sequence[Text] = (),
+    ) -> None:
         """`aimed` are tokens such as those whose rows differ. Raises a Fault where a version can't read the texts."""
         super().__init__(old.version.context)
         self._old, self._new, self._aimed_tokens, self._most_excused = old, new, aimed, most_excused
         self._hidden = old.version.settings.hide_samples or new.version.settings.hide_samples
-        former = dict.fromkeys(texts_of(old.version.model))
-        texts = list(former | dict.fromkeys(texts_of(new.version.model)))
-        self._former_texts = range(len(former))
+        texts = sources if new.encoder else _texts_of_both(old, new)
         self._old_texts, self._new_texts = Texts(old, texts, new), Texts(new, texts, old)
-        prompts = [] if self._hidden else texts
-        self._continuations = Continuations(self._old_texts.tokenizer, self._new_texts.tokenizer, prompts)
+        self._former_texts = range(sum(text.in_old for text in self._old_texts.given))
+        tokenizers = self._old_texts.tokenizer, self._new_texts.tokenizer
+        self._continuations = Continuations(*tokenizers, [] if self._hidden else self._old_texts.texts)
+        if new.encoder:
+            self._continuations = WrittenOutputs(*tokenizers, sources, self._hidden)
+        self._noise = noise_for(old, new)
         self._passages: list[Passage] = []
         self._tallies: dict[str, StepDifferences] = defaultdict(StepDifferences)
         self._other_outputs: list[dict[str, Value]] = []  # of each version
@@ -148,7 +198,7 @@ class PassageSeries(Series[Passage]):
         for now, was in zip(new, old, strict=True):
             if now.vocabulary == was.vocabulary:
                 self._tallies[case.data_set or case.name].add(now, was)
-        if case.data_set == TEXT:
+        if case.data_set == TEXT or self._continuations.is_unlabelled(case):
             self._same_tops[case] = Tally(
                 sum(now.top == was.top for now, was in zip(new, old, strict=True)) / len(old), len(old)
             )
@@ -184,15 +234,18 @@ class PassageSeries(Series[Passage]):
 
     @property
     def _agreement(self) -> Agreement | None:
-        """Text is its own label, so this is measured only where it gates."""
-        least, tally = self._new.version.settings.min_agreement, self._tallies.get(TEXT)
-        if least is None or tally is None:
+        """Text is its own label, so this is measured only where it gates, or a source has no right output."""
+        least, tallies = self._new.version.settings.min_agreement, self._same_tops
+        unlabelled = {case: tally for case, tally in tallies.items() if case.data_set != TEXT}
+        if not (unlabelled or (tallies and least is not None)):
             return None
-        in_words = f"the same top token at {tally.same_tops:,} of {tally.steps:,} steps"
-        return replace(summed_up(Perplexity(), Agreed(self._same_tops, in_words), least), outputs=self._covered)
+        tallies = unlabelled or tallies
+        same = round(sum((tally.value or 0.0) * tally.size for tally in tallies.values()))
+        in_words = f"the same top token at {same:,} of {round(sum(one.size for one in tallies.values())):,} steps"
+        return replace(summed_up(Perplexity(), Agreed(tallies, in_words), least), outputs=self.covered)
 
     @property
-    def _covered(self) -> tuple[str, ...]:
+    def covered(self) -> tuple[str, ...]:
         return () if self._is_beyond_the_text else ("logits",)
 
     @property
@@ -215,7 +268,7 @@ class PassageSeries(Series[Passage]):
         if self._former_texts != everything:
             former = quality_between(self._old_texts, self._new_texts, self._former_texts, max_drop, self._hidden)
             quality = with_strictest_samples(quality, former) if former else quality
-        return replace(quality, outputs=self._covered)
+        return replace(quality, outputs=self.covered)
 
     @property
     def _outputs(self) -> tuple[OutputDrift, ...]:
@@ -240,7 +293,7 @@ class PassageSeries(Series[Passage]):
         return tuple(notes)
 
     def _driver(self, decoder: Decoder, session: Session) -> Driver:
-        driver = Driver(decoder, session)
+        driver = Driver(decoder, session, self._noise)
         self._vocabularies.append(driver.vocabulary)
         self._rounding = max(self._rounding, driver.rounding)
         run = driver.start()

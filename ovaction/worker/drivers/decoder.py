@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ovaction.worker.drivers.decoder_ports import Decoder, operators_in
+from ovaction.worker.drivers.encoder import Encoded, Noise, Source, encoded_by, noise_for
 from ovaction.worker.drivers.logits import Logits, apart
+from ovaction.worker.drivers.token_rules import TokenRules
 from ovaction.worker.faults import Fault
 from ovaction.worker.noise.noise import GRADES, grade_of
 from ovaction.worker.runtimes.sessions import Session
@@ -35,26 +37,55 @@ class Passage:
     padding: int = 0  # on the left of its row, which then has another beside it
     first_position: int = 0
     only_in_chunks: bool = False  # even for a model that must take one token at a time
+    source: Source | None = None  # what an encoder is given, if not the driver's usual noise
+
+
+class Loaded:
+    """The session of a decoder, with those of its other parts, which are compiled when they are first needed."""
+
+    def __init__(self, decoder: Decoder, session: Session) -> None:
+        self.precision, self.run, self.new_request = session.precision, session.run, session.new_request
+        self._decoder = decoder
+
+    @functools.cached_property
+    def others(self) -> dict[str, Session]:
+        return {role: part.compiled() for role, part in self._decoder.parts.items() if role != "decoder"}
 
 
 class Run:
     """Some rows of tokens on their way through a decoder, from an empty cache."""
 
-    def __init__(self, decoder: Decoder, session: Session, paddings: Sequence[int] = (0,), first_position: int = 0):
-        self._decoder, self._request = decoder, session.new_request()
+    def __init__(
+        self,
+        decoder: Decoder,
+        loaded: Loaded,
+        encoded: Encoded,
+        paddings: Sequence[int] = (0,),
+        first_position: int = 0,
+    ) -> None:
+        self._decoder, self._request, self._loaded = decoder, loaded.new_request(), loaded
+        self._encoded = {name: np.repeat(value, len(paddings), axis=0) for name, value in encoded.items()}
         self._paddings, self._first_position = np.array(paddings)[:, None], first_position
         self._fed = np.zeros((len(paddings), 0), np.int64)
         types = list(decoder.inputs.values())
-        self.cache: list[Any] = [np.zeros(port.empty_shape(len(paddings)), types[port.input]) for port in decoder.cache]
+        self.cache: list[Any] = [
+            None if port.input is None else np.zeros(port.empty_shape(len(paddings)), types[port.input])
+            for port in decoder.cache
+        ]
         self.other_outputs: dict[str, Any] = {}
 
     def feed(self, rows: Sequence[Sequence[int]]) -> Logits:
         """The first row's logits for each of these tokens, or for the last alone if the model gives no more."""
+        if self._fed.size and self._decoder.later:
+            self._decoder, self._request = self._decoder.later, self._loaded.others["decoder_with_past"].new_request()
         decoder, count = self._decoder, len(rows[0])
         past = self._fed.shape[1] if decoder.has_cache else 0
         self._fed = np.concatenate([self._fed, np.array(rows, np.int64)], axis=1)
         outputs = self._request(self._inputs(past))
-        self.cache = [outputs[port.output] for port in decoder.cache]
+        self.cache = [
+            kept if port.output is None or (past and port.is_cross_attention) else outputs[port.output]
+            for port, kept in zip(decoder.cache, self.cache, strict=True)
+        ]
         self.other_outputs = {name: outputs[position] for name, position in decoder.other_outputs.items()}
         logits = outputs[decoder.logits]
         shape = np.shape(logits)
@@ -69,6 +100,7 @@ class Run:
         values = {
             "input_ids": tokens,
             "attention_mask": positions >= 0,
+            "decoder_attention_mask": positions >= 0,
             "position_ids": np.maximum(positions[:, past:], 0) + self._first_position,
             "token_type_ids": np.zeros_like(tokens),
             "cache_position": places[past:],
@@ -76,21 +108,37 @@ class Run:
             "beam_idx": np.arange(len(tokens)),
             "num_logits_to_keep": tokens.shape[1],
             "logits_to_keep": tokens.shape[1],
+            **self._encoded,
         }
         inputs = [np.asarray(values.get(name, 0), dtype) for name, dtype in self._decoder.inputs.items()]
         for port, tensor in zip(self._decoder.cache, self.cache, strict=True):
-            inputs[port.input] = tensor
+            if port.input is not None:
+                inputs[port.input] = tensor
         return inputs
 
 
 class Driver:
     """A decoder that is loaded. Each call raises a Fault."""
 
-    def __init__(self, decoder: Decoder, session: Session) -> None:
-        self.decoder, self._session = decoder, session
+    def __init__(self, decoder: Decoder, session: Session, noise: Noise | None = None) -> None:
+        """`noise` is what its encoder is given where a passage has no source."""
+        self.decoder, self.noise = decoder, noise or noise_for(decoder)
+        self.loaded = session if isinstance(session, Loaded) else Loaded(decoder, session)
+        self._encoded: dict[Source, Encoded] = {}  # of the noise, and of the latest other source
 
-    def start(self, paddings: Sequence[int] = (0,), first_position: int = 0) -> Run:
-        return Run(self.decoder, self._session, paddings, first_position)
+    def start(self, paddings: Sequence[int] = (0,), first_position: int = 0, source: Source | None = None) -> Run:
+        source = source or self.noise
+        if source not in self._encoded:
+            self._encoded = {known: value for known, value in self._encoded.items() if known == self.noise}
+            self._encoded[source] = self.encode(source)
+        return Run(self.decoder, self.loaded, self._encoded[source], paddings, first_position)
+
+    def encode(self, source: Source | None = None) -> Encoded:
+        """Runs the encoder, where there is one."""
+        if self.decoder.encoder is None:
+            return {}
+        inputs = (source or self.noise)(self.decoder)
+        return encoded_by(self.decoder.encoder, inputs, self.loaded.others["encoder"].run(inputs))
 
     @functools.cached_property
     def vocabulary(self) -> int:
@@ -104,11 +152,12 @@ class Driver:
     def rounding(self) -> float:
         """How far apart its precision alone can put two routes to the same logits, as `apart` measures it."""
         version = self.decoder.version
-        grade = grade_of(self._session.precision, version.computed_types)
+        grade = grade_of(self.loaded.precision, version.computed_types)
         # Left to itself, a device quantizes the activations and the cache, whatever it says that it computes in.
         is_free = version.settings.precision == "native"
         is_told = any(word in name for name in version.settings.properties for word in _ROUNDING_PROPERTIES)
-        if is_free or is_told or operators_in(version) & _ROUNDS_TO_8_BITS:
+        graphs = [version, *([self.decoder.later.version] if self.decoder.later else [])]
+        if is_free or is_told or any(operators_in(graph) & _ROUNDS_TO_8_BITS for graph in graphs):
             grade = GRADES["bf16"]
         return EXACT if grade.name == "f32" else grade.margin * grade.rtol
 
@@ -118,18 +167,25 @@ class Driver:
             raise Fault("execute-error", f"The model has {self.vocabulary:,} tokens, and not {max(passage.tokens):,}.")
         ours = (0,) * passage.padding + passage.tokens
         rows = [ours, self.seeded(len(ours), seed=1)] if passage.padding else [ours]
-        run = self.start((passage.padding, 0)[: len(rows)], passage.first_position)
+        run = self.start((passage.padding, 0)[: len(rows)], passage.first_position, passage.source)
         start = 0
         for count, end in self._calls(passage):
             yield from run.feed([row[start : passage.padding + end] for row in rows])[-count:]
             start = passage.padding + end
 
-    def greedy(self, prompt: Sequence[int], count: int) -> tuple[int, ...]:
-        run, tokens, made = self.start(), list(prompt), []
-        for _ in range(count):
-            tokens = [int(run.feed([tokens])[-1].argmax())]
+    def greedy(self, prompt: Sequence[int], count: int, run: Run | None = None) -> tuple[int, ...]:
+        """An encoder-decoder follows its generation config, and stops after its end token."""
+        run, tokens, made = run or self.start(), list(prompt), []
+        for position in range(len(prompt), len(prompt) + count):
+            tokens = [self._rules.choice(run.feed([tokens])[-1], position)]
             made += tokens
+            if self.decoder.encoder and tokens[0] in self.decoder.end_tokens:
+                break
         return tuple(made)
+
+    @functools.cached_property
+    def _rules(self) -> TokenRules:
+        return TokenRules(self.decoder.generation if self.decoder.encoder else {})
 
     @property
     def takes_chunks(self) -> bool:

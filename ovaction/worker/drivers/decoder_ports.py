@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
@@ -17,6 +18,7 @@ from ovaction.worker.runtimes.version import Version
 _KNOWN_INPUTS = {
     *("input_ids", "attention_mask", "position_ids", "token_type_ids", "cache_position"),
     *("use_cache_branch", "beam_idx", "num_logits_to_keep", "logits_to_keep"),
+    *("encoder_hidden_states", "encoder_attention_mask", "decoder_attention_mask"),
 }
 _CACHE_NAME = re.compile(r"(?:past|present)(?:_key_values?)?[._]?(.*)", re.DOTALL)
 _LENGTH_NAME = re.compile("seq|past|len", re.IGNORECASE)
@@ -31,11 +33,17 @@ class Unrecognised(Exception):
 
 @dataclass(frozen=True)
 class CachePort:
-    input: int  # positions in the interface
-    output: int
+    slot: str  # what the names of its input and its output share, such as "0.decoder.key"
+    input: int | None  # positions in the interface; a graph for the prompt has no input
+    output: int | None  # and a graph for the later steps gives no cross-attention
     shape: tuple[int, ...]  # while it is empty, for one row
     batch_axis: int
     layer: int | None
+
+    @property
+    def is_cross_attention(self) -> bool:
+        """It is made once, from the encoder's output."""
+        return "encoder" in self.slot
 
     def empty_shape(self, rows: int) -> tuple[int, ...]:
         return tuple(size * rows if axis == self.batch_axis else size for axis, size in enumerate(self.shape))
@@ -48,6 +56,21 @@ class Decoder:
     logits: int  # its position among the outputs
     cache: tuple[CachePort, ...]
     config: dict[str, Any]
+    encoder: Version | None = None
+    later: "Decoder | None" = None  # the graph that takes all tokens after the prompt, with the same cache
+
+    @property
+    def parts(self) -> dict[str, Version]:
+        """Those that run, by role."""
+        parts = {"encoder": self.encoder, "decoder": self.version}
+        parts["decoder_with_past"] = self.later.version if self.later else None
+        return {role: part for role, part in parts.items() if part}
+
+    def with_part(self, role: str, variant: Version) -> "Decoder":
+        """`variant` has the same ports as the part that it replaces."""
+        if role == "decoder_with_past" and self.later:
+            return replace(self, later=replace(self.later, version=variant))
+        return replace(self, encoder=variant) if role == "encoder" else replace(self, version=variant)
 
     @property
     def has_cache(self) -> bool:
@@ -57,7 +80,9 @@ class Decoder:
     def cache_per_token(self) -> int:
         """In bytes, of the cache that goes through its ports."""
         types = list(self.inputs.values())
-        return sum(math.prod(filter(None, port.shape)) * int(types[port.input].itemsize) for port in self.cache)
+        growing = [(port.shape, port.input) for port in self.cache if not port.is_cross_attention]
+        own = sum(math.prod(filter(None, shape)) * int(types[at].itemsize) for shape, at in growing if at is not None)
+        return self.later.cache_per_token if self.later else own
 
     @property
     def takes_batches(self) -> bool:
@@ -78,8 +103,9 @@ class Decoder:
     def longest(self) -> int | None:
         """How many positions it has: by its config, or else by the smallest table beside that of its tokens."""
         keys = ("max_position_embeddings", "n_positions", "context_length", "max_seq_len", "seq_length", "n_ctx")
-        rows = sorted({rows for rows in table_rows(self.version) if rows >= _FEWEST_POSITIONS} - {self.vocabulary})
-        return size_in(self.config, *keys) or (rows[0] if rows and self.vocabulary else None)
+        others = {self.vocabulary, size_in(self.config, "relative_attention_num_buckets")}
+        rows = sorted({rows for rows in table_rows(self.version) if rows >= _FEWEST_POSITIONS} - others)
+        return size_in(self.config, "max_target_positions", *keys) or (rows[0] if rows and self.vocabulary else None)
 
     @property
     def vocabulary(self) -> int | None:
@@ -88,11 +114,19 @@ class Decoder:
         return shape[-1] if shape and isinstance(shape[-1], int) else size_in(self.config, "vocab_size")
 
     @functools.cached_property
+    def generation(self) -> dict[str, Any]:
+        """How it is to be decoded. Older models say so in their config.json."""
+        return self.config | table_of(self.version, "generation_config.json")
+
+    @functools.cached_property
     def end_tokens(self) -> tuple[int, ...]:
-        given = _read(self.version, "generation_config.json").get("eos_token_id", self.config.get("eos_token_id"))
-        return tuple(
-            token for token in (given if isinstance(given, list) else [given]) if type(token) is int and token >= 0
-        )
+        return tokens_in(self.generation.get("eos_token_id"))
+
+    @functools.cached_property
+    def start_tokens(self) -> tuple[int, ...]:
+        """What an encoder-decoder's output begins with."""
+        given = tokens_in([self.generation.get(key) for key in ("decoder_start_token_id", "bos_token_id")])
+        return (*given, 0)[:1] if self.encoder else ()
 
     @functools.cached_property
     def other_outputs(self) -> dict[str, int]:
@@ -101,18 +135,25 @@ class Decoder:
         return {port.name: at for at, port in ports if at != self.logits and not is_cache(port)}
 
 
-def decoder_by_ports(version: Version, config: dict[str, Any]) -> Decoder:
+def tokens_in(given: object) -> tuple[int, ...]:
+    """Of a config's entry, which is one token or a list."""
+    entries = given if isinstance(given, list) else [given]
+    return tuple(token for token in entries if type(token) is int and token >= 0)
+
+
+def decoder_by_ports(version: Version, config: dict[str, Any], encoder: Version | None = None) -> Decoder:
     """Raises Unrecognised. The ports alone don't tell a decoder with no cache from an encoder."""
     inputs, outputs = version.interface.inputs, version.interface.outputs
     tokens, logits = port_named(inputs, "input_ids"), port_named(outputs, "logits")
     for port in inputs:
-        if "encoder" in port.name:
-            raise Unrecognised("it is a part of an encoder-decoder")
+        if "encoder" in port.name and not encoder:
+            raise Unrecognised("it is a part of an encoder-decoder, and no encoder_model lies beside it")
         if port.name not in _KNOWN_INPUTS and not is_cache(port):
             raise Unrecognised(f'it is not known what to feed its input "{port.name}"')
     if len(tokens.shape or ()) != 2 or (logits.shape is not None and len(logits.shape) != 3):
         raise Unrecognised('"input_ids" and "logits" are not rows of tokens')
-    if tokens.shape and isinstance(tokens.shape[1], int):
+    is_step = version.model.role == "decoder_with_past" and tokens.shape and tokens.shape[1] == 1
+    if tokens.shape and isinstance(tokens.shape[1], int) and not is_step:
         raise Unrecognised('"input_ids" has a fixed length')
     if _has_recurrent_state(version):
         raise Unrecognised("it keeps a recurrent state, as Mamba does, whose way of stepping is not known")
@@ -123,7 +164,28 @@ def decoder_by_ports(version: Version, config: dict[str, Any]) -> Decoder:
     if not all(kinds):
         raise Unrecognised("one of its inputs is no tensor")
     types = {port.name: onnx.helper.tensor_dtype_to_np_dtype(kind) for port, kind in zip(inputs, kinds, strict=True)}
-    return Decoder(version, types, outputs.index(logits), cache, config)
+    return Decoder(version, types, outputs.index(logits), cache, config, encoder)
+
+
+def joined(first: Decoder, later: Decoder) -> Decoder:
+    """One decoder, of a graph for the prompt and a graph for the tokens after it. Raises Unrecognised."""
+    given = _cache_outputs(first.version)
+    for port in later.cache:
+        if port.slot not in given:
+            raise Unrecognised(f'its decoder gives no "{port.slot}" for the cache of its decoder_with_past')
+    cache = tuple(replace(port, input=None, output=given[port.slot]) for port in later.cache)
+    return replace(first, cache=cache, later=later)
+
+
+def _slot_of(port: Port) -> str:
+    return _CACHE_NAME.sub(r"\1", port.name, count=1)
+
+
+def _cache_outputs(version: Version) -> dict[str, int]:
+    """The position of each slot that just one output fills."""
+    slots = {at: _slot_of(port) for at, port in enumerate(version.interface.outputs) if is_cache(port)}
+    counts = Counter(slots.values())
+    return {slot: at for at, slot in slots.items() if counts[slot] == 1}
 
 
 def _has_recurrent_state(version: Version) -> bool:
@@ -157,14 +219,13 @@ def table_rows(version: Version) -> set[int]:
 
 def _cache_port(version: Version, position: int, config: dict[str, Any]) -> CachePort:
     past = version.interface.inputs[position]
-    slot = _CACHE_NAME.sub(r"\1", past.name, count=1)
-    outputs = enumerate(version.interface.outputs)
-    presents = [at for at, port in outputs if is_cache(port) and _CACHE_NAME.sub(r"\1", port.name, count=1) == slot]
-    if len(presents) != 1:
+    slot = _slot_of(past)
+    present = _cache_outputs(version).get(slot)
+    if present is None and not ("encoder" in slot and version.model.role == "decoder_with_past"):
         raise Unrecognised(f'no one output renews its input "{past.name}"')
     layer = re.search(r"\d{1,6}", slot)
     shape, batch_axis = _empty_shape(past, config)
-    return CachePort(position, presents[0], shape, batch_axis, int(layer[0]) if layer else None)
+    return CachePort(slot, position, present, shape, batch_axis, int(layer[0]) if layer else None)
 
 
 def _empty_shape(past: Port, config: dict[str, Any]) -> tuple[tuple[int, ...], int]:
@@ -174,10 +235,10 @@ def _empty_shape(past: Port, config: dict[str, Any]) -> tuple[tuple[int, ...], i
     layout = layouts.get(len(declared), ("pair", *layouts[4]))
     if len(layout) != len(declared):
         raise Unrecognised(f'its input "{past.name}" is not shaped like a cache')
-    query_heads = size_in(config, "num_attention_heads", "n_head", "num_heads")
+    query_heads = size_in(config, "num_attention_heads", "decoder_attention_heads", "n_head", "num_heads")
     heads = size_in(config, "num_key_value_heads", "num_kv_heads") or query_heads
     width = size_in(config, "hidden_size", "n_embd", "d_model")
-    head_size = size_in(config, "head_dim", "head_size") or (width and query_heads and width // query_heads)
+    head_size = size_in(config, "head_dim", "head_size", "d_kv") or (width and query_heads and width // query_heads)
     usual = {"pair": 2, "batch": 1, "heads": heads, "length": 0, "size": head_size}
     shape = []
     for size, meaning in zip(declared, layout, strict=True):
@@ -195,12 +256,17 @@ def _empty_shape(past: Port, config: dict[str, Any]) -> tuple[tuple[int, ...], i
 
 def config_of(version: Version) -> dict[str, Any]:
     """The model's config.json, filled up from onnxruntime-genai's. Empty where neither can be read."""
-    genai = _table(_read(version, "genai_config.json"), "model")
-    config = _read(version, "config.json")
-    return genai | _table(genai, "decoder") | config | _table(config, "text_config")
+    genai = _table(table_of(version, "genai_config.json"), "model")
+    config = table_of(version, "config.json")
+    return genai | _table(genai, "decoder") | config | _table(config, "text_config") | _of_the_decoder(config)
 
 
-def _read(version: Version, name: str) -> dict[str, Any]:
+def _of_the_decoder(config: dict[str, Any]) -> dict[str, Any]:
+    """As TrOCR nests it. It leaves null what the whole model's config sets."""
+    return {key: value for key, value in _table(config, "decoder").items() if value is not None}
+
+
+def table_of(version: Version, name: str) -> dict[str, Any]:
     try:
         return SideFiles(version).table(name)
     except Fault:

@@ -1,7 +1,11 @@
 """Whether a model is a decoder."""
 
+import dataclasses
 from weakref import WeakKeyDictionary
 
+from msgspec.structs import replace
+
+from ovaction.models import ShippedData
 from ovaction.worker.context import Context
 from ovaction.worker.drivers.decoder import EXACT, Driver
 from ovaction.worker.drivers.decoder_ports import (
@@ -10,12 +14,13 @@ from ovaction.worker.drivers.decoder_ports import (
     config_of,
     decoder_by_ports,
     is_cache,
+    joined,
     table_rows,
 )
 from ovaction.worker.drivers.logits import apart
-from ovaction.worker.faults import Fault
+from ovaction.worker.faults import Fault, detached
 from ovaction.worker.runtimes.sessions import Session
-from ovaction.worker.runtimes.version import Version
+from ovaction.worker.runtimes.version import Version, version_of
 
 _DECODER_CLASSES = ("ForCausalLM", "LMHeadModel")
 # Dynamic quantization lets later tokens move earlier logits, though by less than earlier tokens do.
@@ -36,6 +41,8 @@ def decoder_or_none(version: Version, session: Session | None) -> Decoder | None
     """Raises Unrecognised for a model that only looks like one."""
     ports = (*version.interface.inputs, *version.interface.outputs)
     names = {port.name for port in ports}
+    if version.model.parts:
+        return whole_decoder(version) if version.model.lead == version.model.path else None
     if "logits" not in names or names.isdisjoint({"input_ids", "inputs_embeds"}):
         return None
     config = config_of(version)
@@ -56,14 +63,47 @@ def decoder_or_none(version: Version, session: Session | None) -> Decoder | None
     return decoder if known[version.path] else None
 
 
+def whole_decoder(part: Version) -> Decoder:
+    """The encoder-decoder that this is a part of. Raises Unrecognised."""
+    parts = {role: _sibling(part, role, path) for role, path in part.model.decoding_parts.items()}
+    lead = parts.get("decoder") or parts.get("decoder_merged")
+    if lead is None or "encoder" not in parts:
+        raise Unrecognised("it lacks its encoder, or a decoder that takes the prompt")
+    config = config_of(lead)
+    first = decoder_by_ports(lead, config, parts["encoder"])
+    if first.has_cache or "decoder_with_past" not in parts:
+        return first
+    return joined(first, decoder_by_ports(parts["decoder_with_past"], config, parts["encoder"]))
+
+
+def _sibling(part: Version, role: str, path: str) -> Version:
+    """It runs as this part does, and has its samples."""
+    if path == part.model.path:
+        return part
+    model = replace(part.model, path=path, data=ShippedData(), original=None)
+    try:
+        version = version_of(model, replace(part.settings, inputs={}, reshape=False), part.hooks, part.context)
+    except Fault as fault:
+        raise Unrecognised(f"its {role} can't be read: {detached(fault).message.rstrip('.')}") from None
+    return dataclasses.replace(version, openvino=part.openvino, on_reference=part.on_reference)
+
+
+def recognise_whole(version: Version) -> Decoder | None:
+    """As `recognise`, but any part of an encoder-decoder stands for all of it."""
+    try:
+        return whole_decoder(version) if version.model.parts else decoder_or_none(version, None)
+    except Unrecognised:
+        return None
+
+
 def why_undriven(version: Version) -> str | None:
     """For a model that no loop has run: a clause, where it has a state or a cache that single calls leave untried."""
     ports = (*version.interface.inputs, *version.interface.outputs)
     takes_tokens = any(port.name in ("input_ids", "inputs_embeds", "beam_idx") for port in ports)
-    if not (takes_tokens and (version.is_stateful or any(map(is_cache, ports)))):
+    if not (version.model.parts or (takes_tokens and (version.is_stateful or any(map(is_cache, ports))))):
         return None
     try:
-        decoder = decoder_or_none(version, None)
+        decoder = whole_decoder(version) if version.model.parts else decoder_or_none(version, None)
     except Unrecognised as why:
         return str(why)
     return "the two versions don't decode alike" if decoder else 'it doesn\'t turn "input_ids" into "logits"'

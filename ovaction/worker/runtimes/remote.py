@@ -18,7 +18,7 @@ Request = Callable[[list[Value]], list[Value]]
 
 
 class RemoteSession:
-    """Its helper holds one model at a time, so it ends when the next such session starts."""
+    """Its helper holds the parts of one model at a time, so it ends when a session of another model starts."""
 
     def __init__(self, version: "Version") -> None:
         self._timeout, self._numbers = version.settings.timeout, itertools.count()
@@ -26,7 +26,7 @@ class RemoteSession:
             self._helper = version.context.helper("ovaction.worker.cases.generate.make")
         else:
             self._helper = version.context.helper("ovaction.worker.runtimes.on_openvino", version.openvino)
-        self._lock = version.context.helper_lock
+        self._path, self._lock = version.model.path, version.context.helper_lock
         self.precision: str = self._call(OpenSession(version.model, version.settings, version.on_reference))
         version.context.callback(self._helper.release)
 
@@ -37,7 +37,7 @@ class RemoteSession:
         return functools.partial(self._run_on, next(self._numbers))
 
     def _run_on(self, request: int, inputs: list[Value]) -> list[Value]:
-        outputs: list[Value] = self._call(RunSession(request, pickle.dumps(inputs)))
+        outputs: list[Value] = self._call(RunSession(request, pickle.dumps((self._path, inputs))))
         return outputs
 
     def _call(self, job: OpenSession | RunSession) -> Any:
@@ -51,7 +51,7 @@ class RemoteSession:
 
 
 _MOST_REQUESTS = 4  # that keep their state
-_request_numbered: Callable[[int], Request] | None = None
+_requests: dict[str, Callable[[int], Request]] = {}  # by the path of each part, and then by number
 
 
 def serve_session(job: OpenSession | RunSession, context: Context) -> SessionAnswer:
@@ -68,22 +68,24 @@ def _open(job: OpenSession, context: Context) -> str:
     from ovaction.worker.runtimes.reference import REFERENCES
     from ovaction.worker.runtimes.version import version_of
 
-    global _request_numbered
-    _request_numbered = None
+    path = job.model.path
+    for other in [other for other in _requests if other == path or other not in job.model.parts.values()]:
+        del _requests[other]
     version = version_of(job.model, job.settings, Hooks(), context)
     if job.on_reference:
         if job.settings.reference == "none" or job.model.is_ir:
             raise Fault("no-reference", "OpenVINO doesn't run it, and it has no reference.")
         reference = REFERENCES[job.settings.reference](version.path)
         run = reference.open(reference.read())
-        _request_numbered = lambda _: run  # noqa: E731
+        _requests[path] = lambda _: run
         return "f32"
     session = version.compiled()
-    _request_numbered = functools.lru_cache(_MOST_REQUESTS)(lambda _: session.new_request())
+    _requests[path] = functools.lru_cache(_MOST_REQUESTS)(lambda _: session.new_request())
     return session.precision
 
 
 def _run(job: RunSession) -> list[Value]:
-    if _request_numbered is None:
+    path, inputs = pickle.loads(job.inputs)
+    if path not in _requests:
         raise Fault("execute-error", "Its process gave out on earlier inputs.")
-    return _request_numbered(job.request)(pickle.loads(job.inputs))
+    return _requests[path](job.request)(inputs)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from ovaction.worker.cases.samples.text import TOKENIZER, Tokenizer
 from ovaction.worker.context import Context
 from ovaction.worker.drivers.decoder import Driver, Passage
 from ovaction.worker.drivers.decoder_ports import Decoder
+from ovaction.worker.drivers.encoder import Source
 from ovaction.worker.drivers.logits import Step, step_of
 from ovaction.worker.faults import Fault, bad_data
 from ovaction.worker.runtimes.side_files import SideFiles
@@ -22,6 +24,16 @@ from ovaction.worker.tasks.task import Scoring, Tally
 TEXT = "the text"
 _WINDOW = 512
 _LISTED_TEXTS = 24
+
+
+class Text(NamedTuple):
+    """What a decoder should predict. An encoder-decoder's sample has a source, and may lack its right output."""
+
+    target: str | None
+    in_old: bool = True
+    source: Source | None = None
+    name: str = ""
+    prompt: str = ""  # the source, where that is text
 
 
 def _tokenizer_of(decoder: Decoder, other: Decoder | None, needed: bool) -> Tokenizer | None:
@@ -56,16 +68,27 @@ class Perplexity(Scoring):
 class Texts:
     """Some texts as one version's tokenizer cuts them, and that version's loss on each."""
 
-    def __init__(self, decoder: Decoder, texts: Sequence[str], other: Decoder | None = None) -> None:
-        self.texts = texts
+    def __init__(self, decoder: Decoder, given: Sequence[Text], other: Decoder | None = None) -> None:
+        self.given = [text for text in given if text.target is not None]
+        self.texts = texts = [text.target or "" for text in self.given]
         self.tokenizer = _tokenizer_of(decoder, other, needed=bool(texts))
-        self.tokens = [tuple(self.tokenizer.encode(text)) for text in texts] if self.tokenizer else []
+        self.tokens = [(*decoder.start_tokens, *self.tokenizer.encode(one)) for one in texts] if self.tokenizer else []
         window = max(2, min(_WINDOW, *(each.longest or _WINDOW for each in (decoder, other or decoder))))
-        self._windows = [list(_windows(index, tokens, window)) for index, tokens in enumerate(self.tokens)]
+        self._windows = [list(self._cut(index, window)) for index in range(len(self.tokens))]
         self.passages = [passage for windows in self._windows for passage in windows]
         if texts and not self.passages:
             raise bad_data("None of its texts is longer than one token, so there is nothing to predict.")
         self._losses: dict[Passage, float] = {}
+
+    def name_of(self, index: int) -> str:
+        return self.given[index].name or f"text {index + 1}"
+
+    def _cut(self, index: int, window: int) -> Iterator[Passage]:
+        """Each starts with the last token of the one before, so that every token but the first is predicted."""
+        tokens = self.tokens[index]
+        for start in range(0, len(tokens) - 1, window - 1):
+            name = self.name_of(index) + (f", from token {start + 1}" if start else "")
+            yield Passage(name, tokens[start : start + window], TEXT, source=self.given[index].source)
 
     def keep(self, passage: Passage, steps: Iterable[Step]) -> None:
         if passage.data_set == TEXT:
@@ -91,13 +114,6 @@ class Texts:
             return len(tokens) - 1
         given = self.tokenizer.decode(tokens[:1], special=False)
         return max(len(self.texts[index].encode()) - len(given.encode()), 1)
-
-
-def _windows(index: int, tokens: tuple[int, ...], window: int) -> Iterator[Passage]:
-    """Each starts with the last token of the one before, so that every token but the first is predicted."""
-    for start in range(0, len(tokens) - 1, window - 1):
-        name = f"text {index + 1}" + (f", from token {start + 1}" if start else "")
-        yield Passage(name, tokens[start : start + window], TEXT)
 
 
 def perplexity_of(driver: Driver, texts: Texts, context: Context) -> Quality:
@@ -134,11 +150,11 @@ def quality_between(old: Texts, new: Texts, among: Iterable[int], max_drop: floa
     worst = np.argsort(np.subtract(before, after), kind="stable")[: min(quality.broke or 0, _LISTED_TEXTS)]
     broken = tuple(
         BrokenSample(
-            f"text {scored[at] + 1}",
-            label="",
+            one_line(old.name_of(scored[at]), 200),
+            label=one_line(old.texts[scored[at]], 100) if old.given[scored[at]].source and not hidden else "",
             old=_in_words(before[at]),
             new=_in_words(after[at]),
-            text=None if hidden else one_line(old.texts[scored[at]], 300),
+            text=None if hidden else one_line(old.given[scored[at]].prompt or old.texts[scored[at]], 300),
         )
         for at in worst
     )
