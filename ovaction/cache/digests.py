@@ -57,6 +57,14 @@ class Digester:
         digests = list(map(self.as_last_read, paths))
         return _short(digests) if all(len(digest) == _DIGEST_SIZE for digest in digests) else None
 
+    def of_other_parts(self, model: Model, named: Sequence[tuple[int, bytes]]) -> list[tuple[str, str | None]]:
+        """The role and the digest of each part that the model decodes with."""
+        files = model.files if model.parts else ()
+        return [
+            (part.id, self.of_model(part, [(0, location) for owner, location in named if files[owner] == part.path]))
+            for part in model.other_parts
+        ]
+
     def of_external(self, owner: str, location: str) -> bytes:
         """Resolves the location afresh, so a link that now leaves the model's folder is neither opened nor a hit."""
         try:

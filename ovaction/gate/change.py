@@ -36,6 +36,8 @@ class BothSides(Record, frozen=True):
     meanings: tuple[Mapping[str, Meaning], Mapping[str, Meaning]] = ({}, {})  # whole, of side files that differ
     other_content: str = ""  # stands for what else decides the outputs, where it differs and no entry shows it
     is_successor: bool = False  # its earlier self is still there, under an id of its own
+    lead: str | None = None  # the id of the decoder whose comparison covers this part of an encoder-decoder
+    side_files_of_lead: frozenset[str] = frozenset()  # those that are judged there
 
     @property
     def only_the_release_differs(self) -> bool:
@@ -131,7 +133,11 @@ def _side_files(before: Entry, after: Entry, measured: BothSides) -> SideFilesOf
     if before.side_files is None or after.side_files is None or before.side_files == after.side_files:
         return {}, {}
     old, new = measured.meanings
-    return {**before.side_files, **old}, {**after.side_files, **new}
+    was, now = (
+        {name: meaning for name, meaning in side.items() if name not in measured.side_files_of_lead}
+        for side in ({**before.side_files, **old}, {**after.side_files, **new})
+    )
+    return was, now
 
 
 def _in_words(old: Circumstances, new: Circumstances) -> Iterator[str]:

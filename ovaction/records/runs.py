@@ -29,6 +29,7 @@ class Judged(Result, frozen=True, kw_only=True):
     new: bool = False  # there is a baseline or another side, and it doesn't know this model
     unchanged: bool = False  # skipped, because it is the same on the other side
     moved_from: str | None = None  # its id in the baseline or on the other side, where that was another
+    parts: dict[str, str] = {}  # of a model of several files: each one's id by its role, its own among them
 
     @property
     def earlier_id(self) -> str | None:

@@ -64,8 +64,10 @@ WEAKENED = "Weakened checks"
 def contents_of(run: Run) -> Contents:
     name = namer(run)
     models = worst_first(filter(noteworthy, run.models))
-    stopped = _by_line([model for model in models if blamed(model)], name)
-    passing = [model for model in models if not blamed(model)]
+    shown, folded = one_for_each_model(models)
+    stopped = _by_line([model for model in shown if blamed(model)], name)
+    passing = [model for model in shown if not blamed(model)]
+    also = [model for model in folded if blamed(model)]
     warnings = [warning for warning in run.warnings if warning not in run.alerts]
     answer = [
         Section("Important warnings", [Item(alert, tone="warn") for alert in run.alerts], in_view=10),
@@ -76,7 +78,8 @@ def contents_of(run: Run) -> Contents:
     ]
     failures = [model for model in models if blamed(model) and model.failed]
     where_they_stop = overview(grouped(failures)) if len(failures) > FEW_MODELS else ""
-    remarks = [where_they_stop, not_checked(run), " ".join(_advice(models))]
+    other_parts = f"Other parts changed too: {first_few(list(map(name, also)), MAX_NAMES)}." if also else ""
+    remarks = [where_they_stop, other_parts, not_checked(run), " ".join(_advice(models))]
     # An example of each cause comes before a second of any.
     examples = [model for turn in zip_longest(*stopped.values()) for model in turn if model]
 
@@ -86,18 +89,37 @@ def contents_of(run: Run) -> Contents:
         # Among many failures, a model's own headline isn't shown.
         return evidence_of(model, said="" if model.failed else headline_of(model).text) + search
 
-    explained = [*examples, *(model for model in passing if not model.unchanged and details(model))]
+    explained = [*examples, *also, *(model for model in passing if not model.unchanged and details(model))]
     return Contents(
         answer=[section for section in answer if section.entries],
         remarks=[remark for remark in remarks if remark],
         evidence=Section("Evidence", explained, lambda model: _item(model, name), details),
         acceptance=acceptance(run, models),
-        background=[section for section in _background(run, name) if section.entries],
+        background=[section for section in _background(run, name, folded) if section.entries],
     )
 
 
 def worst_first(models: Iterable[Judged]) -> list[Judged]:
     return sorted(models, key=severity)
+
+
+def one_for_each_model(models: Sequence[Judged]) -> tuple[list[Judged], list[Judged]]:
+    """Those that get a line, and the other parts of an encoder-decoder. News of a part's own test keeps its line."""
+    groups: defaultdict[object, list[Judged]] = defaultdict(list)
+    for model in (model for model in models if model.parts):
+        groups[model.parts.get("decoder") or model.parts["encoder"], model.device, model.precision].append(model)
+
+    def rank(model: Judged) -> tuple[bool, bool, bool]:
+        is_decoded = bool(model.quality or model.decoding or (model.change and model.change.difference))
+        return not blamed(model), not is_decoded, model.parts.get("decoder") != model.id
+
+    lesser = (part for parts in groups.values() for part in sorted(parts, key=rank)[1:])
+    folded = {id(part): part for part in lesser if part.verdict in ("ok", "changed") or _fails_as_before(part)}
+    return [model for model in models if id(model) not in folded], list(folded.values())
+
+
+def _fails_as_before(model: Judged) -> bool:
+    return model.verdict == "known" and not (model.closes_gate or model.xfail)
 
 
 def _item(model: Judged, name: Callable[[Judged], str]) -> Item:
@@ -150,7 +172,7 @@ def _removals(run: Run) -> Iterator[Item]:
         yield Item(f"no longer tested {where}.", "Removed", tuple(ids), "warn")
 
 
-def _background(run: Run, name: Callable[[Judged], str]) -> list[Section]:
+def _background(run: Run, name: Callable[[Judged], str], folded: Sequence[Judged]) -> list[Section]:
     def saying(say: Callable[[Judged], str]) -> Callable[[Judged], Item]:
         return lambda model: Item(say(model), names=(name(model),))
 
@@ -158,6 +180,7 @@ def _background(run: Run, name: Callable[[Judged], str]) -> list[Section]:
         return evidence_of(model, in_full=True)
 
     quiet = [model for model in run.models if not model.unchanged and not noteworthy(model)]
+    quiet += [model for model in folded if not blamed(model)]
     known = [model for model in quiet if model.verdict == "known"]
     causes = [Item(item.text, names=item.names) for item in _by_line(known, name)]
     early = [model for model in quiet if unchecked(model) and run.mode == "run"]

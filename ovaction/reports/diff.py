@@ -8,7 +8,7 @@ from ovaction.records.runs import Judged, Run
 from ovaction.reports import outline
 from ovaction.reports.changes import says_something
 from ovaction.reports.commands import explain_command, explain_purpose, was_quantized
-from ovaction.reports.contents import Item, worst_first
+from ovaction.reports.contents import Item, one_for_each_model, worst_first
 from ovaction.reports.evidence import evidence_of, has_samples, is_only_different
 from ovaction.reports.facts import not_checked
 from ovaction.reports.headlines import blamed, headline_of
@@ -71,7 +71,8 @@ def diff_item(model: Judged) -> Item:
 
 def _of_several(run: Run, style: str) -> Iterator[Line]:
     paired = [model for model in run.models if not model.new]
-    differing = worst_first(filter(differs, paired))
+    differing, folded = one_for_each_model(worst_first(filter(differs, paired)))
+    differing += filter(blamed, folded)
     added = [model for model in run.models if model.new]
     count = sum(headline_of(model).label not in ("Same outputs", "Moved") for model in differing)
     answer = outline.listed(

@@ -14,7 +14,7 @@ from ovaction.gate.entries import Entry, Key
 from ovaction.gate.weakening import Files
 from ovaction.records.results import Result
 from ovaction.reports.progress import Progress
-from ovaction.run.comparing import Comparer, files_of_both, needs_comparing
+from ovaction.run.comparing import Comparer, as_part_of, files_of_both, needs_comparing
 from ovaction.run.examiner import Examiner
 from ovaction.run.gathering import Zoo
 from ovaction.run.pairing import OtherSide
@@ -137,7 +137,7 @@ class AgainstExaminer(Examiner):
         is_successor = old.entry.id != model_id and old.entry.id in self._ids
         measured = replace(self._comparer.at_first_sight(old, tested), is_successor=is_successor)
         self._new[model_id], self._measured[model_id] = tested, measured
-        if not needs_comparing(old, tested, measured):
+        if not (tested.plan.model.parts or needs_comparing(old, tested, measured)):
             self._conclude(tested, measured)
 
     def _warnings(self, tested: Tested) -> tuple[str, ...]:
@@ -154,9 +154,21 @@ class AgainstExaminer(Examiner):
         return files_of_both(self._old[tested.plan.model.id].plan, tested.plan, self._resources.digester)
 
     def _compare_outputs(self, model_id: str) -> "Task":
-        compared = yield from self._comparer.compare(self._old[model_id], self._new[model_id])
-        self._measured[model_id] = replace(self._measured[model_id], compared=compared)
-        self._conclude(self._new[model_id], self._measured[model_id])
+        old, new, measured = self._old[model_id], self._new[model_id], self._measured[model_id]
+        lead = self._lead_of(new)
+        if as_part := lead and as_part_of((self._old[lead], self._new[lead]), (old, new), measured):
+            measured = as_part
+        elif needs_comparing(old, new, measured):
+            measured = replace(measured, compared=(yield from self._comparer.compare(old, new)))
+        self._measured[model_id] = measured
+        self._conclude(new, measured)
+
+    def _lead_of(self, part: Tested) -> str | None:
+        """The id of another part that this run compares, and that decodes with this one or in its place."""
+        model = part.plan.model
+        path = model.parts.get("decoder", model.lead)
+        others = (tested.plan.model for tested in self._new.values() if path and tested is not part)
+        return next((one.id for one in others if one.path == path and model.path in one.parts.values()), None)
 
     def _time(self, model_ids: Sequence[str]) -> None:
         from ovaction.run.timing import time_pairs
@@ -177,6 +189,8 @@ class AgainstExaminer(Examiner):
 
     def _may_cost_more(self, model_id: str) -> bool:
         measured = self._measured[model_id]
+        if measured.lead:
+            return False
         if measured.circumstances:
             return True
         if measured.compared:

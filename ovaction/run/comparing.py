@@ -94,6 +94,8 @@ class Comparer:
             # Neither has all its weights, so only the graphs can tell them apart.
             graphs = [self._resources.digester.as_last_read(side.plan.model.path).hex() for side in (old, new)]
             facts += graphs if graphs[0] != graphs[1] else []
+        parts = [self._resources.digester.of_other_parts(side.plan.model, side.checked.named) for side in (old, new)]
+        facts += [ascii(parts)] if parts[0] != parts[1] else []
         return " ".join(facts)
 
 
@@ -107,6 +109,20 @@ def needs_comparing(old: Tested, new: Tested, measured: BothSides) -> bool:
     if measured.only_the_release_differs and new.entry.has_truth and _have_equal_errors(old, new):
         return False  # it would cost two more compilations for each model of the zoo
     return bool(measured.circumstances or old.plan.model.samples)
+
+
+def as_part_of(lead: tuple[Tested, Tested], part: tuple[Tested, Tested], measured: BothSides) -> BothSides | None:
+    """What is left to judge of a part that the comparison of its decoder runs. None where that doesn't cover it."""
+    runs_as = attrgetter("plan.settings.device", "plan.settings.precision", "plan.settings.properties")
+    old, new = (tested.plan.model for tested in part)
+    is_run = old.path in lead[0].plan.model.decoding_parts.values() and new.role != "decoder_merged"
+    is_same = part[0].entry.digest is not None and part[0].entry.digest == part[1].entry.digest
+    if not (is_run or (is_same and not measured.circumstances)) or list(map(runs_as, lead)) != list(map(runs_as, part)):
+        return None
+    ours, theirs = ([tested.entry.side_files or {} for tested in sides] for sides in (part, lead))
+    names = {*ours[0], *ours[1]}
+    shared = [name for name in names if [side.get(name) for side in ours] == [side.get(name) for side in theirs]]
+    return replace(measured, other_content="", lead=lead[1].plan.model.id, side_files_of_lead=frozenset(shared))
 
 
 def _have_equal_errors(old: Tested, new: Tested) -> bool:

@@ -24,6 +24,11 @@ _NOT_COMPARED = (
     "It has changed and has no test data, so nothing compared it with its earlier self. "
     'For that, use --against git:main, or "against: base" in the Action.'
 )
+_JUDGED_WITH = 'Only its own test is judged here. Its change is judged with "{}".'
+
+
+def _id_beside(model_id: str, path: str) -> str:
+    return one_line(os.path.join(os.path.dirname(model_id), os.path.basename(path)))
 
 
 class Examiner:
@@ -101,7 +106,8 @@ class Examiner:
             verdict=judgement.verdict,
             closes_gate=judgement.closes_gate(self._options.config.fail_on),
             xfail=judgement.xfail,
-            note=judgement.note,
+            note=" ".join(filter(None, [judgement.note, measured.lead and _JUDGED_WITH.format(measured.lead)])),
+            parts={role: _id_beside(model.id, path) for role, path in model.parts.items()},
             regressed_check=tested.result.checks[entry.checks.index(judgement.check)] if judgement.check else None,
             new=before is None and self._is_new(model.id),
             cached=tested.cached,

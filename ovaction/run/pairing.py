@@ -223,6 +223,10 @@ class _Pairing:
         partners = {model.id: found[model.id] for model in zoo.found if model.id in found}
         partners |= self._predecessors(zoo, found, gone, added)
         kept = {*zoo.ids, *(model.id for model in partners.values()), *self._named_predecessors(zoo).values()}
+        # Another format lays an encoder-decoder out in other parts.
+        converted = (old for new in zoo.found if (old := partners.get(new.id)) and old.is_ir != new.is_ir)
+        parts = {path for old in converted for path in old.parts.values()}
+        kept |= {model.id for model in found.values() if model.path in parts}
         other.removed = [id for id in other.ids if id not in kept and theirs.options.wants(id)]
         pairs = []
         for new in zoo.plans:

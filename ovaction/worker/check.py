@@ -43,6 +43,7 @@ _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error
 _MEMORY_FACTOR = 3
 MEMORY_FACTOR_WITH_REFERENCE = 6
 _MAX_WARNINGS = 20
+_OTHER_PARTS_SUFFICE = "The other decoders beside it suffice. If you don't deploy this one, leave it out:"
 _NOTHING_LEFT = "No output is left to compare. Don't ignore them all; to leave the model out, use skip."
 
 
@@ -88,6 +89,10 @@ class ModelTest:
         context.wait_for_memory(self._likely_need())
         context.enter("import", self._known.operators, so_far=self._known, named=self.named())
         version = version_from(model, job.model, job.settings, self._hooks, context)
+        if job.model.role == "encoder":
+            from ovaction.worker.drivers.encoder import with_known_sizes
+
+            version = with_known_sizes(version)
         if job.settings.fixes_sizes and job.until != "import":
             from ovaction.worker.cases.fixed_sizes import with_fixed_sizes
 
@@ -143,6 +148,10 @@ class ModelTest:
         # An import can tell which operators are unsupported.
         self._learn(operators=getattr(fault, "operators", self._known.operators))
         result = replace(self._known, status="failed", stage=stage, reason=fault.reason)
+        model = self._job.model
+        if stage in ("import", "compile") and model.role == "decoder_merged" and "decoder" in model.parts:
+            message = f"{fault.message.rstrip('.')}. {_OTHER_PARTS_SUFFICE}"
+            fault = Fault(fault.reason, message, fault.cause, ("skip = true", 'reason = "the other decoders suffice"'))
         return replace(result, message=fault.message, cause=fault.cause, rule=fault.rule)
 
     def named(self) -> tuple[tuple[int, bytes], ...]:
@@ -157,7 +166,7 @@ class ModelTest:
         self._learn(operators=operators, interface=interface_of(model.proto.graph))
         self._externals = model.externals + externals_of_data(self._job.model.data, model.proto.graph)
         check_externals(self._externals)
-        self._externals += _externals_of_source(self._job.model)
+        self._externals += _externals_of_source(self._job.model) + _externals_of_parts(self._job.model)
         self.size = model.size
         if self._job.until != "validate":
             self._learn(side_files=_summaries(self._job.model, model.proto))
@@ -237,6 +246,15 @@ def _externals_of_source(model: Model) -> list[External]:
             file = read_model(model.original.path)
             return file.externals + externals_of_data(model.original.data, file.proto.graph)
     return []
+
+
+def _externals_of_parts(model: Model) -> list[External]:
+    """A part that can't be read fails its own test."""
+    externals = []
+    for part in (part for part in model.other_parts if not part.is_ir):
+        with contextlib.suppress(Fault):
+            externals += read_model(part.path).externals
+    return externals
 
 
 def _with_further_checks(result: Result, version: Version, session: LocalSession) -> Result:

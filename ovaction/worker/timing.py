@@ -119,7 +119,7 @@ def _decoded(driver: Driver) -> Timed:
     """The first token costs arithmetic, and each later one a pass over the weights, so either can get slower alone."""
     longest = driver.decoder.longest or 2 * _PROMPT_TOKENS
     run, prompt = driver.start(), driver.seeded(min(_PROMPT_TOKENS, longest // 2))
-    first = _time_of(lambda: run.feed([prompt]))
+    first = _time_of(lambda: (driver.encode(), run.feed([prompt])))
     later = [_time_of(lambda: run.feed([prompt[:1]])) for _ in range(_LATER_TOKENS)]
     return replace(_quickest(later), first_token=first)
 

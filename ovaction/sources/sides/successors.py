@@ -117,6 +117,7 @@ class _Traits(NamedTuple):
     words: set[str]  # all of the id's
     common_words: set[str]
     ports: ModelPorts | None
+    role: str | None  # in an encoder-decoder
 
 
 def find_successors(gone: Sequence[Model], added: Sequence[Model], contents: Contents) -> Successors:
@@ -143,12 +144,15 @@ def _traits_of(model: Model) -> _Traits:
     names = ("-".join(word.rstrip("0123456789") for word in part if not _COMMON_WORD.fullmatch(word)) for part in parts)
     name = next(filter(None, reversed(list(names))), "")
     words = {word for part in parts for word in part}
-    return _Traits(name, words, set(filter(_COMMON_WORD.fullmatch, words)), ports_of(model.path))
+    role = model.role if "decoder" in model.parts or model.role != "decoder_merged" else "decoder"
+    return _Traits(name, words, set(filter(_COMMON_WORD.fullmatch, words)), ports_of(model.path), role)
 
 
 def _rank(old: _Traits, new: _Traits) -> tuple[int, ...]:
     """Higher is more alike. Empty where nothing says that they are one model."""
-    same_name = bool(old.name) and old.name == new.name
+    if old.role and new.role and old.role != new.role:
+        return ()
+    same_name = bool(old.name or (old.role and new.role)) and old.name == new.name
     same_shapes = _same_shapes(old.ports, new.ports) if old.ports and new.ports else 0
     if not (same_name or same_shapes):
         return ()
