@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ovaction.records.terms import TaskName
+from ovaction.worker.cases.samples.catalog import samples_of
 from ovaction.worker.cases.samples.listing import label_text
 from ovaction.worker.cases.samples.model_info import ModelInfo
 from ovaction.worker.cases.samples.rows import column_named
@@ -61,6 +62,14 @@ def with_own_labels(samples: Iterator[Sample], version: Version, other: Version)
             yield sample if stated is None else replace(sample, label=stated)
         else:
             yield sample
+
+
+def has_own_labels(version: Version) -> bool:
+    """By its first sample."""
+    with contextlib.suppress(Fault):  # its own test reports that
+        samples = with_own_labels(samples_of(version.model, None, version.interface.inputs), version, version)
+        return any(sample.label is not None for sample in itertools.islice(samples, 1))
+    return False
 
 
 def _task_named(version: Version, side_files: SideFiles) -> TaskName | None:

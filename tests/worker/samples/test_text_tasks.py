@@ -12,8 +12,10 @@ from sklearn.metrics import accuracy_score, ndcg_score
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from ovaction.worker.cases.samples.few import few_samples
 from ovaction.worker.faults import Fault
 from ovaction.worker.tasks import neighbours
+from ovaction.worker.tasks.language import has_own_labels
 
 RANDOM = np.random.default_rng(0)
 VOCABULARY = {word: at for at, word in enumerate(["?", "[CLS]", "[SEP]", "##s", *(f"w{n}" for n in range(60))])}
@@ -86,6 +88,7 @@ def ndcg_of(vector_of, prompts=("", "")):
 
 @pytest.mark.parametrize("length", ["n", 12])
 def test_pairs_are_an_embedders_labels_and_padding_is_not_pooled(embedder, length):
+    assert has_own_labels(embedder()) and not has_own_labels(embedder(min_agreement=0.9))
     quality = sampled(None, embedder(length=length)).quality
     assert (quality.task, quality.metric, quality.new) == ("embed", "ndcg", ndcg_of(lambda tokens: tokens.mean(0)))
 
@@ -122,7 +125,7 @@ def test_pooling_prompts_and_dense_modules_are_as_the_files_say(embedder):
     ],
 )
 def test_an_embedder_that_is_as_good_in_another_space_is_not_covered(embedder, vectors, words):
-    quality = sampled(embedder(), embedder(vectors)).measured.quality
+    quality = sampled(embedder(), embedder(vectors)).quality
     assert quality.new == pytest.approx(quality.old) and words in gaps_of(quality)
     agreement = sampled(embedder(), embedder(vectors, min_agreement=0.9)).measured.agreement
     assert agreement.share == 1 and words in gaps_of(agreement) and words in agreement.in_words
@@ -276,6 +279,7 @@ def tagger(side):
 
 
 def test_a_tagger_is_judged_by_the_spans_of_its_words_first_tokens(tagger):
+    assert few_samples(tagger())[0].inputs[0].tolist() == [[1, 4, 3, 24, 44, 54, 2]]
     quality = sampled(tagger(), tagger((0, 0, 0, -20))).quality
     assert (quality.old, quality.new, quality.worse_classes) == (1, pytest.approx(2 / 3), ("LOC",))
     assert quality.broken[0].views[1].pieces == (("right", "w0s w20 (PER)"), ("missing", "w50 (LOC)"))
@@ -312,3 +316,15 @@ def test_several_labels_are_right_only_together(side, spelling):
     assert (quality.old, quality.worse_classes) == (pytest.approx(accuracy_score(marks, logits > 0)), ("fox",))
     assert "of its scores reach" in gaps_of(sampled(made(1), made(0.05)).measured.quality)
     assert sampled(None, made(1, threshold=0.9)).quality.new == pytest.approx(accuracy_score(marks, logits > np.log(9)))
+
+
+def test_answers_of_another_task_are_not_compared(side):
+    rows = lines({"x": [n % 2, 1 - n % 2], "y": 1 - n % 2, "n": n} for n in range(20))
+
+    def made(config):
+        return side(
+            parsed("(float[1,2] x) => (float[1,2] y)"), {"val/a.jsonl": rows, "config.json": config}, labels="y"
+        )
+
+    quality = sampled(made({}), made({"problem_type": "multi_label_classification"})).quality
+    assert (quality.old, quality.new) == (None, 1)
