@@ -267,7 +267,9 @@ def _with_further_checks(result: Result, version: Version, session: LocalSession
         from ovaction.worker.checks.copies import with_source_checks
 
         return with_source_checks(result, version, session)
-    if version.settings.compared_later or not (version.settings.labels or version.model.scorer):
+    if version.settings.compared_later or not (
+        version.settings.labels or version.model.scorer or version.model.samples
+    ):
         return result
     from ovaction.worker.checks.labelled import with_quality
 

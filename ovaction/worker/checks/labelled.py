@@ -14,6 +14,7 @@ from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.faults import Fault
 from ovaction.worker.runtimes.sessions import Session
 from ovaction.worker.runtimes.version import Version
+from ovaction.worker.tasks.language import has_own_labels
 from ovaction.worker.tasks.scoring import beats_guessing
 
 _FEWEST = 8  # samples that can show a model to be guessing
@@ -28,6 +29,8 @@ def with_quality(result: Result, version: Version, session: Session) -> Result:
 
 
 def with_figure(result: Result, version: Version, session: Session, make_series: Callable[[], SampleSeries]) -> Result:
+    if not (version.settings.labels or version.model.scorer or has_own_labels(version)):
+        return result
     version.context.enter("execute", so_far=result)
     try:
         series = make_series()
