@@ -65,10 +65,10 @@ class Errors:
 class CacheCheck:
     """Raises a Fault where there is no full pass to hold the steps to."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, seed: int = 0) -> None:
         self._driver, self._decoder = driver, driver.decoder
         # Tokens that come again make a model lean on its context.
-        self._tokens = (driver.seeded(_PROMPT - 2) * 3)[: _PROMPT + _STEPS]
+        self._tokens = (*driver.decoder.start_tokens, *driver.seeded(_PROMPT - 2, seed) * 3)[: _PROMPT + _STEPS]
         self._full_passes = {point: self._full_pass(point) for point in _POINTS}
         self.checks: list[OutputCheck] = []
         self.mismatch: CacheMismatch | None = None
@@ -78,6 +78,18 @@ class CacheCheck:
         self._hold(ALONE, self._stepping())
         if self._decoder.masks_left_padding and self._decoder.takes_positions:
             self._hold(PADDED, self._stepping(padding=_PADDING))
+
+    def confirmed(self) -> "CacheCheck":
+        """This check, or one on other tokens that passes, where only an encoder-decoder's rounded logits failed it.
+
+        One token of T5 can coarsen the dynamic quantization of a whole full pass. Damage shows on any tokens.
+        """
+        is_in_logits = self.mismatch and self.mismatch.layer is None and not self.fault
+        if not (is_in_logits and self._decoder.encoder and self._driver.rounding > EXACT):
+            return self
+        again = CacheCheck(self._driver, seed=20)
+        again.run()
+        return self if again.mismatch else again
 
     def _hold(self, name: str, route: Route) -> None:
         errors = Errors(route, self._full_passes.__getitem__)

@@ -70,6 +70,7 @@ def _timed(result: Result, driver: Driver) -> Result:
 
 def _with_checks(result: Result, check: CacheCheck) -> Result:
     check.run()
+    check = check.confirmed()
     decoding = Decoding(cache_agrees=check.mismatch is None, mismatch=check.mismatch)
     result = replace(result, checks=(*result.checks, *check.checks), decoding=decoding)
     if check.mismatch is None:
