@@ -115,7 +115,7 @@ def paired(count):
             kinds[finders], ious[finders, np.arange(7)] = true, random.uniform(0.45, 1, 7)
             side.append(box_tally(matched(scores, kinds, true, ious, none, none), list(map(str, true)), 0.25, str))
     started = time.perf_counter()
-    quality = paired_quality(BoxScoring(count), *sides, 0.01)
+    quality = paired_quality(BoxScoring(), *sides, 0.01)
     seconds = time.perf_counter() - started
     print(f"The paired test of {count:,} images, with 150 boxes each, takes {seconds:.1f} s (mAP {quality.new:.3f}).")
     return seconds > MOST_SECONDS

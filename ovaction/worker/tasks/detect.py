@@ -1,6 +1,7 @@
 """Detectors: COCO's mAP, guarded by class and at the threshold that is deployed."""
 
 import functools
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -35,20 +36,20 @@ class Detection(BoxScoring, Task[Boxes]):
     is_bulky = True
 
     def __init__(self, setup: TaskSetup) -> None:
-        Task.__init__(self, setup)
-        BoxScoring.__init__(self, len(setup.samples))
+        super().__init__(setup)
         files, ruled = setup.side_files, setup.version.settings.threshold
         info = ModelInfo(files)
         self.threshold = ruled if ruled is not None else _share(info("confidence_threshold"), _THRESHOLD)
         self.classes = classes_for((), files)
         self._titles = self.classes.names  # for labels that are indices, and which both versions must call the same
         per_keypoint = 2 if str(files.metadata("kpt_shape")).endswith("2]") else 3
+        files.use(METADATA, info.read)
         overlap, task = _share(info("iou_threshold"), _MOST_OVERLAP), str(files.metadata("task"))
         count, least = max(self.classes.names, default=-1) + 1, self.threshold - hair_of(self.threshold)
-        self._head = Head(min(count, MOST_CLASSES), task, per_keypoint, overlap, least)
+        first = int(str(info("model_type")).lower() == "maskrcnn")  # its list of names starts with the background
+        self._head = Head(min(count, MOST_CLASSES), first, task, per_keypoint, overlap, least)
         self._layout, self._count = "", self._head.count or None
         self._tallies: dict[ListedSample, Tally] = {}
-        files.use(METADATA, info.read)
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> Boxes:
         size = upright_size(sample.read())
@@ -90,7 +91,9 @@ class Detection(BoxScoring, Task[Boxes]):
         kinds = self._labels.kind_of_class[boxes.classes], self._labels.kinds_of(truth)
         matches = matched(boxes.scores, *kinds, ious, truth.is_ignored, truth.is_crowd)
         names = [name for name, ignored in zip(self._names_of(truth), truth.is_ignored, strict=True) if not ignored]
-        return box_tally(matches, names, self.threshold, self._name_of)
+        tally = box_tally(matches, list(map(sys.intern, names)), self.threshold, self._name_of)
+        tally.counts = tally.counts._replace(matches=self.setup.version.context.put_aside(matches))
+        return tally
 
     def as_fitted(self, judge: Task[Any], samples: Sequence[ListedSample], answers: Lookup[Any]) -> Task[Boxes]:
         self._titles = self._titles | judge.classes.names if isinstance(judge, Detection) else self._titles

@@ -36,7 +36,7 @@ class BoxGuards:
             self._extras.append(np.square([new - old, old], dtype=float).sum(axis=1))
 
     def add_labelled(self, was: BoxCounts, now: BoxCounts, gained: float) -> None:
-        self._unsampled.add_image(now.matches.kinds)
+        self._unsampled.add_image(now.matches().kinds)
         self._found.append(("", gained, len(now.names)))
         self._reaching += _by_name(now.names, 1 * (now.margins >= 0) - (was.margins >= 0))
         self._add_false(was.false, now.false, now.names)

@@ -1,7 +1,7 @@
 """COCO's mean average precision, as a function of the images' weights. Boxes are matched and sorted once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ OVERLAPS = np.linspace(0.5, 0.95, 10).tolist()
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_OF_A_CLASS = 100  # in one image
 # Each of `hits` and `ignored` has a bit for each of the overlaps.
-DETECTION = np.dtype([("score", np.float32), ("kind", np.int32), ("hits", np.uint16), ("ignored", np.uint16)])
+DETECTION = np.dtype([("score", np.float32), ("kind", np.int16), ("hits", np.uint16), ("ignored", np.uint16)])
 
 
 class Matches(NamedTuple):
@@ -50,52 +50,51 @@ def matched(scores: Value, kinds: Value, true_kinds: Value, ious: Value, is_igno
     return Matches(detections[counts], true_kinds[~is_ignored], finders[~is_ignored].astype(np.int16))
 
 
-def mean_average_precision(images: Sequence[Matches]) -> Figure:
-    """Over the classes that have a true box."""
-    detections = np.frombuffer(b"".join(image.detections.data for image in images), DETECTION)
-    true_kinds = np.concatenate([image.kinds for image in images])
-    owners = np.repeat(np.arange(len(images), dtype=np.int32), [len(image.detections) for image in images])
-    true_owners = np.repeat(np.arange(len(images)), [len(image.kinds) for image in images])
-    curves, kinds = [], detections["kind"].copy()
-    for kind in np.unique(true_kinds):
-        own = np.flatnonzero(kinds == kind)
+def mean_average_precision(images: Iterable[Matches]) -> Figure:
+    """Over the classes that have a true box. Exact for equal weights, and to first order for others.
+
+    So a replicate of the bootstrap is one product with the images' influences, however many boxes there are.
+    """
+    packed, true, counts = bytearray(), [], []
+    for image in images:
+        packed += image.detections.tobytes()
+        true += image.kinds.tolist()
+        counts.append((len(image.detections), len(image.kinds)))
+    detections, true_kinds = np.frombuffer(packed, DETECTION), np.array(true)
+    owners, true_owners = (np.repeat(np.arange(len(counts), dtype=np.int32), each) for each in np.transpose(counts))
+    kinds, figure, influence = detections["kind"].copy(), 0.0, np.zeros(len(counts))
+    for kind in sorted(set(true)):
+        own, holders = np.flatnonzero(kinds == kind), true_owners[true_kinds == kind]
         own = own[np.argsort(-detections["score"][own], kind="stable")]
-        curves.append(_Curves(owners[own], detections[own], true_owners[true_kinds == kind]))
+        precision, of_detections = _average_precision(detections[own], len(holders))
+        figure += precision
+        influence += np.bincount(owners[own], of_detections, len(counts))
+        # The figure stays as it is where all weights grow alike.
+        influence -= np.bincount(holders, minlength=len(counts)) * of_detections.sum() / len(holders)
+    classes = max(len(set(true)), 1)
+    return lambda weights: (figure + (weights / weights.mean(axis=1, keepdims=True) - 1) @ influence) / classes
 
-    def figure(weights: Floats) -> Floats:
-        return sum((curve(weights) for curve in curves), np.zeros(len(weights))) / max(len(curves), 1)
 
-    return figure
+def _average_precision(detections: Value, true: int) -> tuple[float, Floats]:
+    """Of one class, with how fast it grows with the weight of each detection. The best come first."""
+    total, influence, burden = 0.0, np.zeros(len(detections)), np.zeros(len(detections))
+    all_hits, all_ignored = np.flatnonzero(detections["hits"]), np.flatnonzero(detections["ignored"])
+    hit_bits, ignored_bits = detections["hits"][all_hits], detections["ignored"][all_ignored]
+    for bit in range(len(OVERLAPS)):
+        hits, ignored = all_hits[hit_bits & 1 << bit > 0], all_ignored[ignored_bits & 1 << bit > 0]
+        found, tried = np.arange(1, len(hits) + 1), hits + 1 - ignored.searchsorted(hits)
+        precisions = found / tried
+        best = np.maximum.accumulate(precisions[::-1])[::-1]
+        total += np.append(best, 0)[(found / true).searchsorted(_RECALLS)].mean()
+        # Each hit counts with the precision at the next peak, which all detections before that peak share in.
+        peaks = np.flatnonzero(precisions == best)
+        shares = np.zeros(len(hits))
+        shares[peaks] = np.diff(peaks, prepend=-1) / tried[peaks]
+        influence[hits] += best + _from_here_on(shares)
+        burden[hits] += shares * precisions
+        influence[ignored] += np.append(_from_here_on(shares * precisions), 0)[hits.searchsorted(ignored)]
+    return total / len(OVERLAPS), (influence - _from_here_on(burden)) / (true * len(OVERLAPS))
 
 
-class _Curves:
-    """The average precision of one class. Precision matters only where a detection hits."""
-
-    def __init__(self, owners: Value, detections: Value, true_owners: Value) -> None:
-        last = np.flatnonzero(detections["hits"]).max(initial=-1) + 1
-        self._owners, self._true_owners = owners[:last], true_owners
-        self._hits, self._ignored = (
-            [np.flatnonzero(detections[key][:last] & 1 << bit).astype(np.int32) for bit in range(len(OVERLAPS))]
-            for key in ("hits", "ignored")
-        )
-
-    def __call__(self, weights: Floats) -> Floats:
-        own, whole = weights.take(self._owners, axis=1), weights.take(self._true_owners, axis=1).sum(axis=1)
-        so_far, total = own.cumsum(axis=1), np.zeros(len(weights))
-        rows = np.arange(len(weights))[:, None]
-        for hits, ignored in zip(self._hits, self._ignored, strict=True):
-            if not hits.size:
-                continue
-            found, tried = own.take(hits, axis=1).cumsum(axis=1), so_far.take(hits, axis=1)
-            if ignored.size:
-                tried -= np.pad(own.take(ignored, axis=1).cumsum(axis=1), ((0, 0), (1, 0)))[
-                    :, ignored.searchsorted(hits)
-                ]
-            # One search serves all rows, once each row's recalls lie above those of the row before.
-            recalls = found / whole[:, None] + 2 * rows
-            starts = recalls.ravel().searchsorted(_RECALLS + 2 * rows - 1e-12 * (rows > 0))
-            precisions = np.append(found / tried, 0)
-            best = np.maximum.reduceat(precisions, starts.ravel()).reshape(starts.shape)
-            best[starts >= (rows + 1) * hits.size] = 0
-            total += np.maximum.accumulate(best[:, ::-1], axis=1).mean(axis=1)
-        return total / len(OVERLAPS)
+def _from_here_on(values: Floats) -> Floats:
+    return values[::-1].cumsum()[::-1]

@@ -13,13 +13,12 @@ from ovaction.worker.tasks.task import Figure, Scoring, Tally
 
 _HAIR = 0.4  # of the way from the threshold to 0 or 1, whichever is nearer
 _GUESSING = 0.01
-_MANY_IMAGES = 1000
 
 
 class BoxCounts(NamedTuple):
     """Of one image. Both versions have the same true boxes, in the same order."""
 
-    matches: Matches
+    matches: Callable[[], Matches]  # they may wait on disk
     names: list[str]  # of the true boxes
     margins: Value  # by how many hairs each one's finder clears the threshold
     fits: Value  # the share of the overlaps at which it does so
@@ -51,18 +50,15 @@ def box_tally(matches: Matches, names: list[str], threshold: float, name_of: Cal
     both = len(shown) + len(names)
     f1 = 2 * float(np.bitwise_count(shown["hits"]).sum()) / len(OVERLAPS) / both if both else 1.0
     classes = {name: (right[name], count) for name, count in Counter(names).items()}
-    return Tally(f1, classes=classes, counts=BoxCounts(matches, names, margins, fits, false))
+    return Tally(f1, classes=classes, counts=BoxCounts(lambda: matches, names, margins, fits, false))
 
 
 class BoxScoring(Scoring):
     name, unit, item = "detect", "image", "box"
     metric: QualityMetric = "map"
 
-    def __init__(self, images: int) -> None:
-        self.resamples = 200 if images > _MANY_IMAGES else 400
-
     def figure(self, tallies: Sequence[Tally]) -> Figure:
-        return mean_average_precision([tally.counts.matches for tally in tallies])
+        return mean_average_precision(tally.counts.matches() for tally in tallies)
 
     def guessing(self, tallies: Sequence[Tally]) -> float:
         return _GUESSING

@@ -27,7 +27,11 @@ def task_for(setup: TaskSetup) -> Task[Any] | None:
         return Detection(setup) if settings.task == "detect" else Segmentation(setup)
     if isinstance(first.label, MaskFile):
         return Segmentation(setup)
-    if holds_boxes(first.label) or settings.layout or setup.prepare.layouts:
+    if holds_boxes(first.label) or settings.layout:
+        return Detection(setup)
+    if listed.has_label or "character" in files.entries:
+        return None
+    if setup.prepare.layouts:
         return Detection(setup)
     said = files.table("config.json").get("architectures"), files.metadata("task"), ModelInfo(files)("model_type")
     is_segmenter = "ForSemanticSegmentation" in str(said[0]) or said[1] == "semantic" or said[2] == "Segmentation"

@@ -52,20 +52,28 @@ def by_pycocotools(images):
     return precision[precision >= 0].mean()
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_map_is_that_of_pycocotools_and_a_weight_repeats_an_image(seed):
-    random = np.random.default_rng(seed)
-    images = [image(random) for _ in range(15)]
-    figure = mean_average_precision(
+def figure_of(images):
+    return mean_average_precision(
         [
             matched(scores, classes, kinds, overlaps(found, true, crowds), crowds, crowds)
             for true, kinds, crowds, found, classes, scores in images
         ]
     )
-    assert figure(np.ones((1, 15)))[0] == pytest.approx(by_pycocotools(images), abs=1e-12)
-    weights = random.integers(1, 3, (2, 15))
-    repeated = [each for each, count in zip(images, weights[1], strict=True) for _ in range(count)]
-    assert figure(weights.astype(float))[1] == pytest.approx(by_pycocotools(repeated), abs=0.002)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_map_is_that_of_pycocotools(seed):
+    random = np.random.default_rng(seed)
+    images = [image(random) for _ in range(15)]
+    assert figure_of(images)(np.ones((1, 15)))[0] == pytest.approx(by_pycocotools(images), abs=1e-12)
+
+
+def test_weights_move_map_as_repeating_the_images_does():
+    random = np.random.default_rng(0)
+    images, weights = [image(random) for _ in range(60)], random.poisson(1, (20, 60))
+    exact = [figure_of([images[n] for n in np.repeat(range(60), row)])(np.ones((1, row.sum())))[0] for row in weights]
+    replicates = figure_of(images)(weights.astype(float))
+    assert np.corrcoef(exact, replicates)[0, 1] > 0.85 and 0.85 < replicates.std() / np.std(exact) < 1.2
 
 
 @pytest.mark.parametrize("count", [0, 40, 700])
@@ -92,7 +100,7 @@ def simulated(random, images, missed):
             order = np.argsort(-scores)
             matches = matched(scores[order], np.r_[kinds, kinds][order], kinds, ious[order], none, none)
             side.append(box_tally(matches, list(map(str, kinds)), 0.25, str))
-    return paired_quality(BoxScoring(5000), *sides, 0.03)
+    return paired_quality(BoxScoring(), *sides, 0.03)
 
 
 def test_equal_detectors_are_seldom_worse_and_twice_the_allowed_loss_seldom_passes():

@@ -65,8 +65,8 @@ def fitting_layouts(shapes: Shapes) -> list[str]:
 def rows_output(shapes: Shapes, columns: int | None = None) -> str | None:
     """The first output that has a row of numbers for each box."""
     if columns:
-        ends = {name: shape[1:][-1:] for name, shape in shapes.items() if len(shape) < 4 and name != "labels"}
-        return next((name for name, end in ends.items() if tuple(end) == (columns,)), None)
+        named = (name for name in ("boxes", "bboxes", "dets") if len(shapes.get(name, ())) in (2, 3))
+        return next((name for name in named if shapes[name][-1] == columns), None)
     return next((name for name, shape in shapes.items() if len(shape) == 3), None)
 
 
@@ -104,7 +104,7 @@ def _by_metadata(side_files: SideFiles, rows: int | str, columns: int | str) -> 
 
 def _by_size(rows: int | str, columns: int | str, frame: Size | None) -> list[str]:
     """A YOLO has one box for each cell of its grids, or three."""
-    cells = [cells_of(frame, STRIDES[:levels]) for levels in (3, 4)] if frame else []
+    cells = [cells_of(frame, STRIDES[:levels]) for levels in (3, 4)] if frame and min(frame) >= STRIDES[2] else []
     if columns in cells and _size(rows) < _size(columns) and _size(rows) - 1 not in cells:
         return ["yolov8"]
     if _size(rows) / 3 in cells:

@@ -22,6 +22,7 @@ class Head:
     """What the side files say of a detector's outputs."""
 
     count: int  # of its classes; 0 where they have no names
+    first: int  # the index among those names of its class 0
     task: str  # as Ultralytics calls it
     per_keypoint: int  # 3 where each has a visibility
     most_overlap: float  # for NMS
@@ -166,7 +167,7 @@ def _ssd(outputs: Outputs, frame: Size, head: Head) -> Proposals:
 
 def _otx(outputs: Outputs, frame: Size, head: Head) -> Proposals:
     name, rows = _rows(outputs, 5)
-    return Proposals((name, "labels"), rows[:, :4], rows[:, 4], outputs["labels"].ravel())
+    return Proposals((name, "labels"), rows[:, :4], rows[:, 4], outputs["labels"].ravel() + head.first)
 
 
 READERS: dict[str, Callable[[Outputs, Size, Head], Proposals]] = {
