@@ -30,7 +30,7 @@ def probes(driver: Driver, new: Decoder, aimed_tokens: Sequence[int]) -> Iterato
         yield Passage("several tokens after a past", short, only_in_chunks=True)
     if old.encoder:
         # What it writes for a source may end before a step has read what an earlier one cached.
-        yield Passage("one token at a time", short, prompt=2)
+        yield Passage("tokens fed one by one", short, prompt=2)
     aimed = [token for token in aimed_tokens if 0 <= token < driver.vocabulary]
     for start in range(0, len(aimed), len(short)):
         tokens = (short[0], *aimed[start : start + len(short)])

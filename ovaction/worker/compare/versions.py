@@ -115,9 +115,8 @@ def _with_other_parts(known: Measurements, old: Version, new: Version, own: Meth
     if not roles:
         return known, own
     assert whole.outlines
-    notes = (f"The parts that differ: {', '.join(roles)}.",)
     graph = graph_difference(*whole.outlines) if len(roles) == 1 or whole is own else known.difference.graph
-    difference = replace(known.difference, identical=False, outputs=(), graph=graph, notes=notes)
+    difference = replace(known.difference, identical=False, outputs=(), graph=graph)
     return replace(known, difference=difference), whole
 
 
@@ -131,7 +130,6 @@ def _joined(known: Measurements, measured: Measurements | None) -> Measurements:
         return known
     before, found = known.difference, measured.difference
     difference = replace(found, graph=found.graph or before.graph, sizes=before.sizes, on_reference=before.on_reference)
-    difference = replace(difference, notes=(*before.notes, *found.notes))
     if before.identical and all(output.same or not output.data_set for output in found.outputs):
         difference = replace(difference, identical=True, outputs=found.outputs if measured.decoding else before.outputs)
     return replace(measured, difference=difference, interfaces=known.interfaces)

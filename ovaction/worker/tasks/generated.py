@@ -50,7 +50,7 @@ class GeneratedText(Transcription):
         if tokens[-1] in self._ends:
             return Transcript(text)
         self.cut_off.add(sample)
-        return Transcript(_NEVER_ENDS + text)
+        return Transcript(_NEVER_ENDS + text.strip())
 
     def tally(self, sample: ListedSample, answer: Transcript | None) -> Tally:
         """Each word is wrong where it never ends. Its hundreds of insertions would drown all other samples."""
