@@ -183,6 +183,7 @@ def recogniser(folder):
     name, rows, waves = "facebook/wav2vec2-base-960h", [], []
     export(name, folder, "automatic-speech-recognition")
     copy(folder, "damaged-4-bits", rounded_to(4))
+    copy(folder, "damaged-no-w", without_class(32, json.loads((folder / "base/vocab.json").read_text())["W"]))
     (folder / "data").mkdir()
     for index, (text, _) in enumerate(list(searches())[:30]):
         path = folder / f"data/{index}.wav"

@@ -110,7 +110,7 @@ class Transcription(Task[Transcript]):
         return "".join(f"{unit} " if self.of_speech else unit for unit in units)
 
     def in_words(self, answer: Transcript) -> str:
-        return answer.text.strip() or "(nothing)"
+        return answer.text.strip() or "no text"
 
     def label_in_words(self, sample: ListedSample) -> str:
         """As it is written, since "12.0" is no number here."""
