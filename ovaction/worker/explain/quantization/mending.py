@@ -26,7 +26,7 @@ from ovaction.worker.model.dataflow import has_quantizer_pairs, is_quantized
 from ovaction.worker.model.onnx_file import MAX_MODEL_BYTES
 from ovaction.worker.runtimes.version import Version, version_of, with_same_names
 
-_FOR_RANKING, _FOR_RANGES = 32, 4  # cases
+_FOR_RANKING, _FOR_RANGES = 64, 4  # cases
 _FEWEST_FLIPS = 5  # a figure that rests on fewer is too coarse to steer by
 _HELPS = 0.5  # the share of the loss that a remedy must win back
 _ROUNDING = 1e-3  # a drift
