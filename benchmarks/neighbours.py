@@ -36,7 +36,7 @@ def compared(count):
 
 
 if __name__ == "__main__":
-    for count in map(int, sys.argv[1:] or (10_000, 25_000, 100_000)):
+    for count in map(int, sys.argv[1:] or (10_000, 100_000)):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             seconds, peak, words = pool.apply(compared, (count,))
         print(f"{count:>8,} vectors {seconds:6.1f} s {1e6 * seconds / count:5.0f} us each {peak:5.0f} MiB  {words}")

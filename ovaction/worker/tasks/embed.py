@@ -151,9 +151,10 @@ class Embedding(Search):
             sides = (self._searched(shard, answers, answers) for answers in (evidence.old, evidence.new))
             for rows, old, new in zip(shard.queries, *sides, strict=True):
                 is_right = best_matches(old)
-                evidence.old_task.remember(rows[0], shard.stored, old, is_right)
-                self.remember(rows[0], shard.stored, new, is_right)
                 tallies[rows[0]] = Tally(float(finds(new, is_right)))
+                if not tallies[rows[0]].value:  # only those that differ are shown
+                    evidence.old_task.remember(rows[0], shard.stored, old, is_right)
+                    self.remember(rows[0], shard.stored, new, is_right)
         same, move = sum(bool(tally.value) for tally in tallies.values()), self._move(evidence)
         found = f"the same best match for {same:,} of {counted(len(tallies), self.unit)}"
         return Agreed(tallies, f"{move.in_words}; {found}", move.cosine)

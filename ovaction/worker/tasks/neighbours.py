@@ -66,7 +66,7 @@ def move_between(pairs: Iterable[tuple[Value, Value]]) -> Move:
     for old, new in pairs:
         if old.shape != new.shape or len(centre) not in (1, len(old)):
             return Move(f"its vectors had {len(old):,} values, and have {len(new):,}", False)
-        old, new = (np.nan_to_num(side.astype(np.float64), posinf=0, neginf=0) for side in (old, new))
+        old, new = (np.where(np.isfinite(side), side, 0).astype(np.float64) for side in (old, new))
         was, now = math.sqrt(old @ old) + 1e-30, math.sqrt(new @ new) + 1e-30
         count, centre = count + 1, centre + old / was
         cosines += old @ new / was / now if old.any() or new.any() else 1
