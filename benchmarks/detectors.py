@@ -82,10 +82,14 @@ def prepare(work, model, folder, count):
 
 
 def validate(work, *sides):
-    """Prints each one's mAP."""
+    """Prints each one's mAP. For a model that takes any size, val would use 640 and not the export's own."""
+    import onnx
+
+    metadata = {entry.key: entry.value for entry in onnx.load(work / "old/model.onnx").metadata_props}
+    size = max(json.loads(metadata["imgsz"]))
     for side in sides:
         detector = ultralytics(work)(work / side / "model.onnx")
-        options = {"rect": False, "plots": False, "project": work / "runs", "batch": 1}
+        options = {"rect": False, "plots": False, "project": work / "runs", "batch": 1, "imgsz": size}
         print(f"mAP {detector.val(data=work / 'data/data.yaml', **options).box.map}")
 
 
