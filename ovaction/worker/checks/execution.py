@@ -61,13 +61,15 @@ class Execution:
         self._seconds: dict[str, float] = {}
 
     def run(self, sets: Sequence[InputSet]) -> Result:
-        for given in sets:
+        # Real inputs come first: OpenVINO may keep kernels that suit only its first call, such as one frame of sound.
+        for given in sorted(sets, key=lambda given: given.origin == "generated"):
             self._serve(given)
         if self._first and self._request:
             self._repeat(self._first, self._request)
         # Only the first set has had a warm run.
         seconds = next(iter(self._seconds.values()), None)
-        return replace(result_of(self._outcomes), inference_seconds=seconds)
+        outcomes = {given.name: self._outcomes[given.name] for given in sets}
+        return replace(result_of(outcomes), inference_seconds=seconds)
 
     def _compare(self, case: _Case, got: list[Value]) -> None:
         # A repeated set most often gives the same bits, and a digest costs less than a comparison.

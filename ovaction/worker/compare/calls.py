@@ -92,7 +92,8 @@ class CallComparison:
         self._method.add_sets(self.sets, session)
 
     def _run(self, load: Loader) -> None:
-        all_series: list[Series[Any]] = [each for each in (self.usual, self.samples, self._aimed) if each]
+        # Samples come first: OpenVINO may keep kernels that suit only its first call, such as a single frame of sound.
+        all_series: list[Series[Any]] = [each for each in (self.samples, self.usual, self._aimed) if each]
         all_series += [each for each in (self._freed, self._batched) if each]
         run_both(all_series, load)
         if self.usual.stopped:

@@ -166,3 +166,9 @@ def test_a_digest_is_equal_just_where_types_shapes_and_values_are(some, others):
 
     assert (fingerprint(some) == fingerprint(others)) == (facts(some) == facts(others))
     assert fingerprint(some) == fingerprint([value.copy(order="F") for value in some])
+
+
+def test_samples_run_before_generated_sets_and_keep_their_place_in_the_result():
+    session, sets = Session(), [a_set("made", origin="generated"), a_set("real", X + 1, origin="sample")]
+    assert outcomes(Execution(session).run(sets)) == [("made", None), ("real", None)]
+    assert np.array_equal(session.requests, [[X + 1], [X]])
