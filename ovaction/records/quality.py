@@ -29,7 +29,7 @@ METRICS: dict[QualityMetric, Metric] = {
     "error": Metric("mean error", -1),
     "map": Metric("mAP", 1, is_share=True, suffix=""),
     "miou": Metric("mIoU", 1, is_share=True, suffix=""),
-    "ndcg": Metric("nDCG@10", 1, is_share=True, suffix=""),
+    "ndcg": Metric("nDCG", 1, is_share=True, suffix=""),
     "f1": Metric("F1", 1, is_share=True, suffix=""),
     "wer": Metric("word error rate", -1, is_share=True),
     "cer": Metric("character error rate", -1, is_share=True),

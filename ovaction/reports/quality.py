@@ -201,7 +201,10 @@ def finding_in_brief(finding: Finding) -> str:
 
 def finding_line(finding: Finding) -> str:
     subject, measure = finding_in_brief(finding) + on_set(finding.data_set), measure_of(finding)
-    line = f"{subject} ({measure})." if finding.problem else f"For {subject}, {measure}."
+    line = f"For {subject}, {measure}."
+    if finding.problem:
+        # What is wrong with a part holds its figure.
+        line = f"{subject}." if finding.part or finding.value is None else f"{subject} ({measure})."
     return line[0].upper() + line[1:]
 
 
