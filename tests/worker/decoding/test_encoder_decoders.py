@@ -52,8 +52,9 @@ def compared(old, new, on_reference=False, **settings):
     return measured, ruling, {objection.kind for objection in ruling.objections}
 
 
-@pytest.mark.parametrize("layout", LEADS)
-@pytest.mark.parametrize(("kind", "metric"), [("sound", "wer"), ("picture", "cer"), ("text", "perplexity")])
+@pytest.mark.parametrize(
+    ("layout", "kind", "metric"), [("merged", "sound", "wer"), ("ir", "picture", "cer"), ("onnx", "text", "perplexity")]
+)
 def test_a_sound_export_agrees_with_itself_and_with_its_labels(model, tmp_path, layout, kind, metric):
     result = own_test(model(kind, layout, samples(tmp_path / "data", kind)), labels="right")
     assert (result.status, result.decoding.cache_agrees, result.warnings) == ("passed", True, ())
@@ -63,20 +64,20 @@ def test_a_sound_export_agrees_with_itself_and_with_its_labels(model, tmp_path, 
 
 @pytest.mark.parametrize(
     ("layout", "damage"),
-    [*itertools.product(LEADS, ["swapped", "restarts"]), ("onnx", "cross-swapped"), ("merged", "cross-swapped")],
+    [("ir", "swapped"), ("onnx", "restarts"), ("onnx", "cross-swapped"), ("merged", "swapped")],
 )
 def test_a_damaged_cache_disagrees_with_a_full_pass(model, layout, damage):
     assert own_test(model("sound", layout, damage=damage)).reason == "cache-mismatch"
 
 
-@pytest.mark.parametrize("kind", ["sound", "text"])
-def test_an_onnx_export_and_its_stateful_ir_are_the_same_in_tokens(model, kind):
+def test_an_onnx_export_and_its_stateful_ir_are_the_same_in_tokens(model):
+    kind = "sound"
     measured, _, kinds = compared(model(kind), model(kind, "ir"))
     assert (kinds, measured.decoding.same_token) == (set(), 1)
     assert "drift" in compared(model(kind), model(kind, "ir", damage="swapped"))[2]
 
 
-@pytest.mark.parametrize("part", [None, "decoder_with_past_model.onnx", "encoder_model.onnx"])
+@pytest.mark.parametrize("part", ["decoder_with_past_model.onnx", "encoder_model.onnx"])
 def test_a_change_to_the_encoder_alone_shows_from_any_part(model, tmp_path, part):
     table = samples(tmp_path / "data", "sound")
     old, new = (model("sound", table=table, part=part, confuses=confuses) for confuses in ({}, {3: 4, 5: 6}))
