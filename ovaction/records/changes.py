@@ -59,6 +59,7 @@ class ModelDifference(Record, frozen=True, omit_defaults=True):
     identical: bool = False  # the same graph, weights and settings, so that nothing had to run
     same_work: bool = False  # only the values of weights differ, and no value decides how much is computed
     notes: tuple[str, ...] = ()  # what wasn't compared, in sentences
+    parts: tuple[str, ...] = ()  # the roles of an encoder-decoder's parts that differ
     lost: LostSets | None = None
     unreached_weights: tuple[str, ...] = ()  # live, and different beyond rounding, yet no input reached them
     on_reference: bool = False  # OpenVINO runs neither model, so the reference ran both

@@ -65,6 +65,7 @@ def change_lines(model: Judged, said: str) -> list[str]:
     lines += _side_file_lines(change)
     if change.difference and not change.difference.identical:
         lines += _output_lines(change.difference, change.max_drift, said)
+        lines += [f"The parts that differ: {', '.join(change.difference.parts)}."] if change.difference.parts else []
         lines += _file_lines(change.difference)
     if change.timing:
         lines += _timing_lines(change.timing)

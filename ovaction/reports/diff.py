@@ -99,5 +99,5 @@ def diff_hint(models: Sequence[Judged]) -> str:
     if not different:
         return ""
     needed = "--labels" if all(map(has_samples, different)) else "--samples and --labels"
-    needed = "a .txt file as --samples" if all(model.decoding for model in different) else needed
+    needed = "a .txt file as --samples" if all(model.decoding and not model.parts for model in different) else needed
     return f"To tell better from worse, give {needed}."

@@ -85,7 +85,8 @@ def advice(model: Judged) -> str:
         return ""
     if model.agreement:
         return "With labels, the gate can tell better from worse. Without them, set min-agreement."
-    needed = "some text as samples" if model.decoding else "labels" if has_samples(model) else "samples and labels"
+    is_text = model.decoding and not model.parts
+    needed = "some text as samples" if is_text else "labels" if has_samples(model) else "samples and labels"
     return f"With {needed} in the config, the gate can tell better from worse."
 
 

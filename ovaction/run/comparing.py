@@ -119,6 +119,8 @@ def as_part_of(lead: tuple[Tested, Tested], part: tuple[Tested, Tested], measure
     is_same = part[0].entry.digest is not None and part[0].entry.digest == part[1].entry.digest
     if not (is_run or (is_same and not measured.circumstances)) or list(map(runs_as, lead)) != list(map(runs_as, part)):
         return None
+    if new.samples not in ((), lead[1].plan.model.samples):
+        return None  # it has samples of its own to be judged on
     ours, theirs = ([tested.entry.side_files or {} for tested in sides] for sides in (part, lead))
     names = {*ours[0], *ours[1]}
     shared = [name for name in names if [side.get(name) for side in ours] == [side.get(name) for side in theirs]]

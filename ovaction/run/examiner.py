@@ -24,6 +24,7 @@ _NOT_COMPARED = (
     "It has changed and has no test data, so nothing compared it with its earlier self. "
     'For that, use --against git:main, or "against: base" in the Action.'
 )
+_LABELS_OF_A_PART = "Its decoder has no samples, and labels are for what that writes. Let the rule match all parts."
 _JUDGED_WITH = 'Only its own test is judged here. Its change is judged with "{}".'
 
 
@@ -41,6 +42,7 @@ class Examiner:
         self._tester = Tester(resources, self._take, self._closes_gate, progress.running, on_advance=progress.advanced)
         self._explainer = Explainer(resources, progress)
         self._unexplained: dict[str, Tested] = {}
+        self._unsampled: set[str] = set()  # the paths of parts that have no samples
         self.judged: dict[str, Judged] = {}
         self.weakened: list[Weakening] = []
 
@@ -49,6 +51,7 @@ class Examiner:
         self._resources.prepare(plans)
 
     def examine(self, plans: Sequence[Plan]) -> None:
+        self._unsampled = {plan.model.path for plan in plans if plan.model.parts and not plan.model.samples}
         self._tester.test(plans)
 
     def explain(self) -> None:
@@ -131,7 +134,9 @@ class Examiner:
             return ()
         has_truth = plan.model.data.present or plan.model.original
         is_uncompared = self._model_changed(tested) and not has_truth and not self._options.config.against
-        return (*plan.model.warnings, *plan.warnings, *([_NOT_COMPARED] if is_uncompared else []))
+        is_misplaced = bool(plan.settings.labels and not plan.model.scorer and plan.model.lead in self._unsampled)
+        own = [_NOT_COMPARED] * is_uncompared + [_LABELS_OF_A_PART] * is_misplaced
+        return (*plan.model.warnings, *plan.warnings, *own)
 
     def _model_changed(self, tested: Tested) -> bool:
         """And its test data didn't."""

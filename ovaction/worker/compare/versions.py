@@ -116,7 +116,7 @@ def _with_other_parts(known: Measurements, old: Version, new: Version, own: Meth
         return known, own
     assert whole.outlines
     graph = graph_difference(*whole.outlines) if len(roles) == 1 or whole is own else known.difference.graph
-    difference = replace(known.difference, identical=False, outputs=(), graph=graph)
+    difference = replace(known.difference, identical=False, outputs=(), graph=graph, parts=tuple(roles))
     return replace(known, difference=difference), whole
 
 
@@ -130,6 +130,7 @@ def _joined(known: Measurements, measured: Measurements | None) -> Measurements:
         return known
     before, found = known.difference, measured.difference
     difference = replace(found, graph=found.graph or before.graph, sizes=before.sizes, on_reference=before.on_reference)
+    difference = replace(difference, parts=before.parts)
     if before.identical and all(output.same or not output.data_set for output in found.outputs):
         difference = replace(difference, identical=True, outputs=found.outputs if measured.decoding else before.outputs)
     return replace(measured, difference=difference, interfaces=known.interfaces)

@@ -85,7 +85,7 @@ def test_a_change_to_the_encoder_alone_shows_from_any_part(model, tmp_path, part
     assert (ruling.quality.direction, ruling.quality.old) == ("worse", 0)
     assert ruling.quality.new == np.isin(sentences(12), (3, 5)).mean()
     assert ruling.quality.broken[0].old == ruling.quality.broken[0].label != ruling.quality.broken[0].new
-    assert measured.difference.notes == ()
+    assert (measured.difference.parts, measured.difference.notes) == (("encoder",), ())
 
 
 def test_the_reference_can_hold_all_parts_at_once(model):
