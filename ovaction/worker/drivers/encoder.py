@@ -91,14 +91,18 @@ def _shape_by_side_files(encoder: Version, name: str) -> tuple[int | str, ...]:
     return (1, size_in(config, "num_channels") or 3, side, side) if name == "pixel_values" else ()
 
 
-def with_known_sizes(encoder: Version) -> Version:
+def with_known_sizes(part: Version) -> Version:
     """Gives generated inputs the sizes that its ports leave open and its side files don't."""
-    rules = {}
-    for port in encoder.interface.inputs:
-        known = _shape_by_side_files(encoder, port.name)
-        if known and "?" not in known and not all(isinstance(size, int) for size in (port.shape or "??")[1:]):
-            rules[port.name] = InputRule(shape=_shape_of(port.name, [encoder]))
-    return dataclasses.replace(encoder, settings=replace(encoder.settings, inputs=rules | encoder.settings.inputs))
+    rules, ports = {}, {port.name: port.shape or ("?",) for port in part.interface.inputs}
+    for name, declared in ports.items():
+        known = _shape_by_side_files(part, name)
+        if known and "?" not in known and not all(isinstance(size, int) for size in declared[1:] or "?"):
+            rules[name] = InputRule(shape=_shape_of(name, [part]))
+    hidden, width = ports.get("encoder_hidden_states"), size_in(config_of(part), "d_model")
+    if hidden and width and not isinstance(hidden[-1], int) and "encoder" not in config_of(part):
+        shapes = {"encoder_hidden_states": (1, _OPEN_SIZE, width), "encoder_attention_mask": (1, _OPEN_SIZE)}
+        rules |= {name: InputRule(shape=shape) for name, shape in shapes.items() if name in ports}
+    return dataclasses.replace(part, settings=replace(part.settings, inputs=rules | part.settings.inputs))
 
 
 def encoded_by(encoder: Version, inputs: list[Value], outputs: list[Value]) -> Encoded:
