@@ -89,7 +89,7 @@ class ModelTest:
         context.wait_for_memory(self._likely_need())
         context.enter("import", self._known.operators, so_far=self._known, named=self.named())
         version = version_from(model, job.model, job.settings, self._hooks, context)
-        if job.model.role == "encoder":
+        if job.model.parts:
             from ovaction.worker.drivers.encoder import with_known_sizes
 
             version = with_known_sizes(version)
