@@ -80,11 +80,10 @@ def test_a_pages_commands_end_and_answer_as_it_says(page, tmp_path):
                 assert build_parser().parse_args(shlex.split(command, comments=True)[1:]).command
 
 
-def test_the_readmes_results_are_those_of_the_tutorial():
-    readme, tutorial = (PROJECT / "README.md").read_text(), (PROJECT / "docs/tutorial.md").read_text()
-    results = re.findall(r"(?:Better|Worse):.*", readme.replace("**", ""))
-    assert len(results) == 2
-    assert [result for result in results if result not in tutorial] == []
+def test_the_readmes_diff_gives_the_result_of_the_tutorial():
+    (shown,) = blocks(PROJECT / "README.md", "console")
+    (result,) = re.findall(r"Better:.*", shown)
+    assert result in (PROJECT / "docs/tutorial.md").read_text()
 
 
 def test_the_scorer_example_gives_top_5_accuracy():

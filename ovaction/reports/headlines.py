@@ -184,8 +184,18 @@ def _concerns(model: Judged) -> list[_Fact]:
     """What makes it `changed`, unless that is accepted."""
     if not model.change:
         return []
-    facts = [_concern(concern, model, model.change) for concern in model.change.concerns]
+    concerns = [each for each in model.change.concerns if each != "outputs" or not _figure_says_it(model, model.change)]
+    facts = [_concern(concern, model, model.change) for concern in concerns]
     return sorted(facts, key=lambda fact: LABELS.index(fact.label))
+
+
+def _figure_says_it(model: Judged, change: Change) -> bool:
+    """A class that is lost is also a column that died, and only the first is news."""
+    judged = model.quality or model.agreement
+    of_outputs = [objection for objection in change.objections if objection.concern == "outputs"]
+    if not (judged and judged.worse_classes and of_outputs and "quality" in change.concerns):
+        return False
+    return all(objection.kind == "died" and objection.subject in judged.outputs for objection in of_outputs)
 
 
 def _concern(concern: str, model: Judged, change: Change) -> _Fact:
