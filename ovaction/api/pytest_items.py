@@ -28,11 +28,11 @@ class ZooPlugin:
         # Not through pytest_collect_file: a source may be a URL, and only discovery knows which files are models.
         report = yield
         if isinstance(collector, pytest.Session):
-            report.result.append(Zoo.from_parent(collector, name=ROOT, nodeid=ROOT))
+            report.result.append(ZooCollector.from_parent(collector, name=ROOT, nodeid=ROOT))
         return report
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        ours = [item for item in session.items if isinstance(item, ModelTest)]
+        ours = [item for item in session.items if isinstance(item, ModelItem)]
         executed = {item.plan.model.id for item in ours if item.test == "execution"}
         for item in ours:
             item.import_only = item.plan.model.id not in executed
@@ -40,7 +40,7 @@ class ZooPlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if isinstance(item, ModelTest) and item.caveat and report.when == "call":
+        if isinstance(item, ModelItem) and item.caveat and report.when == "call":
             # A report's attributes reach pytest-xdist's controller.
             report.model_zoo_caveat = item.caveat  # type: ignore[attr-defined]
         return report
@@ -56,8 +56,8 @@ class ZooPlugin:
             terminalreporter.line(f"... and {len(lines) - MOST_LISTED:,} more; -rP shows all")
 
 
-class Zoo(pytest.Collector):
-    def collect(self) -> Iterator["ModelTest"]:
+class ZooCollector(pytest.Collector):
+    def collect(self) -> Iterator["ModelItem"]:
         option = self.config.option
         settings = {
             "device": option.model_zoo_device,
@@ -76,10 +76,10 @@ class Zoo(pytest.Collector):
             for test in TESTS:
                 name = log_safe(f"{test}[{one_line(plan.model.id)}]")
                 # Left to itself, pytest 9.2 makes an id that --lf doesn't recognise when the name holds brackets.
-                yield ModelTest.from_parent(self, name=name, nodeid=f"{ROOT}::{name}", zoo=zoo, plan=plan, test=test)
+                yield ModelItem.from_parent(self, name=name, nodeid=f"{ROOT}::{name}", zoo=zoo, plan=plan, test=test)
 
 
-class ModelTest(pytest.Item):
+class ModelItem(pytest.Item):
     def __init__(self, *, zoo: OpenZoo, plan: Plan, test: Test, **node: Any) -> None:
         super().__init__(**node)
         self._zoo, self.plan, self.test = zoo, plan, test

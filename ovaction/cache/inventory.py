@@ -24,7 +24,7 @@ Kind = Literal["entry", "result", "memo", "work"]
 
 
 @dataclass(frozen=True)
-class Item:
+class CacheItem:
     kind: Kind
     path: Path
     size: int
@@ -37,17 +37,17 @@ class Item:
         return self.path.name
 
 
-def items_in(cache: Path) -> list[Item]:
+def items_in(cache: Path) -> list[CacheItem]:
     found = []
     for kind, path in _candidates(cache):
         # A running run may move it meanwhile.
         with suppress(FileNotFoundError):
             used = (path / LABEL if kind == "entry" else path).lstat().st_mtime
-            found.append(Item(kind, path, _size(path), used))
+            found.append(CacheItem(kind, path, _size(path), used))
     return found
 
 
-def remove(item: Item) -> bool:
+def remove(item: CacheItem) -> bool:
     """False if a run is using it. Raises OSError."""
     try:
         with ExitStack() as locks:

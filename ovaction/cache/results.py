@@ -15,7 +15,7 @@ from ovaction.records.results import Result
 from ovaction.records.terms import Record
 
 
-class _Entry(Record, frozen=True):
+class _CachedResult(Record, frozen=True):
     result: Result
     # Only a worker can tell which files a model names, so they can't be in the key. They are checked on a hit.
     named: tuple[tuple[int, bytes, bytes], ...]
@@ -28,7 +28,7 @@ class ResultCache(Entries):
         self._opened_at = time.time_ns()
 
     def lookup(self, model: Model, content: Content) -> Checked | None:
-        entry = self.read(content.whole, _Entry)
+        entry = self.read(content.whole, _CachedResult)
         if entry is None:
             return None
         files = model.files if entry.named else ()
@@ -44,7 +44,7 @@ class ResultCache(Entries):
             digests = [self._digester.of_external(owner, location) for owner, location in named]
             if not self._changed_meanwhile(model, content, named):
                 triples = tuple((*pair, digest) for pair, digest in zip(checked.named, digests, strict=True))
-                self.write(content.whole, _Entry(checked.result, triples))
+                self.write(content.whole, _CachedResult(checked.result, triples))
                 return
         # An older entry would now be the less informed one.
         self.forget(content.whole)

@@ -20,7 +20,7 @@ from ovaction.pool.launcher import without_secrets
 from ovaction.protocol import Explain
 from ovaction.records.results import Diagnosis
 from ovaction.reports.console import LogProgress
-from ovaction.run.bisect import Bisection, Regression, Release, releases_between
+from ovaction.run.bisect import BisectedModel, Bisection, Release, releases_between
 from ovaction.run.bisect_report import REGRESSIONS, Bisected, BisectFile, bisected, tracker_report
 from ovaction.run.gathering import gather
 from ovaction.run.publishing import require_writable
@@ -61,7 +61,7 @@ def bisect_command(options: Options, good: str, bad: str | None) -> int:
     return 0
 
 
-def _write_report(folder: Path, found: Bisected, regression: Regression, releases: Sequence[Release]) -> None:
+def _write_report(folder: Path, found: Bisected, regression: BisectedModel, releases: Sequence[Release]) -> None:
     history, plan, repro = regression.history, regression.plan, (folder / "repro").absolute()
     good, bad = releases[history.last_good], releases[history.first_bad]
     result = regression.observations[history.first_bad].tested.result

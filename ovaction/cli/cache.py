@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from ovaction.cache.inventory import Item, items_in, remove
+from ovaction.cache.inventory import CacheItem, items_in, remove
 from ovaction.errors import ConfigError
 from ovaction.text import counted, log_safe, size_in_words
 
@@ -29,7 +29,7 @@ def cache_command(cache_dir: Path, prune: bool, max_size: int | None, older_than
     return 0
 
 
-def _prune(items: list[Item], max_size: int | None, older_than_days: float | None) -> list[str]:
+def _prune(items: list[CacheItem], max_size: int | None, older_than_days: float | None) -> list[str]:
     everything = max_size is None and older_than_days is None
     cutoff = -1.0 if older_than_days is None else time.time() - older_than_days * _DAY
     before = size = sum(item.size for item in items)
@@ -45,7 +45,7 @@ def _prune(items: list[Item], max_size: int | None, older_than_days: float | Non
     return [f"Freed {size_in_words(before - size)}.{kept}"]
 
 
-def _describe(cache_dir: Path, items: list[Item]) -> list[str]:
+def _describe(cache_dir: Path, items: list[CacheItem]) -> list[str]:
     rows = [_row([item], item.label) for item in sorted(items, key=lambda item: -item.size) if item.kind == "entry"]
     for kind, label in _GROUPS.items():
         group = [item for item in items if item.kind == kind]
@@ -57,6 +57,6 @@ def _describe(cache_dir: Path, items: list[Item]) -> list[str]:
     return [f"The cache {cache_dir} holds {total}.", f"{'size':>10}  {'last used':<10}  content", *rows]
 
 
-def _row(items: list[Item], label: str) -> str:
+def _row(items: list[CacheItem], label: str) -> str:
     last_used = time.strftime("%Y-%m-%d", time.localtime(max(item.last_used for item in items)))
     return f"{size_in_words(sum(item.size for item in items)):>10}  {last_used}  {label}"

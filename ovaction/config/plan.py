@@ -74,7 +74,7 @@ class Xfail(Record, frozen=True):
     reason: str
 
 
-class Acceptance(Record, frozen=True):
+class AcceptRule(Record, frozen=True):
     token: str
     reason: str
 
@@ -86,7 +86,7 @@ class Plan(ComparisonLimits, frozen=True):
     settings: Settings
     xfail: Xfail | None = None
     skip: str | None = None  # the reason
-    accepts: tuple[Acceptance, ...] = ()
+    accepts: tuple[AcceptRule, ...] = ()
     derived_from: str | None = None  # a path from the model's folder
     samples: str | None = None  # the glob; its files are the model's
     side_files: tuple[str, ...] = ()  # likewise
@@ -169,7 +169,7 @@ class _Layers:
                 case "skip":
                     values[name] = reason if value else None
                 case "accept":
-                    values["accepts"] += (Acceptance(value, reason),)
+                    values["accepts"] += (AcceptRule(value, reason),)
                 case _:
                     values[name] = value
 

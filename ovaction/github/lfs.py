@@ -38,7 +38,7 @@ class _Link(Record, frozen=True):
     header: dict[str, str] | None = None
 
 
-class _Problem(Record, frozen=True):
+class _LfsProblem(Record, frozen=True):
     code: int = 0
     message: str = ""
 
@@ -46,7 +46,7 @@ class _Problem(Record, frozen=True):
 class _Object(Record, frozen=True):
     oid: str
     actions: dict[str, _Link] | None = None
-    error: _Problem | None = None
+    error: _LfsProblem | None = None
 
 
 class _Batch(Record, frozen=True):
@@ -102,7 +102,7 @@ def _ask(client: Client, pointers: Sequence[LfsPointer]) -> dict[str, _Object]:
 def _link_in(answer: _Object | None, name: str) -> _Link:
     if answer and answer.actions and "download" in answer.actions:
         return answer.actions["download"]
-    problem = (answer and answer.error) or _Problem(message="it gave no link")
+    problem = (answer and answer.error) or _LfsProblem(message="it gave no link")
     fix = _FIXES.get(problem.code, "Run the job again.")
     raise SideError(f"Can't get {name} from GitHub's Git LFS: {one_line(problem.message, 200).rstrip('.')}. {fix}")
 

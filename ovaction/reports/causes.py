@@ -12,7 +12,7 @@ FEW_MODELS = 20  # of more, those with one cause are shown together
 FEW_GROUPS = 5
 
 
-class Group(Record, frozen=True):
+class CauseGroup(Record, frozen=True):
     """Models that stop at one stage, for one reason and cause."""
 
     stage: Stage
@@ -42,18 +42,18 @@ class StageCount(Record, frozen=True):
     reasons: tuple[ReasonCount, ...]
 
 
-def grouped(models: Iterable[Judged]) -> list[Group]:
+def grouped(models: Iterable[Judged]) -> list[CauseGroup]:
     """The largest group comes first."""
     members: defaultdict[tuple[Stage, Reason | None, str], list[Judged]] = defaultdict(list)
     for model in models:
         members[model.stage, model.reason, cause_of(model)].append(model)
-    groups = [Group(*key, tuple(found)) for key, found in members.items()]
+    groups = [CauseGroup(*key, tuple(found)) for key, found in members.items()]
     return sorted(groups, key=lambda group: -len(group.models))
 
 
-def by_stage(groups: Sequence[Group]) -> list[StageCount]:
+def by_stage(groups: Sequence[CauseGroup]) -> list[StageCount]:
     """The stage that stops most models comes first, and so does the commonest reason at each."""
-    members: defaultdict[Stage, defaultdict[Reason | None, list[Group]]] = defaultdict(lambda: defaultdict(list))
+    members: defaultdict[Stage, defaultdict[Reason | None, list[CauseGroup]]] = defaultdict(lambda: defaultdict(list))
     for group in groups:
         members[group.stage][group.reason].append(group)
     stages = []
@@ -67,7 +67,7 @@ def by_stage(groups: Sequence[Group]) -> list[StageCount]:
     return sorted(stages, key=lambda entry: -entry.models)
 
 
-def overview(groups: Sequence[Group]) -> str:
+def overview(groups: Sequence[CauseGroup]) -> str:
     """The whole in a line, where the causes are too many to take in. The commonest alone would mislead."""
     if len(groups) <= FEW_GROUPS:
         return ""

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from ovaction.records.changes import (
     Change,
     GraphDifference,
@@ -64,12 +66,18 @@ def change_lines(model: Judged, said: str) -> list[str]:
     lines += _interface_lines(change)
     lines += _side_file_lines(change)
     if change.difference and not change.difference.identical:
-        lines += _output_lines(change.difference, change.max_drift, said)
+        difference = _without_top1(change.difference) if model.quality or model.agreement else change.difference
+        lines += _output_lines(difference, change.max_drift, said)
         lines += [f"The parts that differ: {', '.join(change.difference.parts)}."] if change.difference.parts else []
         lines += _file_lines(change.difference)
     if change.timing:
         lines += _timing_lines(change.timing)
     return lines
+
+
+def _without_top1(difference: ModelDifference) -> ModelDifference:
+    """A task says it better, and in its own units."""
+    return replace(difference, outputs=tuple(replace(each, top1_agreement=None) for each in difference.outputs))
 
 
 def _interface_lines(change: Change) -> Iterator[str]:

@@ -86,7 +86,7 @@ class Observation:
 
 
 @dataclass
-class Regression:
+class BisectedModel:
     plan: Plan
     history: ReleaseStates
     observations: dict[int, Observation] = field(default_factory=dict)  # by the release's position
@@ -132,7 +132,7 @@ class Bisection:
     def __init__(self, releases: Sequence[Release], resources: RunResources, progress: Progress) -> None:
         self._releases, self._resources, self._progress = releases, resources, progress
         self._on_good: dict[str, Tested] = {}
-        self.regressions: list[Regression] = []
+        self.regressions: list[BisectedModel] = []
         self.doubts: dict[str, str] = {}  # by id: why it can't be told whether a model got worse at all
         self.notes: list[str] = []
 
@@ -143,7 +143,7 @@ class Bisection:
         for model_id, observation in sorted(self._observe(last, plans).items()):
             if observation.state == "bad":
                 history = ReleaseStates({0: "good", last: "bad"})
-                self.regressions.append(Regression(observation.tested.plan, history, {last: observation}))
+                self.regressions.append(BisectedModel(observation.tested.plan, history, {last: observation}))
             elif observation.state == "unknown":
                 self.doubts[model_id] = observation.note
         while True:

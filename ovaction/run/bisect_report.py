@@ -10,7 +10,7 @@ from ovaction.records.changes import OutputDrift
 from ovaction.records.results import Diagnosis
 from ovaction.records.terms import Record
 from ovaction.reports.quoting import code, prose
-from ovaction.run.bisect import Observation, Regression, Release, State
+from ovaction.run.bisect import BisectedModel, Observation, Release, State
 from ovaction.text import log_safe
 
 REGRESSIONS = "regressions"
@@ -36,7 +36,7 @@ class BisectFile(Record, frozen=True, kw_only=True):
     models: tuple[Bisected, ...]
 
 
-def bisected(regression: Regression, releases: Sequence[Release]) -> Bisected:
+def bisected(regression: BisectedModel, releases: Sequence[Release]) -> Bisected:
     history, model_id = regression.history, regression.plan.model.id
     notes = []
     if history.between:
@@ -86,7 +86,7 @@ def _folder_name(model_id: str) -> str:
     return "-".join([*words, digest])[-100:].lstrip("-")
 
 
-def tracker_report(found: Bisected, regression: Regression, diagnosis: Diagnosis, printed: Mapping[str, str]) -> str:
+def tracker_report(found: Bisected, regression: BisectedModel, diagnosis: Diagnosis, printed: Mapping[str, str]) -> str:
     """`printed` has what the reproducer gave on each release, if there is one."""
     settings = regression.plan.settings
     subject = code(diagnosis.op_type or found.id)

@@ -7,7 +7,7 @@ from ovaction.config.plan import Plan
 from ovaction.models import Model
 from ovaction.run.gathering import with_inferred_files
 from ovaction.sources.discover.inferred import Inference, is_record, unclaimed_files
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.sides.gaps import Gaps
 from ovaction.sources.sides.opening import Sides
 from ovaction.sources.sides.sameness import Sameness
@@ -15,7 +15,7 @@ from ovaction.text import first_few, one_line
 
 
 class Neighbours:
-    def __init__(self, sides: Sides, sameness: Sameness, gaps: Gaps, contents: Contents) -> None:
+    def __init__(self, sides: Sides, sameness: Sameness, gaps: Gaps, contents: GitContents) -> None:
         self._sameness, self._gaps, self._contents = sameness, gaps, contents
         self._theirs, self._ours = Inference(sides.theirs), Inference(sides.ours)
         self._uncompared: dict[str, str] = {}  # how to name each file, by its path

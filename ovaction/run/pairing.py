@@ -18,7 +18,7 @@ from ovaction.reports.progress import Progress
 from ovaction.run.gathering import Zoo, gather, plan_zoo, with_sources
 from ovaction.run.neighbours import Neighbours
 from ovaction.run.resources import RunResources
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.git.revision import Revision, SideError
 from ovaction.sources.sides.gaps import CommitGaps, Gaps
 from ovaction.sources.sides.opening import Sides, open_commit, open_source
@@ -60,7 +60,7 @@ def gather_both(resources: RunResources, progress: Progress, base: Revision | No
             'against = "base" works only in the GitHub Action, which knows the base of a pull request. '
             "Here, name the branch: --against git:origin/main. For a folder of that name, write ./base."
         )
-    contents = Contents(progress.downloading)
+    contents = GitContents(progress.downloading)
 
     def make_side(options: Options, sources: Sequence[str]) -> Side:
         return Side(options, sources, resources.list_external_data, progress.downloading)
@@ -115,7 +115,7 @@ def _on_the_other_side(label: str) -> Iterator[None]:
 
 
 class _Pairing:
-    def __init__(self, sides: Sides, contents: Contents, resources: RunResources) -> None:
+    def __init__(self, sides: Sides, contents: GitContents, resources: RunResources) -> None:
         self._sides, self._contents = sides, contents
         self._theirs, self._ours = sides.theirs, sides.ours
         self._sameness = Sameness(sides.theirs, sides.ours, contents, resources.list_external_data)

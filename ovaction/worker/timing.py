@@ -21,7 +21,7 @@ from ovaction.worker.runtimes.on_openvino import OpenVino, device_precision
 from ovaction.worker.runtimes.version import version_of
 
 
-class Stopwatch:
+class CpuStopwatch:
     def __init__(self) -> None:
         self._cpu = _cpu_time()
         self._wall = time.perf_counter()
@@ -95,7 +95,7 @@ def _load(job: LoadModel, context: Context) -> Timed:
     device_precision(job.settings)
     reset_peak_memory()
     without_model = memory("VmRSS")
-    stopwatch = Stopwatch()
+    stopwatch = CpuStopwatch()
     session = version.compiled()
     compiling = stopwatch.read()
     assert isinstance(session, OpenVino)
@@ -110,7 +110,7 @@ def _load(job: LoadModel, context: Context) -> Timed:
 
 
 def _time_of(work: Callable[[], object]) -> Timed:
-    stopwatch = Stopwatch()
+    stopwatch = CpuStopwatch()
     work()
     return stopwatch.read()
 

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from ovaction.config.plan import Acceptance, Plan, Settings
+from ovaction.config.plan import AcceptRule, Plan, Settings
 from ovaction.gate.change import BothSides, Circumstances, change_between, with_comparison
 from ovaction.gate.entries import CheckEntry, Entry
 from ovaction.models import Model
@@ -109,7 +109,7 @@ def test_a_models_own_findings_outlast_the_comparison():
 def test_a_token_stops_accepting_once_a_side_file_is_edited():
     def change(names, token=""):
         before, after = replace(OLD, side_files={"labels.txt": ["a"]}), replace(NEW, side_files={"labels.txt": names})
-        return change_between(before, after, compared(MOVED), replace(PLAN, accepts=(Acceptance(token, "Meant"),)))
+        return change_between(before, after, compared(MOVED), replace(PLAN, accepts=(AcceptRule(token, "Meant"),)))
 
     token = change(["a"]).token
     assert (change(["a"], token).accepted, change(["b"], token).accepted) == (True, False)
@@ -117,5 +117,5 @@ def test_a_token_stops_accepting_once_a_side_file_is_edited():
 
 def test_no_token_of_the_model_alone_accepts_a_change_of_only_a_side_file():
     token = change_between(OLD, OLD, compared(MOVED), PLAN).token
-    before, plan = replace(OLD, side_files={"labels.txt": ["a"]}), replace(PLAN, accepts=(Acceptance(token, "Meant"),))
+    before, plan = replace(OLD, side_files={"labels.txt": ["a"]}), replace(PLAN, accepts=(AcceptRule(token, "Meant"),))
     assert not change_between(before, OLD, BothSides(), plan).accepted

@@ -5,7 +5,7 @@ import yaml
 from sources.pairs import change, commit, git
 
 from ovaction.errors import SourceError
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import merge_base
 from ovaction.sources.workflows import earlier_urls
@@ -64,7 +64,7 @@ def earlier(tmp_path):
         git("init", "-q", top)
         commit({path: yaml.dump(document) for path, document in before.items()}, top)
         change(dict.fromkeys(before) | {path: yaml.dump(document) for path, document in after.items()}, top)
-        mirror = Mirror(merge_base(str(top), "HEAD"), str(tmp_path / "mirror"), Contents(lambda *_: None))
+        mirror = Mirror(merge_base(str(top), "HEAD"), str(tmp_path / "mirror"), GitContents(lambda *_: None))
         return earlier_urls(urls, mirror)
 
     return earlier

@@ -19,7 +19,7 @@ from ovaction.records.results import Result
 from ovaction.sources import layout
 from ovaction.sources.discover.keyed_npz import KeyedNpz
 from ovaction.sources.discover.shipped import DataSearch
-from ovaction.sources.discover.side_files import SideFiles
+from ovaction.sources.discover.side_files import SideFileFinder
 from ovaction.sources.source import Source
 from ovaction.text import printable
 from ovaction.trouble import stop_for_trouble
@@ -68,7 +68,7 @@ class SideFilesOnDisk:
 
     def __init__(self, source: Source, roots: tuple[str, ...], disk: Disk) -> None:
         self._source, self._roots, self._disk = source, roots, disk
-        self.by_name = SideFiles(self._names, self._may_leave)
+        self.by_name = SideFileFinder(self._names, self._may_leave)
         self._known: dict[tuple[object, ...], tuple[dict[str, str], bool]] = {}  # a folder's models share most files
 
     def with_files(self, model: Model) -> tuple[Model, bool]:

@@ -75,7 +75,7 @@ def has_side_files_above(folder: str) -> bool:
     return bool(_INNER_FOLDER.fullmatch(folder.rpartition("/")[2]))
 
 
-class SideFiles:
+class SideFileFinder:
     """Goes by names alone, so it serves a listing of the Hub as well as a disk."""
 
     def __init__(self, list_folder: Callable[[str], Sequence[str]], may_leave: Callable[[str], bool]) -> None:

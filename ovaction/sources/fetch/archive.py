@@ -20,7 +20,7 @@ import msgspec
 from ovaction.errors import SourceError
 from ovaction.sources.content import BZIP2, GZIP, XZ, ZIP, head_of, refuse_stand_in
 from ovaction.sources.fetch.receipt import recall, remember
-from ovaction.sources.fetch.tree import Limits, Totals, Tree
+from ovaction.sources.fetch.tree import Totals, Tree, UnpackLimits
 from ovaction.sources.source import Fetching
 from ovaction.text import one_line
 
@@ -31,7 +31,7 @@ _DAMAGE_NUMBERS = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMET
 _LONGEST_HEADER = _LONGEST_PADDING = 2**22
 
 
-def unpack(archive: Path, folder: Path, limits: Limits) -> Totals:
+def unpack(archive: Path, folder: Path, limits: UnpackLimits) -> Totals:
     """Makes the folder. Owners, modes and times are not kept. Raises OSError only for a fault of the disk."""
     tree = Tree(folder, limits)
     head = head_of(archive)
@@ -167,5 +167,5 @@ def _within_limits(entry: Path, label: str, fetching: Fetching) -> Path:
     return entry / _FILES
 
 
-def _limits(label: str, fetching: Fetching) -> Limits:
-    return Limits(label, fetching.size_limit, fetching.options.config.max_archive_members)
+def _limits(label: str, fetching: Fetching) -> UnpackLimits:
+    return UnpackLimits(label, fetching.size_limit, fetching.options.config.max_archive_members)

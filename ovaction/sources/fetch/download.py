@@ -26,7 +26,7 @@ from ovaction.sources.fetch.network import (
     explaining_certificates,
     wait_asked_in,
 )
-from ovaction.sources.fetch.receipt import Version
+from ovaction.sources.fetch.receipt import RemoteVersion
 from ovaction.sources.source import DownloadProgress
 from ovaction.sources.wire import promised_size
 from ovaction.text import size_in_words
@@ -38,7 +38,7 @@ _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 _LASTING_ERRORS = (requests.exceptions.SSLError, requests.TooManyRedirects, ValueError)
 
 
-def download(address: Address, target: Path, limit: int, progress: DownloadProgress) -> Version:
+def download(address: Address, target: Path, limit: int, progress: DownloadProgress) -> RemoteVersion:
     with target.open("wb") as file:
         transfer = _Transfer(address, file, limit, progress)
         try:
@@ -50,10 +50,10 @@ def download(address: Address, target: Path, limit: int, progress: DownloadProgr
             ) from None
         progress(address.public, file.tell(), file.tell())
     digest = transfer.digest.hexdigest()
-    return Version(digest, target.stat().st_size, transfer.etag, transfer.modified)
+    return RemoteVersion(digest, target.stat().st_size, transfer.etag, transfer.modified)
 
 
-def is_unchanged(address: Address, known: Version | None) -> bool:
+def is_unchanged(address: Address, known: RemoteVersion | None) -> bool:
     """Whether the server confirms that the file is as it was; None says that it was missing. False in any doubt."""
     try:
         if known is None:

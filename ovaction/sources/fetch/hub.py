@@ -17,7 +17,7 @@ from ovaction.models import weights_of_ir
 from ovaction.sources import layout
 from ovaction.sources.content import kind_of
 from ovaction.sources.discover.inferred import is_side_file_by_name, worth_reading
-from ovaction.sources.discover.side_files import SideFiles
+from ovaction.sources.discover.side_files import SideFileFinder
 from ovaction.sources.discover.unused import Unused
 from ovaction.sources.fetch.archive import unpack_file
 from ovaction.sources.fetch.hub_client import NotCached, Snapshot, list_repo, parse_hub_path
@@ -35,7 +35,7 @@ class RepoFiles:
         self.below: dict[str, list[str]] = defaultdict(list)  # by folder, the paths from there, without hidden ones
         self._children: dict[str, set[str]] = defaultdict(set)  # by folder, the names that may concern test data
         self._names: dict[str, set[str]] = defaultdict(set)
-        self.side_files = SideFiles(lambda folder: sorted(self._names[folder]), may_leave=bool)
+        self.side_files = SideFileFinder(lambda folder: sorted(self._names[folder]), may_leave=bool)
         for name in sorted(names):
             parts = name.split("/")
             for depth in reversed(range(len(parts))):

@@ -10,7 +10,7 @@ from ovaction.records.terms import Record
 T = TypeVar("T")
 
 
-class Version(Record, frozen=True):
+class RemoteVersion(Record, frozen=True):
     sha256: str
     size: int
     etag: str | None = None
@@ -20,8 +20,8 @@ class Version(Record, frozen=True):
 class Receipt(Record, frozen=True):
     kind: str  # of the entry
     key: str
-    version: Version
-    beside: dict[str, Version | None]  # a model's external data; None where the server had none
+    version: RemoteVersion
+    beside: dict[str, RemoteVersion | None]  # a model's external data; None where the server had none
 
 
 def recall(store: Store, kind: str, key: str, shape: type[T]) -> T | None:

@@ -22,7 +22,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Limits:
+class UnpackLimits:
     label: str
     size: int
     members: int
@@ -38,7 +38,7 @@ class Limits:
 
 
 class Tree:
-    def __init__(self, root: Path, limits: Limits) -> None:
+    def __init__(self, root: Path, limits: UnpackLimits) -> None:
         self.root, self.limits = root, limits
         self.totals = Totals()
         self.links: dict[str, str] = {}

@@ -17,7 +17,7 @@ from ovaction.sources.fetch.archive import find_unpacked, unpack_once
 from ovaction.sources.fetch.download import download, is_unchanged
 from ovaction.sources.fetch.network import NotFoundError
 from ovaction.sources.fetch.parallel import in_parallel
-from ovaction.sources.fetch.receipt import Receipt, Version, recall, remember
+from ovaction.sources.fetch.receipt import Receipt, RemoteVersion, recall, remember
 from ovaction.sources.source import Fetching, Source, below_folder, left_out
 
 # "file" is taken as it is; with "either", the content decides between an archive and a model.
@@ -124,7 +124,7 @@ class Remote:
         remember(self.store, "url", self.key, Receipt("file", key, version, beside))
         return Fetched(folder, version.sha256, self.name)
 
-    def _save_all_beside(self, workspace: Path) -> dict[str, Version | None]:
+    def _save_all_beside(self, workspace: Path) -> dict[str, RemoteVersion | None]:
         saved = {path: self._save_beside(path, workspace) for path in self.beside}
         named = []
         for owner in (self.name, *filter(layout.may_be_model, filter(saved.get, saved))):
@@ -134,7 +134,7 @@ class Remote:
         versions = in_parallel(lambda path: self._save_beside(path, workspace), paths)
         return saved | dict(zip(paths, versions, strict=True))
 
-    def _save_beside(self, path: str, workspace: Path) -> Version | None:
+    def _save_beside(self, path: str, workspace: Path) -> RemoteVersion | None:
         """None leaves it to the validate stage to report the data as missing."""
         target = workspace / path
         try:
@@ -144,7 +144,7 @@ class Remote:
             target.unlink()
             return None
 
-    def _save(self, address: Address, target: Path) -> Version:
+    def _save(self, address: Address, target: Path) -> RemoteVersion:
         version = download(address, target, self.fetching.size_limit, self.fetching.progress)
         refuse_stand_in(target, address.public)
         if address.sha256 not in (None, version.sha256):

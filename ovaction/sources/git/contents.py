@@ -27,7 +27,7 @@ class StandIn(NamedTuple):
         return os.path.join(self.revision.checkout, self.name)
 
 
-class Contents:
+class GitContents:
     def __init__(self, progress: DownloadProgress) -> None:
         self._progress = progress
         self.algorithm = "sha1"  # the repository's

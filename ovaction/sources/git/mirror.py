@@ -6,7 +6,7 @@ import posixpath
 from ovaction.containment import is_inside
 from ovaction.sources import layout
 from ovaction.sources.git import repository
-from ovaction.sources.git.contents import Contents, StandIn
+from ovaction.sources.git.contents import GitContents, StandIn
 from ovaction.sources.git.revision import Destination, Revision, SideError, TreeEntry, WorkingFolder
 from ovaction.text import one_line
 
@@ -16,7 +16,7 @@ _MAX_LINK_HOPS = 40  # as in Linux
 class Mirror:
     """Files are made only in folders that were made here, so nothing is ever written through a link."""
 
-    def __init__(self, revision: Revision, top: str, contents: Contents) -> None:
+    def __init__(self, revision: Revision, top: str, contents: GitContents) -> None:
         self.revision, self.top, self._contents = revision, top, contents
         self.notes: list[str] = []
         self._unopened: dict[str, tuple[Revision, str, TreeEntry]] = {top: (revision, "", TreeEntry("folder", None))}

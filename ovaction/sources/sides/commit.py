@@ -15,7 +15,7 @@ from ovaction.containment import is_inside
 from ovaction.errors import ConfigError
 from ovaction.sources import layout
 from ovaction.sources.discover.side_files import has_side_files_above, is_module, may_be_side_file
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import checkout_of, index_of
 from ovaction.sources.git.revision import Revision, SideError
@@ -25,7 +25,7 @@ from ovaction.sources.sides.side import Side
 class Survey:
     """Sorts the subfolders of a commit's folder. Those at or below a model's folder are never set apart."""
 
-    def __init__(self, revision: Revision, contents: Contents) -> None:
+    def __init__(self, revision: Revision, contents: GitContents) -> None:
         self._revision, self._contents = revision, contents
         self.same: set[str] = set()  # the working folder has the same files there; paths from the top
         self.without_models: set[str] = set()
@@ -101,7 +101,7 @@ class Survey:
         return True
 
 
-def _holds_pointers(folder: str, contents: Contents, ignored: Collection[str], below_model: bool) -> bool:
+def _holds_pointers(folder: str, contents: GitContents, ignored: Collection[str], below_model: bool) -> bool:
     """Whether a file in the working folder that may be a model's is a Git LFS pointer."""
     entries = [entry for entry in _scan(folder) if not layout.is_hidden(entry.name) and entry.path not in ignored]
     below_model = below_model or any(layout.may_be_model(one.name) or layout.may_be_ir(one.name) for one in entries)
@@ -167,7 +167,7 @@ def options_at(mirror: Mirror, ours: Options) -> Options:
     return replace(ours, config=config, config_path=path)
 
 
-def has_pointers(side: Side, checkout: str, contents: Contents) -> bool:
+def has_pointers(side: Side, checkout: str, contents: GitContents) -> bool:
     """Whether the checkout was made without Git LFS."""
     places = [*(source.path for source in side.local.values()), *side.named_files]
     # A model that is named alone may be in git itself, and its weights in Git LFS.
@@ -221,7 +221,7 @@ def _models_in(revision: Revision, folder: str, archives: bool) -> Iterator[str]
         yield from _models_in(revision, posixpath.join(folder, name), archives)
 
 
-def leave_out_same_folders(theirs: Side, ours: Side, contents: Contents) -> set[str]:
+def leave_out_same_folders(theirs: Side, ours: Side, contents: GitContents) -> set[str]:
     """Spares the mirror the folders that it would only repeat, and gives their paths on our side."""
     assert theirs.mirror
     revision, sources = theirs.mirror.revision, set(theirs.local.values())

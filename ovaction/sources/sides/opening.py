@@ -10,7 +10,7 @@ from ovaction.config.options import Options
 from ovaction.config.settings import ComparisonLimits, ResultSettings, Rule
 from ovaction.containment import is_inside
 from ovaction.sources.fetch.fetching import redact
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.git.mirror import Mirror
 from ovaction.sources.git.repository import merge_base
 from ovaction.sources.git.revision import Revision, SideError, WorkingFolder
@@ -23,7 +23,7 @@ _UNSET = dict.fromkeys(("xfail", "accept", "reason", "replaces", *ComparisonLimi
 
 
 class SharedRules:
-    def __init__(self, theirs: Side, ours: Side, contents: Contents) -> None:
+    def __init__(self, theirs: Side, ours: Side, contents: GitContents) -> None:
         self._theirs, self._ours, self._contents = theirs, ours, contents
         self.same_runtime = self._same("memory_limit") and self._same("openvino")
         self.same_model_zoo = self._same("zoo_url") and self._same("zoo_index")
@@ -84,7 +84,7 @@ class Sides:
     alerts: list[str] = field(default_factory=list)  # of models for which nothing could be compared
 
 
-def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Sides:
+def open_source(options: Options, make_side: MakeSide, contents: GitContents) -> Sides:
     source = str(options.config.against)
     flags = {key: value for key, value in options.flags.items() if key != "sources"}
     if "against" in options.flags:
@@ -103,7 +103,7 @@ def open_source(options: Options, make_side: MakeSide, contents: Contents) -> Si
 
 
 def open_commit(
-    options: Options, make_side: MakeSide, contents: Contents, scratch: str, base: Revision | None
+    options: Options, make_side: MakeSide, contents: GitContents, scratch: str, base: Revision | None
 ) -> Sides:
     ours = make_side(options, options.sources)
     revision = base or merge_base(checkout_for(ours), str(options.config.against).removeprefix("git:"))

@@ -16,14 +16,14 @@ from ovaction.files import stamp_of
 from ovaction.models import Model
 from ovaction.sources.content import head_of, is_text
 from ovaction.sources.discover.model_ports import ports_of
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.sources.layout import may_be_model, may_be_prose_or_code
 from ovaction.sources.sides.side import Side
 from ovaction.sources.source import ListExternalData
 
 
 class Sameness:
-    def __init__(self, theirs: Side, ours: Side, contents: Contents, list_external_data: ListExternalData) -> None:
+    def __init__(self, theirs: Side, ours: Side, contents: GitContents, list_external_data: ListExternalData) -> None:
         self._theirs, self._ours, self._contents = theirs, ours, contents
         self._list_external_data = functools.cache(list_external_data)
         self._ignored = {*theirs.ignored, *ours.ignored}

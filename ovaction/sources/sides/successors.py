@@ -11,7 +11,7 @@ from ovaction.config.plan import ruled
 from ovaction.errors import ConfigError, did_you_mean
 from ovaction.models import Model
 from ovaction.sources.discover.model_ports import ModelPorts, ports_of
-from ovaction.sources.git.contents import Contents
+from ovaction.sources.git.contents import GitContents
 from ovaction.text import one_line
 
 # Model servers keep the versions of NAME in NAME/1/, NAME/2/ and so on.
@@ -82,7 +82,7 @@ def is_archived(model_id: str) -> bool:
     return any(map(_RETIRED.fullmatch, _WORD.findall(model_id.lower())))
 
 
-def find_moves(gone: Sequence[Model], added: Sequence[Model], contents: Contents) -> dict[str, Model]:
+def find_moves(gone: Sequence[Model], added: Sequence[Model], contents: GitContents) -> dict[str, Model]:
     """By the new id, the model that had the same bytes. Of several, it is the one whose files are most alike."""
     by_hash: dict[str, list[Model]] = {}
     for old in gone if added else ():
@@ -102,7 +102,7 @@ def find_moves(gone: Sequence[Model], added: Sequence[Model], contents: Contents
     return moves
 
 
-def _likeness(old: Model, new: Model, contents: Contents) -> tuple[bool, int]:
+def _likeness(old: Model, new: Model, contents: GitContents) -> tuple[bool, int]:
     same_data = len(old.files) == len(new.files) and all(map(contents.same, old.files, new.files))
     return same_data, len(set(old.id.split("/")) & set(new.id.split("/")))
 
@@ -120,7 +120,7 @@ class _Traits(NamedTuple):
     role: str | None  # in an encoder-decoder
 
 
-def find_successors(gone: Sequence[Model], added: Sequence[Model], contents: Contents) -> Successors:
+def find_successors(gone: Sequence[Model], added: Sequence[Model], contents: GitContents) -> Successors:
     """Pairs two models that share their name or their interface, where each is more like the other than any rival."""
     if not (gone and added):
         return Successors({}, {})

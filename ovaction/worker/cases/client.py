@@ -22,7 +22,7 @@ from ovaction.text import one_line
 from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.recipes import Recipe
 from ovaction.worker.cases.generate.remarks import no_data
-from ovaction.worker.cases.generate.search import Search
+from ovaction.worker.cases.generate.search import InputSearch
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
 from ovaction.worker.model.data_sets import LoadedSet
@@ -124,7 +124,7 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
         return []
 
     skeleton = skeleton_of(path)
-    search = Search(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
+    search = InputSearch(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
     first = search.first()
     # Only the reference can tell whether a corner is defined.
     return [LoadedSet(found.name, found.inputs, []) for found in (first, *search.others(first, corners=False))]

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from ovaction.records.checks import Bound, OutputCheck
 from ovaction.records.decoding import CacheMismatch
 from ovaction.text import round_up
-from ovaction.worker.drivers.decoder import EXACT, Driver, Run
+from ovaction.worker.drivers.decoder import EXACT, Driver, TokenRun
 from ovaction.worker.drivers.logits import Logits, apart, from_top, relative_error
-from ovaction.worker.faults import Fault
-from ovaction.worker.metrics.engine import evaluate
+from ovaction.worker.faults import Fault, detached
 
 ALONE = "decoded through the cache"
 PADDED = "decoded through the cache, left-padded in a batch"
@@ -27,17 +26,6 @@ _JITTER = 2**-9
 
 
 @dataclass(frozen=True)
-class Point:
-    """A step of the decoding, as a case. The prompt is step 0."""
-
-    step: int
-
-    @property
-    def name(self) -> str:
-        return str(self.step)
-
-
-@dataclass(frozen=True)
 class State:
     """What a decoder gives after some tokens."""
 
@@ -45,21 +33,25 @@ class State:
     cache: list[Any]
 
 
-Route = Callable[[Point], State]
-_POINTS = [Point(step) for step in range(_STEPS + 1)]
+Route = Callable[[int], State]  # by step, where the prompt is step 0
 
 
 class Errors:
-    """A metric: how far one route lies from another at each step, in the logits and in each tensor of the cache."""
+    """How far one route lies from another at each step, in the logits and in each tensor of the cache."""
 
     def __init__(self, got: Route, expected: Route) -> None:
         self.logits: dict[int, float] = {}
         self.cache: dict[int, list[float]] = {}
-        self.faults = {int(name): fault for name, fault in evaluate(_POINTS, got, expected, [self]).items()}
+        self.faults: dict[int, Fault] = {}
+        for step in range(_STEPS + 1):
+            try:
+                self._add(step, expected(step), got(step))
+            except Fault as fault:
+                self.faults[step] = detached(fault)
 
-    def add(self, case: Point, got: State, expected: State) -> None:
-        self.logits[case.step] = apart(got.logits, expected.logits)
-        self.cache[case.step] = list(map(relative_error, got.cache, expected.cache))
+    def _add(self, step: int, expected: State, got: State) -> None:
+        self.logits[step] = apart(got.logits, expected.logits)
+        self.cache[step] = list(map(relative_error, got.cache, expected.cache))
 
 
 class CacheCheck:
@@ -69,7 +61,7 @@ class CacheCheck:
         self._driver, self._decoder = driver, driver.decoder
         # Tokens that come again make a model lean on its context.
         self._tokens = (*driver.decoder.start_tokens, *driver.seeded(_PROMPT - 2, seed) * 3)[: _PROMPT + _STEPS]
-        self._full_passes = {point: self._full_pass(point) for point in _POINTS}
+        self._full_passes = {step: self._full_pass(step) for step in range(_STEPS + 1)}
         self.checks: list[OutputCheck] = []
         self.mismatch: CacheMismatch | None = None
         self.fault: Fault | None = None  # with which the step of the mismatch ended
@@ -145,18 +137,18 @@ class CacheCheck:
         doubt = 2 if self._driver.vocabulary < 1000 else 1
         return [max(self._driver.rounding, doubt * _MARGIN * float(each)) for each in noise]
 
-    def _full_pass(self, point: Point) -> State:
+    def _full_pass(self, step: int) -> State:
         run = self._driver.start()
-        return State(from_top(run.feed([self._tokens[: _PROMPT + point.step]])[-1]), run.cache)
+        return State(from_top(run.feed([self._tokens[: _PROMPT + step]])[-1]), run.cache)
 
-    def _in_company(self, point: Point) -> State:
+    def _in_company(self, step: int) -> State:
         """The full pass beside other rows, or else before other tokens. Dynamic quantization then has other scales."""
-        tokens = self._tokens[: _PROMPT + point.step]
-        others = [self._driver.seeded(len(tokens), seed + 3 * point.step) for seed in (1, 2, 3)]
+        tokens = self._tokens[: _PROMPT + step]
+        others = [self._driver.seeded(len(tokens), seed + 3 * step) for seed in (1, 2, 3)]
         rows = [tokens, *others] if self._decoder.takes_batches else [tokens + others[0]]
         run = self._driver.start([0] * len(rows))
         logits = run.feed(rows)[: len(tokens)][-1]
-        shapes = [tensor.shape for tensor in self._full_passes[point].cache]
+        shapes = [tensor.shape for tensor in self._full_passes[step].cache]
         ours = [tensor[tuple(map(slice, shape))] for tensor, shape in zip(run.cache, shapes, strict=True)]
         return State(logits, ours)
 
@@ -166,17 +158,17 @@ class CacheCheck:
         rows = [ours, self._driver.seeded(len(ours), seed=1)] if padding else [ours]
         run = self._driver.start((padding, 0)[: len(rows)])
 
-        def state_at(point: Point) -> State:
-            end = padding + _PROMPT + point.step
-            if jitter and point.step:
+        def state_at(step: int) -> State:
+            end = padding + _PROMPT + step
+            if jitter and step:
                 _shake(run, jitter)
-            logits = run.feed([row[end - 1 if point.step else 0 : end] for row in rows])[-1]
+            logits = run.feed([row[end - 1 if step else 0 : end] for row in rows])[-1]
             return State(logits, [] if padding else run.cache)
 
         return state_at
 
 
-def _shake(run: Run, jitter: float) -> None:
+def _shake(run: TokenRun, jitter: float) -> None:
     """By less than a step of 8 bits, which is enough to flip some roundings."""
     random = np.random.default_rng(0)
     run.cache = [(part * random.uniform(1 - jitter, 1 + jitter, part.shape)).astype(part.dtype) for part in run.cache]

@@ -48,7 +48,7 @@ _LOSS = 0.25
 
 
 @dataclass(frozen=True)
-class Subject:
+class TriedSet:
     """The set that a way of running is tried on."""
 
     name: str
@@ -119,7 +119,7 @@ class Deployment:
             self._version.context.hold(session)  # releasing it may end the process
         return session
 
-    def _from_cache(self, subject: Subject) -> None:
+    def _from_cache(self, subject: TriedSet) -> None:
         def answers() -> Calls | None:
             loaded = self._second_session({"CACHE_DIR": self._session.cache_folder or ""})
             if not loaded.came_from_cache:
@@ -147,7 +147,7 @@ class Deployment:
             return
         trial, got = tried
         trial.bounds = given.comparison.settings.recorded
-        if said := self._hold("batch", Subject(given.name, given.origin, fingerprint(values), trial), lambda: got):
+        if said := self._hold("batch", TriedSet(given.name, given.origin, fingerprint(values), trial), lambda: got):
             rule = f'Each of the {ROWS} rows along "{one_line(axes.name, 100)}" must give what it gives alone.'
             self._fail("batch", f"{said} {rule} Export it with a batch that is really dynamic, or with a fixed one.")
 
@@ -171,7 +171,7 @@ class Deployment:
             if not any(warning.startswith(reason) for warning in self._found.warnings):
                 self._found.warnings.append(f"{said} {departure.in_words} in a batch of {ROWS}.")
 
-    def _with_defaults(self, subject: Subject) -> None:
+    def _with_defaults(self, subject: TriedSet) -> None:
         def answers(remedy: Properties) -> Calls:
             return in_turn(self._second_session(DEFAULTS | remedy), subject.trial.calls)
 
@@ -189,7 +189,7 @@ class Deployment:
         why = "OpenVINO then quantizes a cache or activations, by itself or as the IR's runtime_options ask."
         self._fail("defaults", f"{said} {why} {named} mends it. Deploy it with that, and say so in this rule:", rule)
 
-    def _hold(self, usage: Usage, subject: Subject, answers: Callable[[], Calls | None], loss: float = 0.0) -> str:
+    def _hold(self, usage: Usage, subject: TriedSet, answers: Callable[[], Calls | None], loss: float = 0.0) -> str:
         """Adds the checks, and says in a sentence what the first that fails found."""
         names, way = list(map(label_of, self._version.output_names)), WAYS[usage]
         name = name_of_check(subject.name, usage)
@@ -223,20 +223,20 @@ class Deployment:
         return Yardstick(self._version, self._session.precision)
 
     @functools.cached_property
-    def _subject(self) -> Subject | None:
+    def _subject(self) -> TriedSet | None:
         """A decoder's loop, or else the first set that runs, with real inputs before generated ones."""
         if "logits" in self._version.output_names:
             from ovaction.worker.usage.decoding import decoding_trial
 
             if decoded := decoding_trial(self._version, self._session):
-                return Subject("decoded tokens", "generated", fingerprint(decoded.calls[0]), decoded)
+                return TriedSet("decoded tokens", "generated", fingerprint(decoded.calls[0]), decoded)
         for given in sorted(self._sets, key=lambda each: each.origin == "generated")[:_MOST_SETS]:
             # What shapes only a state shows from the second call on.
             for count in (2, 1) if self._version.is_stateful else (1,):
                 with unless_faulty():
                     calls, plainly = [given.read().inputs] * count, functools.partial(in_turn, self._session)
                     trial = Trial(calls, plainly(calls), plainly, given.comparison.settings.recorded)
-                    return Subject(given.name, given.origin, fingerprint(calls[0]), trial)
+                    return TriedSet(given.name, given.origin, fingerprint(calls[0]), trial)
         return None
 
 

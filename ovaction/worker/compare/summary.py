@@ -12,13 +12,13 @@ from ovaction.worker.cases.shared_sets import SharedSet, SharedSets
 from ovaction.worker.compare.samples import SampleSeries
 from ovaction.worker.compare.sets import SetSeries
 from ovaction.worker.faults import Fault
-from ovaction.worker.metrics.drift import CaseDrift, Matches, by_position, worst_of
+from ovaction.worker.metrics.drift import CaseDrift, SameCount, by_position, worst_of
 
 _LISTED_SETS = 12
 _MOST_NOTES = 12
 
 
-def output_drift(drifts: Sequence[CaseDrift], top1: Matches | None = None) -> OutputDrift:
+def output_drift(drifts: Sequence[CaseDrift], top1: SameCount | None = None) -> OutputDrift:
     """Sums up the drifts of one output. A set on which it is unstable counts only if all are."""
     name, telling = drifts[0].output, [drift for drift in drifts if not drift.unstable]
     if not telling:

@@ -52,7 +52,7 @@ class Loaded:
         return {role: part.compiled() for role, part in self._decoder.parts.items() if role != "decoder"}
 
 
-class Run:
+class TokenRun:
     """Some rows of tokens on their way through a decoder, from an empty cache."""
 
     def __init__(
@@ -126,12 +126,12 @@ class Driver:
         self.loaded = session if isinstance(session, Loaded) else Loaded(decoder, session)
         self._encoded: dict[Source, Encoded] = {}  # of the noise, and of the latest other source
 
-    def start(self, paddings: Sequence[int] = (0,), first_position: int = 0, source: Source | None = None) -> Run:
+    def start(self, paddings: Sequence[int] = (0,), first_position: int = 0, source: Source | None = None) -> TokenRun:
         source = source or self.noise
         if source not in self._encoded:
             self._encoded = {known: value for known, value in self._encoded.items() if known == self.noise}
             self._encoded[source] = self.encode(source)
-        return Run(self.decoder, self.loaded, self._encoded[source], paddings, first_position)
+        return TokenRun(self.decoder, self.loaded, self._encoded[source], paddings, first_position)
 
     def encode(self, source: Source | None = None) -> Encoded:
         """Runs the encoder, where there is one."""
@@ -173,7 +173,7 @@ class Driver:
             yield from run.feed([row[start : passage.padding + end] for row in rows])[-count:]
             start = passage.padding + end
 
-    def greedy(self, prompt: Sequence[int], count: int, run: Run | None = None) -> tuple[int, ...]:
+    def greedy(self, prompt: Sequence[int], count: int, run: TokenRun | None = None) -> tuple[int, ...]:
         """An encoder-decoder follows its generation config, and stops after its end token."""
         run, tokens, made = run or self.start(), list(prompt), []
         for position in range(len(prompt), len(prompt) + count):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from ovaction.worker.drivers.decoder import Driver, Run
+from ovaction.worker.drivers.decoder import Driver, TokenRun
 from ovaction.worker.drivers.decoder_ports import Decoder
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.version import Version
@@ -25,7 +25,7 @@ class Writer:
 
     def run(self, inputs: list[Value]) -> list[Value]:
         driver = self._driver
-        run = Run(driver.decoder, driver.loaded, driver.encode(lambda _: inputs))
+        run = TokenRun(driver.decoder, driver.loaded, driver.encode(lambda _: inputs))
         return [np.array(driver.greedy(driver.decoder.start_tokens, self._most, run))]
 
     def new_request(self) -> Callable[[list[Value]], list[Value]]:

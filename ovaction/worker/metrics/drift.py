@@ -58,14 +58,14 @@ class CaseDrift:
 
 
 @dataclass(frozen=True)
-class Matches:
+class SameCount:
     """How many of an output's labels, or of its rows' top classes, are the same in both versions."""
 
     same: int = 0
     count: int = 0
 
-    def __add__(self, other: "Matches") -> "Matches":
-        return Matches(self.same + other.same, self.count + other.count)
+    def __add__(self, other: "SameCount") -> "SameCount":
+        return SameCount(self.same + other.same, self.count + other.count)
 
     @property
     def share(self) -> float | None:
@@ -79,8 +79,8 @@ class DriftMetric:
         self._old = old
         self.drifts: list[CaseDrift] = []
         self._of_many: dict[int, list[CaseDrift]] = {}  # by position, like the rest
-        self.top1: dict[int, Matches] = {}  # on samples
-        self._labels: dict[int, Matches] = {}
+        self.top1: dict[int, SameCount] = {}  # on samples
+        self._labels: dict[int, SameCount] = {}
         self._names: dict[int, str] = {}
         self.dropped_labels, self.dropped_flips = Counter[int](), Counter[int]()  # of the samples that weren't kept
 
@@ -90,9 +90,9 @@ class DriftMetric:
         drift = CaseDrift(case, position, output.name, lambda: output, found, labels, same=found.equal)
         self._names[position] = output.name
         if labels:
-            self._labels[position] = self._labels.get(position, Matches()) + Matches(labels - drift.flips, labels)
+            self._labels[position] = self._labels.get(position, SameCount()) + SameCount(labels - drift.flips, labels)
         if case.origin == "sample":
-            self.top1[position] = self.top1.get(position, Matches()) + _top1(self._old.meanings[position], output)
+            self.top1[position] = self.top1.get(position, SameCount()) + _top1(self._old.meanings[position], output)
         if is_one_of_many and not self._make_room_for(drift):
             return
         self.drifts.append(replace(drift, read_values=self._old.context.put_aside(output)))
@@ -102,10 +102,10 @@ class DriftMetric:
     def count(self, rows: OutputPair) -> None:
         """Takes many samples' values, joined on their first axis, of which none is to be kept."""
         position = rows.position
-        self.top1[position] = self.top1.get(position, Matches()) + _top1(self._old.meanings[position], rows)
+        self.top1[position] = self.top1.get(position, SameCount()) + _top1(self._old.meanings[position], rows)
         if rows.is_label:
             labels, flips = rows.old.size, int(np.count_nonzero(rows.new != rows.old))
-            self._labels[position] = self._labels.get(position, Matches()) + Matches(labels - flips, labels)
+            self._labels[position] = self._labels.get(position, SameCount()) + SameCount(labels - flips, labels)
             self.dropped_labels[position] += labels
             self.dropped_flips[position] += flips
 
@@ -130,16 +130,16 @@ class DriftMetric:
         return [Finding("label agreement", self._names[at], matches.share, is_share=True) for at, matches in labels]
 
 
-def _top1(meaning: OutputMeaning, output: OutputPair) -> Matches:
+def _top1(meaning: OutputMeaning, output: OutputPair) -> SameCount:
     new, old = output.new, output.old
     if not (isinstance(old, np.ndarray) and is_float(old) and old.size and np.shape(new) == old.shape):
-        return Matches()
+        return SameCount()
     while old.ndim > 2 and old.shape[-1] == 1:
         new, old = new[..., 0], old[..., 0]
     if not (old.ndim and old.shape[-1] > 1 and meaning.holds_class_scores(old.ndim)):
-        return Matches()
+        return SameCount()
     agree = widened(new).argmax(axis=-1) == widened(old).argmax(axis=-1)
-    return Matches(int(np.count_nonzero(agree)), int(agree.size))
+    return SameCount(int(np.count_nonzero(agree)), int(agree.size))
 
 
 def by_position(drifts: Iterable[CaseDrift]) -> dict[int, list[CaseDrift]]:

@@ -69,7 +69,7 @@ def move_between(pairs: Iterable[tuple[Value, Value]]) -> Move:
         old, new = (np.where(np.isfinite(side), side, 0).astype(np.float64) for side in (old, new))
         was, now = math.sqrt(old @ old) + 1e-30, math.sqrt(new @ new) + 1e-30
         count, centre = count + 1, centre + old / was
-        cosines += old @ new / was / now if old.any() or new.any() else 1
+        cosines += float(old @ new) / was / now if old.any() or new.any() else 1
         stretch += abs(math.log(now / was))
     if not count:
         return Move("it gives no vectors", False)

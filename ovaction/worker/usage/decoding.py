@@ -13,7 +13,7 @@ from ovaction.worker.usage.trials import Calls, Trial, in_turn
 _PROMPT, _STEPS = 8, 4
 
 
-class _Recorder:
+class _NotingSession:
     """A session that notes the calls of its latest request."""
 
     def __init__(self, session: Session) -> None:
@@ -41,7 +41,7 @@ def decoding_trial(version: Version, session: Session) -> Trial | None:
     def only_logits(answers: Calls) -> Calls:
         return [[value if at == decoder.logits else None for at, value in enumerate(outputs)] for outputs in answers]
 
-    recorder = _Recorder(session)
+    recorder = _NotingSession(session)
     driver = Driver(decoder, recorder)
     with unless_faulty():
         # Tokens that come again make a model lean on its context.

@@ -15,7 +15,7 @@ from zoos import LFS_POINTER, write
 
 from ovaction.errors import SourceError
 from ovaction.sources.fetch.archive import unpack
-from ovaction.sources.fetch.tree import Limits
+from ovaction.sources.fetch.tree import UnpackLimits
 
 FILES = model_files("a") | model_files("b")
 LINK, HARD_LINK = tarfile.SYMTYPE, tarfile.LNKTYPE
@@ -132,7 +132,7 @@ def test_no_mix_of_members_writes_or_points_outside(members):
         top = Path(name).resolve()
         archive, root = write(top / "1/2/3/zoo.tar", tarred(members, "w")), top / "1/2/3/root"
         try:
-            unpack(archive, root, Limits("zoo", 1000, 10))
+            unpack(archive, root, UnpackLimits("zoo", 1000, 10))
         except SourceError:
             assert not any(path.is_symlink() and path.exists() for path in root.rglob("*"))
         else:
@@ -146,7 +146,9 @@ def test_flipped_byte_gives_a_clear_error_or_every_file(name, place, mask):
     content[place % len(content)] ^= mask
     with tempfile.TemporaryDirectory() as folder:
         try:
-            totals = unpack(write(Path(folder, name), bytes(content)), Path(folder, "root"), Limits(name, 2**20, 99))
+            totals = unpack(
+                write(Path(folder, name), bytes(content)), Path(folder, "root"), UnpackLimits(name, 2**20, 99)
+            )
         except SourceError:
             return
         assert totals.members >= len(FILES)

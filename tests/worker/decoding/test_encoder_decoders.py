@@ -14,7 +14,7 @@ from ovaction.gate.verdict import Limits, verdict
 from ovaction.models import Model
 from ovaction.protocol import CompareModels, Hooks
 from ovaction.records.results import Result
-from ovaction.sources.discover.side_files import SideFiles
+from ovaction.sources.discover.side_files import SideFileFinder
 from ovaction.worker.cases.samples.audio import LogMel
 from ovaction.worker.checks.decoder import with_cache_check
 from ovaction.worker.compare.versions import compare_models
@@ -31,7 +31,7 @@ def model(tmp_path):
 
     def made(kind, layout="onnx", table=None, part=None, **changes):
         path = str(export(next(folders), kind, layout, **changes) / (part or LEADS[layout]))
-        beside = SideFiles(os.listdir, lambda _: False)
+        beside = SideFileFinder(os.listdir, lambda _: False)
         given = {"samples": (str(table),), "listed_samples": tuple(map(str, table.parent.iterdir()))} if table else {}
         return Model("m", path, side_files=beside.of(path), parts=beside.parts_of(path), **given)
 

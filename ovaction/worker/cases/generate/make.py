@@ -13,7 +13,7 @@ from ovaction.text import one_line
 from ovaction.worker.cases.generate import remarks
 from ovaction.worker.cases.generate.inputs import Generator
 from ovaction.worker.cases.generate.recipes import Recipe, Sizes
-from ovaction.worker.cases.generate.search import Search, ValidSet
+from ovaction.worker.cases.generate.search import InputSearch, ValidSet
 from ovaction.worker.cases.generate.validity import Validator
 from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault, fault_from
@@ -100,7 +100,7 @@ class _Maker:
         self._made = MadeData()
 
     def generate(self, generator: Generator) -> None:
-        search = Search(generator, self._outputs, self._validator.judge)
+        search = InputSearch(generator, self._outputs, self._validator.judge)
         first = self._add_first(search)
         left_out = self._left_out([self.sets[0].bounds])
         # Where ties spoil every draw of the first set, they would spoil the others.
@@ -121,7 +121,7 @@ class _Maker:
         warnings = (remarks.batch_warning(_said(search.batch_refusal, self._job)),) if search.batch_refusal else ()
         self._made = MadeData(generated, warnings=warnings, repeatable=not search.ran_out_of_memory)
 
-    def _add_first(self, search: Search) -> ValidSet:
+    def _add_first(self, search: InputSearch) -> ValidSet:
         for draw in range(_DRAWS):
             first = search.first(draw)
             bounds = self._measurer.bounds(first.inputs, first.outputs)

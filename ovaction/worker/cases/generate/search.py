@@ -48,7 +48,7 @@ class ValidSet:
     outputs: list[Value]
 
 
-class Search:
+class InputSearch:
     def __init__(self, generator: Generator, outputs: Sequence[onnx.ValueInfoProto], judge: Judge) -> None:
         self._generator, self._ports, self._judge = generator, outputs, judge
         self.dropped: dict[str, str] = {}  # by name, why

@@ -22,7 +22,7 @@ _PASSING = _QUANTIZERS | {
 }
 
 
-class Wiring:
+class QuantizerWiring:
     """Who makes and who reads each tensor of a graph."""
 
     def __init__(self, graph: EditableGraph) -> None:
@@ -78,7 +78,7 @@ class QuantizedLayers:
     """A layer is a node of the source. In float, it has the source's weights, and its inputs pass no quantizer."""
 
     def __init__(self, source: EditableGraph, copy: EditableGraph) -> None:
-        self._source, self._copy = Wiring(source), Wiring(copy)
+        self._source, self._copy = QuantizerWiring(source), QuantizerWiring(copy)
         self._names = [text_of(node.name or node.output[0]) for node in source.nodes]
         aliases = [(name, at) for at in range(len(source.nodes)) for name in source.names_of(at)[1:]]
         self._by_name = dict(aliases) | {node.name: at for at, node in enumerate(source.nodes) if node.name}

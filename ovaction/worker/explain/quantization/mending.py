@@ -19,7 +19,7 @@ from ovaction.worker.explain.quantization.graphs import editable
 from ovaction.worker.explain.quantization.layers import QuantizedLayers
 from ovaction.worker.explain.quantization.ranges import calibration_hint
 from ovaction.worker.explain.quantization.search import Damage, OutOfTime, culprits
-from ovaction.worker.explain.quantization.trials import Case, SourceAnswers, Trial
+from ovaction.worker.explain.quantization.trials import Case, LayerTrial, SourceAnswers
 from ovaction.worker.explain.quantization.weights import WAYS
 from ovaction.worker.faults import bad_data, fault_from
 from ovaction.worker.model.dataflow import has_quantizer_pairs, is_quantized
@@ -92,7 +92,7 @@ class _Mender:
         hints = tuple(self._hints(searched, before[0]))
         return replace(mending, message=mending.message + ending, hints=hints, trials=self._trials)
 
-    def _trial(self, version: Version, cases: Sequence[Case]) -> Trial:
+    def _trial(self, version: Version, cases: Sequence[Case]) -> LayerTrial:
         self._trials += 1
         self._context.send(Advanced(self._trials, len(self._layers.names)))
         return self._answers.trial(version, cases)
@@ -100,26 +100,26 @@ class _Mender:
     def _with_in_float(self, layers: Collection[str], folder: Path | None = None) -> Version:
         return self._graph.saved(self._layers.feeds(layers), folder or self._scratch)
 
-    def _damage(self, cases: Sequence[Case], of_copy: Trial, in_float: frozenset[str]) -> Damage:
+    def _damage(self, cases: Sequence[Case], of_copy: LayerTrial, in_float: frozenset[str]) -> Damage:
         if not in_float:
             return self._left_of(of_copy, of_copy)
         if time.monotonic() > self._deadline:
             raise OutOfTime
         return self._left_of(of_copy, self._trial(self._with_in_float(in_float), cases))
 
-    def _left_of(self, of_copy: Trial, trial: Trial) -> Damage:
+    def _left_of(self, of_copy: LayerTrial, trial: LayerTrial) -> Damage:
         of_figure = of_outputs = trial.error / (of_copy.error or 1.0)
         if self._steers_by != "drift" and (loss := of_copy.loss(self._steers_by)):
             # Any rounding may tip one close call.
             of_figure = trial.loss(self._steers_by) / loss if trial.flips > 1 else 0.0
         return Damage(of_figure, of_outputs, trial.is_sound)
 
-    def _won(self, of_copy: Trial, trial: Trial) -> float:
+    def _won(self, of_copy: LayerTrial, trial: LayerTrial) -> float:
         """The share of the copy's loss that is gone in this trial."""
         left = self._left_of(of_copy, trial).of_figure
         return 1 - (math.sqrt(left) if self._steers_by == "drift" else left)
 
-    def _restore_weights(self, cases: Sequence[Case], of_copy: Trial) -> None:
+    def _restore_weights(self, cases: Sequence[Case], of_copy: LayerTrial) -> None:
         """With every layer in float the copy must be its source again, or else quantization is not what differs."""
         trials = {}
         for way in WAYS:
@@ -133,7 +133,9 @@ class _Mender:
             facts = f"With all its quantized layers in float, the copy still drifts by {best.drift:.3g} from the source"
             raise bad_data(f"{facts}, so more than quantization differs. Is it made from this source? {_KINDS}")
 
-    def _verified(self, chosen: list[str], held_out: Sequence[Case], of_copy: Trial, is_final: bool) -> Mending | None:
+    def _verified(
+        self, chosen: list[str], held_out: Sequence[Case], of_copy: LayerTrial, is_final: bool
+    ) -> Mending | None:
         """None where the layers that the whole search has found don't help on the other cases."""
         layers, metric, folder = self._layers, _METRICS[self._metric], Path(self._job.folder)
         folder.mkdir(parents=True)
@@ -189,7 +191,7 @@ class _Mender:
                 break
         return quickest[0] / quickest[1]
 
-    def _hints(self, cases: Sequence[Case], of_copy: Trial) -> Iterator[str]:
+    def _hints(self, cases: Sequence[Case], of_copy: LayerTrial) -> Iterator[str]:
         copy, answers = self._copy, self._answers
         if not answers.has_samples:
             yield "No real samples were run, and even a sound copy drifts on other inputs. Name some with --samples."
@@ -216,7 +218,7 @@ def _require_quantizers(source: Version, copy: Version, layers: QuantizedLayers)
         raise bad_data(f"No layer of the copy has a quantizer. {_KINDS}")
 
 
-def _metric_of(trial: Trial) -> str:
+def _metric_of(trial: LayerTrial) -> str:
     """The first that shows a loss: the task's figure, agreement, or drift."""
     quality = trial.ruling.quality
     if quality and quality.old is not None and trial.loss(quality.metric):
@@ -224,7 +226,7 @@ def _metric_of(trial: Trial) -> str:
     return "agreement" if trial.ruling.agreement and trial.loss("agreement") else "drift"
 
 
-def _standing_of(trial: Trial) -> str:
+def _standing_of(trial: LayerTrial) -> str:
     """A clause on whether the mended copy would pass the gate."""
     kinds = {objection.kind for objection in trial.ruling.objections}
     if not kinds:

@@ -39,7 +39,7 @@ _AT_A_TIME = 100  # samples; `call_each` would compile the model again for many 
 
 
 @dataclass(frozen=True)
-class Trial:
+class LayerTrial:
     """How one model differs from the source on some cases."""
 
     ruling: Ruling
@@ -120,12 +120,12 @@ class SourceAnswers:
         inputs: list[Value] = self._first.feeds(case)[0].inputs if isinstance(self._first, _KeptSamples) else case.new
         return inputs
 
-    def trial(self, version: Version, cases: Sequence[Case]) -> Trial:
+    def trial(self, version: Version, cases: Sequence[Case]) -> LayerTrial:
         # The outputs that its metrics put aside would fill the disk over a whole search.
         with Context(setup=self._copy.context.setup) as own:
             return self._measured(version, cases, _Errors(dataclasses.replace(self._source, context=own), self._copy))
 
-    def _measured(self, version: Version, cases: Sequence[Case], metrics: "_Errors") -> Trial:
+    def _measured(self, version: Version, cases: Sequence[Case], metrics: "_Errors") -> LayerTrial:
         series = self._first
         if isinstance(series, _KeptSamples):
             series.restart(cases, metrics)
@@ -139,7 +139,7 @@ class SourceAnswers:
         outputs = tuple(map(output_drift, by_position(metrics.drift.drifts).values()))
         measured = replace(scores, difference=ModelDifference(outputs), findings=tuple(metrics.parts.findings))
         ruling = verdict(measured, Limits(self._copy.settings.max_drift))
-        return Trial(ruling, max(metrics.drifts), float(np.mean(np.log1p(np.square(metrics.drifts)))))
+        return LayerTrial(ruling, max(metrics.drifts), float(np.mean(np.log1p(np.square(metrics.drifts)))))
 
 
 class _Errors(OutputMetrics):
