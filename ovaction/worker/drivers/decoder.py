@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ovaction.worker.drivers.decoder_ports import Decoder, operators_in
-from ovaction.worker.drivers.encoder import Encoded, Noise, Source, encoded_by, noise_for
+from ovaction.worker.drivers.encoder import Encoded, SeededSource, Source, encoded_by, noise_for
 from ovaction.worker.drivers.logits import Logits, apart
 from ovaction.worker.drivers.token_rules import TokenRules
 from ovaction.worker.faults import Fault
@@ -120,7 +120,7 @@ class TokenRun:
 class Driver:
     """A decoder that is loaded. Each call raises a Fault."""
 
-    def __init__(self, decoder: Decoder, session: Session, noise: Noise | None = None) -> None:
+    def __init__(self, decoder: Decoder, session: Session, noise: SeededSource | None = None) -> None:
         """`noise` is what its encoder is given where a passage has no source."""
         self.decoder, self.noise = decoder, noise or noise_for(decoder)
         self.loaded = session if isinstance(session, Loaded) else Loaded(decoder, session)

@@ -28,7 +28,7 @@ _MOST_VALUES = 2**26
 
 
 @dataclass(frozen=True)
-class Noise:
+class SeededSource:
     """A source that is the same for both versions: these tokens, and seeded numbers for any other input."""
 
     tokens: tuple[int, ...] = ()
@@ -58,17 +58,17 @@ def takes_text(decoder: Decoder) -> bool:
     return decoder.encoder is not None and any(port.name == "input_ids" for port in decoder.encoder.interface.inputs)
 
 
-def noise_for(*versions: Decoder, tokens: int = _TOKENS) -> Noise:
+def noise_for(*versions: Decoder, tokens: int = _TOKENS) -> SeededSource:
     """A size that one version leaves open is that of the other, or of the side files."""
     encoders = [version.encoder for version in versions if version.encoder]
     if not encoders:
-        return Noise()
+        return SeededSource()
     names = [port.name for port in encoders[0].interface.inputs if "mask" not in port.name]
     nested = [config_of(encoder).get("encoder") for encoder in encoders]
     sizes = [size_in(config, "vocab_size") for config in nested if isinstance(config, dict)]
     vocabulary = min(filter(None, [*sizes, *(version.vocabulary for version in versions)]), default=_TOKENS)
     ids = np.random.PCG64(5).random_raw(tokens) % np.uint64(vocabulary)
-    return Noise(tuple(ids.tolist()), tuple((name, _shape_of(name, encoders)) for name in names))
+    return SeededSource(tuple(ids.tolist()), tuple((name, _shape_of(name, encoders)) for name in names))
 
 
 def _shape_of(name: str, encoders: list[Version]) -> Shape:
