@@ -1,5 +1,6 @@
 """Finds out what only both sides together can tell of a model: from a worker, and from the two sides' files."""
 
+import filecmp
 from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -198,6 +199,8 @@ def _has_all_rows(old_path: str, new_path: str | None) -> bool:
     if new_path is None or not old_path.lower().endswith((*TABLE_SUFFIXES, ".txt")):
         return False
     try:
+        if filecmp.cmp(old_path, new_path, shallow=False):
+            return True
         old_rows, new_rows = (_rows_of(path) for path in (old_path, new_path))
     except (OSError, ValueError):
         return False
