@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ovaction.config.plan import Plan
 from ovaction.models import Model
 from ovaction.run.gathering import with_inferred_files
-from ovaction.sources.discover.inferred import Inference, is_record, unclaimed_files
+from ovaction.sources.discover.inferred import Inference, is_record, may_be_weights, unclaimed_files
 from ovaction.sources.git.contents import GitContents
 from ovaction.sources.sides.gaps import Gaps
 from ovaction.sources.sides.opening import Sides
@@ -41,7 +41,7 @@ class Neighbours:
         old, new = with_inferred_files(old, inferred), with_inferred_files(new, inferred)
         for model in (old.model, new.model):
             self._used.update(model.files, model.listed_samples, model.label_files, model.side_files.values())
-            if differing - inferred and not model.refusal:
+            if any(map(may_be_weights, differing - inferred)) and not model.refusal:
                 self._contents.fill([model.path])
                 self._used.update(self._sameness.weights_of(model))
         return old, new

@@ -126,7 +126,7 @@ def test_preprocessing_built_in_needs_samples_and_no_labels(run):
 
 def test_a_stateful_decoder_is_held_to_its_source_without_text(run):
     sound, ruined = (run.models[f"text/{name}_without_text.xml"] for name in ("sound", "ruined"))
-    assert (sound["status"], ruined["reason"]) == ("passed", "mismatch") and ruined["rule"]
+    assert (sound["status"], ruined["reason"]) == ("passed", "mismatch") and not ruined["rule"]
     assert sound["decoding"]["cache_agrees"] and sound["decoding"]["kl"] < 1e-4 < ruined["decoding"]["kl"]
 
 

@@ -99,10 +99,10 @@ def test_a_copy_passes_within_max_drift_of_a_source_that_is_not_selected(run):
 
 
 @pytest.mark.parametrize("name", ["plain/stale.onnx", "plain/stale.xml"])
-def test_a_stale_copy_is_a_mismatch_with_the_rule_that_would_pass(run, name):
+def test_a_stale_copy_is_a_mismatch_and_is_offered_no_limit(run, name):
     model = run.models[name]
     assert run.outcomes[name] == MISMATCH and "plain/model.onnx" in model["message"]
-    assert float(model["rule"][0].removeprefix("max-drift = ")) > 1
+    assert not model["rule"]
     failed = failed_checks(model)
     assert all(check["drift"] > 0.01 for check in failed)
     assert {(c["origin"], c["bound"]["relative_rms"]) for c in failed} == {("source", 0.01)}

@@ -32,6 +32,10 @@ def is_record(name: str) -> bool:
     return bool(_RECORD.fullmatch(name))
 
 
+def may_be_weights(name: str) -> bool:
+    return not _TEXT.fullmatch(name)
+
+
 def worth_reading(names: Iterable[str]) -> list[str]:
     """Those of a model's other files whose content may show them to be side files."""
     texts = [name for name in names if _TEXT.fullmatch(name) and not is_record(name)]

@@ -37,7 +37,8 @@ def test_each_model_has_the_line_and_the_sentences_of_the_other_reports_and_fits
         if not model.unchanged:
             text = row(page, model.id).text_content()
             plain = replace(model, quality=None, decoding=None)
-            assert [line for line in [str(headline_of(model)), *evidence_of(plain)] if line not in text] == []
+            lines = [line for line in evidence_of(plain) if line in evidence_of(model)]
+            assert [line for line in [str(headline_of(model)), *lines] if line not in text] == []
     assert fits(page)
 
 
