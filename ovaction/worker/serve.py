@@ -1,5 +1,6 @@
 """A worker's life: take a job, answer, release the model, and say whether it is fit for another."""
 
+import gc
 import os
 import pickle
 from multiprocessing.connection import Connection
@@ -33,6 +34,8 @@ _MOST_GROWTH = 384 * 2**20
 
 def serve(channel: Connection, setup: Setup, stage_file: int) -> None:
     at_birth = memory("RssAnon")
+    # A full collection walks every sample, and at the usual rate those took two fifths of a large comparison.
+    gc.set_threshold(2000, 10, 1000)
     while True:
         job = pickle.loads(channel.recv_bytes())
         reset_peak_memory()

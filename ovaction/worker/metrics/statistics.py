@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,14 +53,14 @@ def tango_interval(fixed: float, broke: float, samples: int) -> tuple[float, flo
     return gain_at(Z), gain_at(-Z)
 
 
-def tango_score(fixed: float, broke: float, samples: float, gain: float) -> float:
-    """By how many standard errors the gain that was seen is above this one."""
+def tango_score(fixed: Any, broke: Any, samples: float, gain: float) -> Any:
+    """By how many standard errors the gain that was seen is above this one. The counts may be arrays."""
     # The likeliest share of broken samples, given the gain, is the root of a quadratic.
     linear = (2 * samples - fixed + broke) * gain - fixed - broke
     discriminant = linear**2 + 8 * samples * broke * gain * (1 - gain)
-    broken_share = (math.sqrt(max(discriminant, 0)) - linear) / (4 * samples)
+    broken_share = (np.maximum(discriminant, 0) ** 0.5 - linear) / (4 * samples)
     variance = samples * (2 * broken_share + gain * (1 - gain))
-    return (fixed - broke - samples * gain) / math.sqrt(max(variance, 1e-300))
+    return (fixed - broke - samples * gain) / np.maximum(variance, 1e-300) ** 0.5
 
 
 def holm(chances: dict[str, float]) -> list[str]:
@@ -130,10 +131,10 @@ def hits_needed(fixed: int, broke: int, count: int, max_drop: float) -> int | No
     futures[:equal, :2] = futures[:equal, :2].mean(axis=1, keepdims=True)
 
     def settled_by(samples: int) -> bool:
-        totals = (random.multinomial(samples - count, futures)[:, :2] + (fixed, broke)).tolist()
-        within = [tango_score(won, lost, samples, -min(max_drop, 1)) >= Z for won, lost in totals]
-        worse = [lost - won > Z * math.sqrt(lost + won) + 1 for won, lost in totals]
-        return bool(np.mean(np.logical_or(within, worse)) >= _LIKELY)
+        won, lost = (random.multinomial(samples - count, futures)[:, :2] + (fixed, broke)).T.astype(np.float64)
+        within = tango_score(won, lost, samples, -min(max_drop, 1)) >= Z
+        worse = lost - won > Z * np.sqrt(lost + won) + 1
+        return bool(np.mean(within | worse) >= _LIKELY)
 
     return samples_needed(count, settled_by)
 
