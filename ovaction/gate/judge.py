@@ -17,6 +17,7 @@ class Judgement(Record, frozen=True):
     note: str = ""
     xfail: str | None = None
     check: CheckEntry | None = None  # the one that regressed
+    only_in_batches: bool = False  # all that regressed is that its rows depend on each other
 
     def closes_gate(self, fail_on: FailOn) -> bool:
         if fail_on == "never":
@@ -26,6 +27,9 @@ class Judgement(Record, frozen=True):
 
     def with_change(self, change: Change | None) -> "Judgement":
         needs_accepting = change is not None and bool(change.concerns) and not change.accepted
+        # A model may be meant to mix its rows. Where the comparison shows that, it can be accepted as any change can.
+        if self.only_in_batches and change and "outputs" in change.concerns:
+            return replace(self, verdict="changed" if needs_accepting else "known")
         if needs_accepting and self.verdict not in ("failing", "regressed"):
             return replace(self, verdict="changed")
         return self
@@ -46,7 +50,9 @@ def judge(
     if comparison is None:
         return Judgement("failing", uncovered.strip())
     if comparison.direction == "worse":
-        return Judgement("regressed", comparison.note + uncovered, check=comparison.check)
+        failing = {(check.usage, check.gave_output) for check in after.checks if not check.passed}
+        only_in_batches = failing == {("batch", True)} and after.reason == "mismatch"
+        return Judgement("regressed", comparison.note + uncovered, None, comparison.check, only_in_batches)
     return Judgement("known", comparison.note)
 
 

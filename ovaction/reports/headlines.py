@@ -144,7 +144,9 @@ def _tone(model: Judged) -> Tone:
 
 
 def _faults(model: Judged) -> Iterator[_Fact]:
-    """What no `accept` rule lets pass."""
+    """What its own test found."""
+    if model.verdict == "changed" and model.regressed_check:
+        yield _Fact("Changed", _failure(model))
     if not blamed(model) or model.verdict == "changed":
         return
     label = "Regressed" if model.verdict == "regressed" else "Failing"

@@ -77,7 +77,7 @@ def test_a_freed_batch_must_give_what_single_rows_give(run):
 
 
 def test_a_model_with_test_data_is_run_in_a_batch_once_it_is_compared(run):
-    assert (run["shipped"]["verdict"], run["shipped"]["regressed_check"]["usage"]) == ("regressed", "batch")
+    assert (run["shipped"]["verdict"], run["shipped"]["regressed_check"]["usage"]) == ("changed", "batch")
 
 
 def test_labelled_samples_count_in_batches_too(run):
