@@ -11,7 +11,8 @@ from ovaction.worker.model.meanings import OutputMeaning
 from ovaction.worker.model.values import Value, is_float
 from ovaction.worker.tasks import generated, language, vision
 from ovaction.worker.tasks.auroc import AnomalyScore, names_the_normal
-from ovaction.worker.tasks.classify import Classification, is_label
+from ovaction.worker.tasks.class_outputs import is_label
+from ovaction.worker.tasks.classify import Classification
 from ovaction.worker.tasks.regress import Regression, numbers_in
 from ovaction.worker.tasks.task import Outputs, Task, TaskSetup
 

@@ -14,13 +14,13 @@ from ovaction.text import counted, one_line
 from ovaction.worker.cases.samples.classes import classes_for, plain
 from ovaction.worker.cases.samples.listing import ListedSample, label_text
 from ovaction.worker.faults import bad_data
-from ovaction.worker.model.values import Value, as_text, is_float
+from ovaction.worker.model.values import Value, as_text
 from ovaction.worker.tasks.auroc import Auroc, ranked_tallies
+from ovaction.worker.tasks.class_outputs import are_shares, as_scores, is_label, is_one_to_one, says_the_same
 from ovaction.worker.tasks.paired import paired_quality, whole_figure
 from ovaction.worker.tasks.score_guards import ScoreGuards, probabilities_of
 from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Scoring, Tally, Task, TaskSetup
 
-_SAME_PROBABILITY = 0.02
 _AT_A_TIME = 1024  # samples
 _FITS = 0.25  # of the way from guessing to a perfect accuracy, that a threshold which fits the scores gets
 _NEAR_TIE = 2  # a ratio of two probabilities
@@ -45,11 +45,12 @@ class Classification(Task[ClassAnswer]):
         self._output, self.outputs = output, set(outputs)
         self._is_text = value.dtype.kind in "OUS"
         self.count = None if is_label(value) else max(value.size, 2)
+        self._is_one_score = value.size == 1
         self.is_bulky = sum(np.size(each) for each in outputs.values()) > 32
         self.classes = classes_for(() if self._is_text else labels, setup.side_files)
         self._gives_logit = meanings[output].is_logit
         self._scores = {name for name, meaning in meanings.items() if meaning.kind == "scores"}
-        beside = (name for name in outputs if name in self._scores and _as_scores(outputs[name]) is not None)
+        beside = (name for name in outputs if name in self._scores and as_scores(outputs[name]) is not None)
         self._scores_output = output if self.count else next(beside, None)
         # Of scores beside a label that isn't their index: each top column, with the label that came with it.
         self._tops: dict[str, set[tuple[int, object]]] = defaultdict(set)
@@ -63,9 +64,9 @@ class Classification(Task[ClassAnswer]):
         if len(self.outputs) > 1:
             self.outputs = {name for name in self.outputs if name == self._output or self._follows(name, outputs)}
         if self._shares:
-            self._shares = {name for name in self._shares & self.outputs if _are_shares(_as_scores(outputs[name]))}
+            self._shares = {name for name in self._shares & self.outputs if are_shares(as_scores(outputs[name]))}
         if is_label(value):
-            beside = _as_scores(outputs[self._scores_output]) if self._scores_output else None
+            beside = as_scores(outputs[self._scores_output]) if self._scores_output else None
             return ClassAnswer(as_text(value.item()) if self._is_text else int(value.item()), beside)
         scores = value.astype(np.float32).ravel()
         top = int(scores.argmax())  # or the first NaN
@@ -78,11 +79,11 @@ class Classification(Task[ClassAnswer]):
 
     def _follows(self, name: str, outputs: Outputs) -> bool:
         """Whether this output only says again what the one that is judged says."""
-        scores, judged = _as_scores(outputs[name]), outputs[self._output]
+        scores, judged = as_scores(outputs[name]), outputs[self._output]
         if scores is None or not (scores.size > 1 and name in self._scores and is_label(judged)):
-            return _says_the_same(outputs[name], judged)
+            return says_the_same(outputs[name], judged)
         self._tops[name].add((int(scores.argmax()), judged.item()))
-        return _is_one_to_one(self._tops[name])
+        return is_one_to_one(self._tops[name])
 
     def class_of(self, answer: ClassAnswer | None) -> int | str | None:
         """It takes all answers to tell a single logit from a probability, so this comes after them."""
@@ -156,8 +157,9 @@ class Classification(Task[ClassAnswer]):
         self, old: "Classification", evidence: Evidence[ClassAnswer], are_probabilities: bool
     ) -> ScoreGuards | None:
         """None where the versions have no scores of one size."""
+        order = self._places_in(old)
         answers = (evidence.old(sample) for sample in evidence.samples if not (sample.has_label and self.count))
-        sampled = {int(answer.scores.argmax()) for answer in answers if answer and answer.scores is not None}
+        sampled = {int(each.scores[order].argmax()) for each in answers if each and each.scores is not None}
         sampled |= {index for indices in self.classes.meant.values() for index in indices} if self.count else set()
         guards, count = ScoreGuards({0, 1} if self.count == 2 else sampled), 0
         for start in range(0, len(evidence.samples), _AT_A_TIME):
@@ -171,8 +173,17 @@ class Classification(Task[ClassAnswer]):
             if rows:
                 count += len(rows)
                 before, after, right = map(np.array, zip(*rows, strict=True))
-                guards.add(before, after, right, are_probabilities)
+                guards.add(before[:, order], after, right, are_probabilities)
         return guards if count else None
+
+    def _places_in(self, old: "Classification") -> list[int] | slice:
+        """Where the old version has the score of each of this one's classes, which may be the same in another order."""
+        was, now = (sorted((name, index) for index, name in task.classes.names.items()) for task in (old, self))
+        is_whole = all(sorted(index for _, index in side) == list(range(old.count or 0)) for side in (was, now))
+        if not (was and is_whole and [name for name, _ in was] == [name for name, _ in now]) or old._is_one_score:
+            return slice(None)
+        places = {ours: theirs for (_, theirs), (_, ours) in zip(was, now, strict=True)}
+        return [places[index] for index in range(len(places))]
 
     def _rank(self, evidence: Evidence[ClassAnswer]) -> Iterator[str]:
         """Of two classes, users also sort by the score."""
@@ -207,7 +218,7 @@ class Classification(Task[ClassAnswer]):
     def covered_outputs(self, old: Task[ClassAnswer]) -> set[str]:
         """Accuracy doesn't see a softmax come or go, or the scores beside a label change places, but a caller does."""
         assert isinstance(old, Classification)
-        reordered = {name for name, tops in self._tops.items() if not _is_one_to_one(tops | old._tops[name])}
+        reordered = {name for name, tops in self._tops.items() if not is_one_to_one(tops | old._tops[name])}
         return self.outputs - ((old._shares ^ self._shares) & old.outputs) - reordered
 
     def check_labels(self, samples: Sequence[ListedSample], sides: Sequence[tuple[Task[Any], Lookup[Any]]]) -> None:
@@ -260,36 +271,3 @@ def _refuse_misspelt(samples: Sequence[ListedSample], sides: Sequence[tuple[Task
             problem = f'The label "{one_line(label, 100)}" matches no class of the model'
             fix = f'which answers "{one_line(usual, 100)}" for it. Correct the label, or remove its samples.'
             raise bad_data(f"{problem}, {fix}", "a label matches no class")
-
-
-def is_label(value: Value) -> bool:
-    return bool(value.size == 1 and value.dtype.kind in "iubOUS")
-
-
-def _is_one_to_one(pairs: Collection[tuple[int, object]]) -> bool:
-    return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
-
-
-def _as_scores(value: Value) -> Value | None:
-    """One sample's scores in a row. scikit-learn's ZipMap gives them as a list with one map."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = np.array([value[0][key] for key in sorted(value[0])])
-    return value.astype(np.float32).ravel() if isinstance(value, np.ndarray) and is_float(value) else None
-
-
-def _are_shares(value: Value | None) -> bool:
-    return value is not None and not ((value < -_SAME_PROBABILITY) | (value > 1 + _SAME_PROBABILITY)).any()
-
-
-def _says_the_same(other: Value, judged: Value) -> bool:
-    """Whether judging one judges the other too: scores and the label that they give, or logits and probabilities."""
-    if not isinstance(other, np.ndarray) or any(value.dtype.kind in "OUSc" for value in (other, judged)):
-        return False
-    short, long = sorted((other, judged), key=lambda value: (value.size, not is_label(value)))
-    first, second = (value.astype(np.float64).ravel() for value in (short, long))
-    if is_label(short) and not is_label(long):
-        return bool(first[0] == second.argmax()) if second.size > 1 else first[0] in (second[0] > 0, second[0] > 0.5)
-    if first.size != second.size or is_label(long):
-        return False
-    pairs = ((first, second), (second, first))
-    return any(np.allclose(probabilities_of(logits), shares, atol=_SAME_PROBABILITY) for logits, shares in pairs)

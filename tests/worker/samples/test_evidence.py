@@ -179,3 +179,12 @@ def test_a_class_is_not_lost_by_answers_that_both_versions_doubt(ruling, lead, l
     old, new = (classifier(w, b=np.eye(6)[top] * lead) for top in (5, 4))
     found = ruling(old, new, rows(X[Y < 5]), labels=None, min_agreement=0.7)
     assert found.agreement.share < 0.85 and found.agreement.worse_classes == lost
+
+
+def test_classes_that_change_places_with_their_weights_keep_the_order_of_their_scores(ruling):
+    def files(order):
+        return rows(label=np.array(list("abcdef"))[Y]) | {"labels.txt": "\n".join("abcdef"[index] for index in order)}
+
+    order = [3, 5, 0, 1, 4, 2]
+    found = ruling(classifier(), classifier(W[:, order]), files(range(6)), files(order))
+    assert (found.quality.direction, found.quality.gaps, found.objections) == ("no-worse", (), ())
