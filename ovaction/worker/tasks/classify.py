@@ -18,12 +18,11 @@ from ovaction.worker.model.values import Value, as_text
 from ovaction.worker.tasks.auroc import Auroc, ranked_tallies
 from ovaction.worker.tasks.class_outputs import are_shares, as_scores, is_label, is_one_to_one, says_the_same
 from ovaction.worker.tasks.paired import paired_quality, whole_figure
-from ovaction.worker.tasks.score_guards import ScoreGuards, probabilities_of
+from ovaction.worker.tasks.score_guards import ScoreGuards
 from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Scoring, Tally, Task, TaskSetup
 
 _AT_A_TIME = 1024  # samples
 _FITS = 0.25  # of the way from guessing to a perfect accuracy, that a threshold which fits the scores gets
-_NEAR_TIE = 2  # a ratio of two probabilities
 _TELLING = 8  # samples of one label
 
 
@@ -125,18 +124,9 @@ class Classification(Task[ClassAnswer]):
             was, now = evidence.old(sample), evidence.new(sample)
             name = evidence.old_task.in_words(was) if was else "NaN"
             is_same = now is not None and name == self.in_words(now)
-            is_kept = is_same or bool(was and now and self._is_near_tie(was, now))
-            tallies[sample] = Tally(float(is_same), classes={name: (is_kept, 1)})
+            tallies[sample] = Tally(float(is_same), classes={name: (is_same, 1)})
         same = sum(bool(tally.value) for tally in tallies.values())
         return Agreed(tallies, f"the same top class on {same:,} of {counted(len(tallies), 'sample')}")
-
-    def _is_near_tie(self, was: ClassAnswer, now: ClassAnswer) -> bool:
-        """Whether both versions doubt their class, and find the other's nearly as likely. That loses no class."""
-        if not (self.count and now.is_sized_like(was) and isinstance(was.top, int) and isinstance(now.top, int)):
-            return False
-        scores = np.array([was.scores, now.scores])
-        both = (scores if self._output in self._shares else probabilities_of(scores))[:, [was.top, now.top]]
-        return was.top != now.top and both.max() < 0.5 and bool((both.max(axis=1) < _NEAR_TIE * both.min(axis=1)).all())
 
     def gaps(self, evidence: Evidence[ClassAnswer]) -> Iterator[Gap]:
         old, output = evidence.old_task, self._scores_output

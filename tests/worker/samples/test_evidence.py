@@ -170,17 +170,6 @@ def test_the_samples_to_label_are_written_and_can_be_given_back(tmp_path):
     assert len(path.read_text().splitlines()) == 1 + len(listed)
 
 
-@pytest.mark.parametrize(("lead", "lost"), [(0.2, ()), (3.0, ("5",))])
-def test_a_class_is_not_lost_by_answers_that_both_versions_doubt(ruling, lead, lost):
-    """The last class ties with the one before it, but for `lead`."""
-    w = W.copy()
-    w[:, 5] = w[:, 4]
-    w[:, 4:] *= 0.1
-    old, new = (classifier(w, b=np.eye(6)[top] * lead) for top in (5, 4))
-    found = ruling(old, new, rows(X[Y < 5]), labels=None, min_agreement=0.7)
-    assert found.agreement.share < 0.85 and found.agreement.worse_classes == lost
-
-
 def test_classes_that_change_places_with_their_weights_keep_the_order_of_their_scores(ruling):
     def files(order):
         return rows(label=np.array(list("abcdef"))[Y]) | {"labels.txt": "\n".join("abcdef"[index] for index in order)}
