@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import OVACTION, measure
+from measure import seconds_of
 
 LIMIT = 2.0
 CLASSIFIER = """<ir_version: 10, opset_import: ["": 17]>
@@ -28,14 +28,6 @@ def write_classifier(path, head_seed):
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
     onnx.save(model, path)
     return path
-
-
-def seconds_of(*arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        done = measure([*OVACTION, *arguments, "--cache-dir", "cache"], cwd=folder)
-    if done.code not in (0, 1):
-        sys.exit(f"ovaction {arguments[0]} gave no verdict.")
-    return done.seconds
 
 
 def main():

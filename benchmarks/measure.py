@@ -45,3 +45,12 @@ def measure(command, **popen):
 
 def models_of(out):
     return json.loads((out / "results.json").read_text())["models"]
+
+
+def seconds_of(*arguments):
+    """Of an ovaction command, with an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        done = measure([*OVACTION, *arguments, "--cache-dir", "cache"], cwd=folder)
+    if done.code not in (0, 1):
+        sys.exit(f"ovaction {arguments[0]} {arguments[1]} gave no verdict.")
+    return done.seconds

@@ -8,20 +8,11 @@ Exits with 1 if a ratio is over 1.3. A zoo with test data should read 1.0, since
 import argparse
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
-from measure import OVACTION, measure
+from measure import seconds_of
 
 LIMIT = 1.3
-
-
-def seconds_of(source, *arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        done = measure([*OVACTION, "run", source, *arguments, "--cache-dir", "cache"], cwd=folder)
-    if done.code not in (0, 1):
-        sys.exit(f"ovaction gave no verdict on {source}.")
-    return done.seconds
 
 
 def main():
@@ -31,7 +22,7 @@ def main():
     args = parser.parse_args()
     ratios = []
     for source in args.sources:
-        rounds = [(seconds_of(source, "--usage", "none"), seconds_of(source)) for _ in range(args.rounds)]
+        rounds = [(seconds_of("run", source, "--usage", "none"), seconds_of("run", source)) for _ in range(args.rounds)]
         without, usual = map(statistics.median, zip(*rounds, strict=True))
         ratios.append(usual / without)
         print(f"{source.name}: {without:.2f} s with none, {usual:.2f} s by default: {ratios[-1]:.2f} times", flush=True)
