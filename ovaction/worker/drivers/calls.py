@@ -37,6 +37,10 @@ class Feed:
         return [value[:1] if np.shape(value)[:1] == (self.copies,) else value for value in outputs]
 
 
+def outputs_of(request: Callable[[list[Value]], list[Value]], feeds: list[Feed]) -> list[Value]:
+    return [value for feed in feeds for value in feed.of_one(request(feed.inputs))]
+
+
 def call_each(
     version: Version, session: Session, prepare: Callable[[CaseT], list[Feed]], cases: Sequence[CaseT]
 ) -> Iterator[tuple[CaseT, Called]]:
@@ -55,7 +59,7 @@ def call_each(
             with turn:
                 request = idle_requests.pop(threading.get_ident(), None)
                 request = request or (session.run if version.is_stateful else session.new_request())
-                outputs = [value for feed in feeds for value in feed.of_one(request(feed.inputs))]
+                outputs = outputs_of(request, feeds)
             idle_requests[threading.get_ident()] = request
             return outputs
         except Fault as fault:

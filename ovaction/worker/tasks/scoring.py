@@ -45,8 +45,7 @@ class Scored:
         assert old.task and new.task
         agreed = new.task.agreement(Evidence(old.task, samples, old, new)) if samples else None
         for sample, tally in agreed.tallies.items() if agreed else ():
-            for side, value in ((self.old, 1.0), (self.new, tally.value or 0.0)):
-                side[sample] = Tally(value, classes=dict.fromkeys(tally.classes, (value, 1)))
+            self.old[sample], self.new[sample] = Tally(1.0, classes=dict.fromkeys(tally.classes, (1, 1))), tally
 
 
 def quality_of(old: Answers | None, new: Answers, max_drop: float) -> Quality:

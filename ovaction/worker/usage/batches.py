@@ -9,7 +9,7 @@ import numpy as np
 from ovaction.ports import counterparts
 from ovaction.records.results import Finding
 from ovaction.text import abridged
-from ovaction.worker.drivers.calls import Called, Feed, runs_plainly
+from ovaction.worker.drivers.calls import Called, Feed, outputs_of, runs_plainly
 from ovaction.worker.faults import Fault, detached, unless_faulty
 from ovaction.worker.metrics.distance import distance
 from ovaction.worker.metrics.output_rules import label_of
@@ -102,7 +102,7 @@ def _called(request: Callable[[Row], Row], feeds: list[Feed] | Fault) -> Called:
     if isinstance(feeds, Fault):
         return feeds
     try:
-        return [value for feed in feeds for value in feed.of_one(request(feed.inputs))]
+        return outputs_of(request, feeds)
     except Fault as fault:
         return detached(fault)
 
