@@ -127,7 +127,11 @@ def test_the_list_mends_a_copy_that_onnx_runtime_makes_again(tmp_path, activatio
 
     found = mended(source, quantized(tmp_path / "copy.onnx"), samples)
     assert (found.layers, found.passes) == (("to_d",), True), found
-    assert mended(source, quantized(tmp_path / "again.onnx", found.nodes_to_exclude), samples).kind == "none"
+    assert "1 neighbour" in found.message
+    again = quantized(tmp_path / "again.onnx", found.nodes_to_exclude)
+    ours, theirs = (ov.compile_model(path, "CPU")(inputs[0])[0] for path in (tmp_path / "mended/model.onnx", again))
+    assert ours == pytest.approx(theirs, abs=1e-5)
+    assert mended(source, again, samples).kind == "none"
 
 
 def test_products_that_saturate_are_named_exactly_where_they_do(tmp_path):

@@ -20,6 +20,7 @@ _PASSING = _QUANTIZERS | {
     *("Unsqueeze", "VariadicSplit", "Clamp", "Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "HSigmoid", "HSwish"),
     *("LeakyRelu", "Mish", "Relu", "Sigmoid", "Swish", "Tanh"),
 }
+_UNKNOWN_TO_ONNX_RUNTIME = {"Elu", "Gelu", "HardSigmoid", "HardSwish", "Mish", "ReduceMean", "Swish", "Tanh"}
 
 
 class QuantizerWiring:
@@ -94,6 +95,27 @@ class QuantizedLayers:
 
     def feeds(self, in_float: Collection[str]) -> Feeds:
         return {edge: self._in_float(edge) for edge, layer in self.owners.items() if layer in in_float}
+
+    def feeds_as_excluded(self, in_float: Collection[str]) -> Feeds:
+        """What ONNX Runtime makes of `nodes_to_exclude`, which has the layers' neighbours too."""
+        copy, excluded = self._copy, set(self.nodes_to_exclude(in_float))
+
+        def asks_for_none(position: int) -> bool:
+            kind = copy.nodes[position].op_type
+            return self._layer_of(position) in excluded or kind in _UNKNOWN_TO_ONNX_RUNTIME
+
+        def is_left(edge: Edge) -> bool:
+            if edge in self.weights:
+                return self.owners[edge] in excluded
+            tensor, readers = self.bypasses[edge].tensor, copy.readers[copy.nodes[edge.node].input[edge.port]]
+            return all(map(asks_for_none, [*readers, *([copy.maker[tensor]] if tensor in copy.maker else [])]))
+
+        return {edge: self._in_float(edge) for edge in filter(is_left, self.owners)} | dict(self.feeds(in_float))
+
+    def neighbours(self, in_float: Collection[str]) -> set[str]:
+        """The other layers whose weights ONNX Runtime then leaves in float."""
+        weighted = {weights.layer for weights in self.weights.values() if weights.is_quantized}
+        return weighted.intersection(self.nodes_to_exclude(in_float)).difference(in_float)
 
     def _in_float(self, edge: Edge) -> Bypass | Value:
         weights = self.weights.get(edge)

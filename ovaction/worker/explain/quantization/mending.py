@@ -36,6 +36,7 @@ _METRICS: dict[str, Metric] = {
     "agreement": Metric("agreement with the source", 1, is_share=True),
     "drift": Metric("largest drift", -1),
 }
+_WITH_NEIGHBOURS = " The weights of {} are in float too, since ONNX Runtime can't leave a layer out without them."
 _KINDS = "Layers can be named in ONNX with QuantizeLinear and DequantizeLinear pairs, and in NNCF's IRs."
 
 
@@ -97,8 +98,8 @@ class _Mender:
         self._context.send(Advanced(self._trials, len(self._layers.names)))
         return self._answers.trial(version, cases)
 
-    def _with_in_float(self, layers: Collection[str], folder: Path | None = None) -> Version:
-        return self._graph.saved(self._layers.feeds(layers), folder or self._scratch)
+    def _with_in_float(self, layers: Collection[str]) -> Version:
+        return self._graph.saved(self._layers.feeds(layers), self._scratch)
 
     def _damage(self, cases: Sequence[Case], of_copy: LayerTrial, in_float: frozenset[str]) -> Damage:
         if not in_float:
@@ -139,7 +140,10 @@ class _Mender:
         """None where the layers that the whole search has found don't help on the other cases."""
         layers, metric, folder = self._layers, _METRICS[self._metric], Path(self._job.folder)
         folder.mkdir(parents=True)
-        mended = self._with_in_float(chosen, folder)
+        # The figure should be the one that quantizing again gives.
+        is_of_onnx_runtime = self._copy.file.proto.producer_name == "onnx.quantize"
+        mended = self._graph.saved((layers.feeds_as_excluded if is_of_onnx_runtime else layers.feeds)(chosen), folder)
+        neighbours = len(layers.neighbours(chosen)) if is_of_onnx_runtime else 0
         trial = self._trial(mended, held_out)
         if is_final and not trial.is_sound and self._won(of_copy, trial) < _HELPS:
             return None
@@ -155,7 +159,7 @@ class _Mender:
             f"Leave {these} of {counted(len(layers.names), 'layer')} in float: {metric.title} {verb} from "
             f"{metric.spelt(was)} to {metric.spelt(now)}{source}, at {ratio:.1f} times the copy's time. That is on "
             f"{counted(len(held_out), unit)} that {unseen}. On all {len(self._answers.cases):,}, "
-            f"{_standing_of(whole)}.",
+            f"{_standing_of(whole)}.{_WITH_NEIGHBOURS.format(counted(neighbours, 'neighbour')) * bool(neighbours)}",
             kind="quantization",
             layers=tuple(chosen),
             ignored_scope=tuple(layers.ignored_scope(chosen)),
