@@ -2,13 +2,15 @@
 
     python benchmarks/export_text_models.py WORK [NAME...]
 
-Needs optimum-onnx, sentence-transformers, rapidocr, nncf, jiwer, seqeval, espeak-ng and the DejaVu fonts. The samples
-and their labels are made by this program. A model that is already in WORK is kept.
+Needs optimum-onnx, sentence-transformers, rapidocr, nncf, jiwer, seqeval, espeak-ng, the DejaVu fonts, and NLTK's
+data in NLTK_DATA. The classifier's samples are from there, and this program makes the others.
+A model that is already in WORK is kept.
 """
 
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -221,7 +223,34 @@ def tagger(folder):
     return f1_score([row["ner_tags"] for row in rows], given)
 
 
-MAKERS = {maker.__name__: maker for maker in (embedder, reader, reranker, tagger, recogniser)}
+def reviews():
+    """Hu and Liu's sentences from reviews of products, as NLTK ships them. Those whose marks agree have a label."""
+    for path in sorted(Path(os.environ["NLTK_DATA"], "corpora/product_reviews_2").glob("*.txt")):
+        for marks, text in re.findall(r"(?m)^(.*?)##(.+)$", path.read_text("latin-1")):
+            signs = set(re.findall(r"\[([+-])\d\]", marks))
+            if len(signs) == 1:
+                yield {"text": text.strip(), "label": "POSITIVE" if "+" in signs else "NEGATIVE"}
+
+
+def classifier(folder):
+    from onnxruntime.quantization import quantize_dynamic
+    from transformers import pipeline
+
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    export(name, folder, "text-classification")
+    int8 = copy(folder, "int8") / "model.onnx"
+    int8.unlink()
+    quantize_dynamic(folder / "base/model.onnx", int8, per_channel=True, reduce_range=True)
+    copy(folder, "damaged-4-bits", rounded_to(4))
+    copy(folder, "damaged-3-bits", rounded_to(3))
+    copy(folder, "damaged-no-negative", without_class(2, 0))
+    rows = random.Random(0).sample(list({row["text"]: row for row in reviews()}.values()), 400)
+    write_rows(folder / "data/samples.jsonl", rows)
+    answers = pipeline("text-classification", name)([row["text"] for row in rows])
+    return np.mean([answer["label"] == row["label"] for answer, row in zip(answers, rows, strict=True)])
+
+
+MAKERS = {maker.__name__: maker for maker in (classifier, embedder, reader, reranker, tagger, recogniser)}
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or MAKERS:

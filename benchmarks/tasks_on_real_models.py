@@ -1,4 +1,4 @@
-"""Judges real text models from their raw files: an embedder, a reranker, a reader, a speech recogniser and a tagger.
+"""Judges real text models from raw files: a classifier, an embedder, a reranker, a reader, a recogniser and a tagger.
 
     python benchmarks/export_text_models.py WORK          once, where torch is installed
     python benchmarks/tasks_on_real_models.py WORK [NAME...]
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from measure import OVACTION, measure, models_of
 
-LEAST_AGREEMENT = {"embedder": 0.9, "reader": 0.9}
+LEAST_AGREEMENT = {"classifier": 0.9, "embedder": 0.9, "reader": 0.9}
 # Only the answers count here, and not the time or the ways of running.
 CONFIG = """[[model]]
 match = "*/model.onnx"
@@ -24,7 +24,8 @@ usage = []
 max-slowdown = 0
 max-memory-growth = 0
 """
-RULES = {"embedder": "", "reader": "", "reranker": 'labels = "label"', "tagger": "", "recogniser": ""}
+LABELLED = 'labels = "label"'
+RULES = {"classifier": LABELLED, "embedder": "", "reader": "", "reranker": LABELLED, "tagger": "", "recogniser": ""}
 
 
 def judged(folder, run, copies, rule):
@@ -61,6 +62,6 @@ if __name__ == "__main__":
     wrong = 0
     for model in sys.argv[2:] or RULES:
         for name, found, is_right in rows_for(Path(sys.argv[1]).resolve() / model):
-            print(f"{'right' if is_right else 'WRONG'}  {model:<11}{name:<19}{found}", flush=True)
+            print(f"{'right' if is_right else 'WRONG'}  {model:<11}{name:<21}{found}", flush=True)
             wrong += not is_right
     sys.exit(bool(wrong))
