@@ -105,7 +105,7 @@ def time_it(work, python):
 
 
 def paired(count):
-    from ovaction.worker.tasks.detect_precision import matched
+    from ovaction.worker.tasks.detect_matching import matched
     from ovaction.worker.tasks.detect_scoring import BoxScoring, box_tally
     from ovaction.worker.tasks.paired import paired_quality
 
@@ -117,7 +117,7 @@ def paired(count):
             kinds, scores = random.choice(80, 150, p=shares), np.sort(random.random(150) ** 12)[::-1]
             finders, ious = np.minimum(random.geometric(0.07, 7) - 1, 149), np.zeros((150, 7))
             kinds[finders], ious[finders, np.arange(7)] = true, random.uniform(0.45, 1, 7)
-            side.append(box_tally(matched(scores, kinds, true, ious, none, none), list(map(str, true)), 0.25, str))
+            side.append(box_tally(matched(scores, kinds, true, ious, none, none), list(map(str, true)), 0.25))
     started = time.perf_counter()
     quality = paired_quality(BoxScoring(), *sides, 0.01)
     seconds = time.perf_counter() - started

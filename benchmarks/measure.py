@@ -1,6 +1,7 @@
 """Times a command, and watches the memory of its first process."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -47,10 +48,11 @@ def models_of(out):
     return json.loads((out / "results.json").read_text())["models"]
 
 
-def seconds_of(*arguments):
-    """Of an ovaction command, with an empty cache."""
+def seconds_of(*arguments, path=None):
+    """Of an ovaction command, with an empty cache. `path` holds another revision's package."""
+    environment = os.environ | ({"PYTHONPATH": path} if path else {})
     with tempfile.TemporaryDirectory() as folder:
-        done = measure([*OVACTION, *arguments, "--cache-dir", "cache"], cwd=folder)
+        done = measure([*OVACTION, *arguments, "--cache-dir", "cache"], cwd=folder, env=environment)
     if done.code not in (0, 1):
         sys.exit(f"ovaction {arguments[0]} {arguments[1]} gave no verdict.")
     return done.seconds

@@ -1,4 +1,4 @@
-"""Times a run of each model with the ways of running against one with `--usage none`, each with an empty cache.
+"""Times a run of each model against the last release without the ways of running, each with an empty cache.
 
     python benchmarks/usage.py [--rounds 3] SOURCE...
 
@@ -6,13 +6,16 @@ Exits with 1 if a ratio is over 1.3. A zoo with test data should read 1.0, since
 """
 
 import argparse
+import compileall
 import statistics
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from measure import seconds_of
 
-LIMIT = 1.3
+BEFORE, LIMIT = "072215e", 1.3
 
 
 def main():
@@ -21,11 +24,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     ratios = []
-    for source in args.sources:
-        rounds = [(seconds_of("run", source, "--usage", "none"), seconds_of("run", source)) for _ in range(args.rounds)]
-        without, usual = map(statistics.median, zip(*rounds, strict=True))
-        ratios.append(usual / without)
-        print(f"{source.name}: {without:.2f} s with none, {usual:.2f} s by default: {ratios[-1]:.2f} times", flush=True)
+    with tempfile.TemporaryDirectory() as earlier:
+        archive = subprocess.check_output(["git", "archive", BEFORE, "ovaction"], cwd=Path(__file__).parents[1])
+        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
+        compileall.compile_dir(earlier, quiet=1)
+        for source in args.sources:
+            rounds = [(seconds_of("run", source, path=earlier), seconds_of("run", source)) for _ in range(args.rounds)]
+            was, now = map(statistics.median, zip(*rounds, strict=True))
+            ratios.append(now / was)
+            print(f"{source.name}: {was:.2f} s at {BEFORE}, {now:.2f} s now: {ratios[-1]:.2f} times", flush=True)
     return max(ratios) > LIMIT
 
 

@@ -93,6 +93,7 @@ class Check(Record, frozen=True):
     settings: Settings
     until: Stage = "compare"
     hooks: bytes | None = None  # a pickled Hooks
+    in_turn: bool = False  # no two steps run side by side, so that a death is blamed on the right one
 
 
 class Hooks(msgspec.Struct, frozen=True):
@@ -137,6 +138,7 @@ class MakeData(Record, frozen=True):
     given: tuple[GivenSet, ...] = ()
     generate: bool = True
     first_only: bool = False  # generate no set but the first
+    may_spare_noise: bool = False  # measuring it takes four fifths of the time
 
 
 class MadeSet(Record, frozen=True):
@@ -158,6 +160,7 @@ class MadeData(Message, frozen=True):
     rule: tuple[str, ...] = ()  # as in Result
     warnings: tuple[str, ...] = ()
     repeatable: bool = True
+    spared_noise: bool = False  # the model is smooth, so measuring it could only widen these bounds
 
 
 class CompareModels(Record, frozen=True):

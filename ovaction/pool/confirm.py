@@ -27,7 +27,8 @@ class Confirmer:
         on_advance: Callable[[int, int], None] = lambda done, total: None,
     ) -> Generator[Attempt, Ending, Checked]:
         def attempt(isolation: Isolation) -> Attempt:
-            return Attempt(job, job.settings.timeout, isolation, on_start, on_advance)
+            asked = replace(job, in_turn=isolation != "shared")
+            return Attempt(asked, job.settings.timeout, isolation, on_start, on_advance)
 
         ending = yield attempt("shared")
         first = _checked(ending)

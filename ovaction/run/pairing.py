@@ -72,6 +72,8 @@ def gather_both(resources: RunResources, progress: Progress, base: Revision | No
         else:
             sides = open_source(options, make_side, contents)
         resources.options = _with_wheel(sides.ours)
+        if options.diff:
+            resources.warm_up()  # its two files are sure to differ
         return _Pairing(sides, contents, resources).gather()
     except RecursionError:
         raise SideError("The sources hold folders that are hundreds deep, too many to compare. Flatten them.") from None

@@ -36,7 +36,7 @@ from ovaction.worker.runtimes.sessions import LocalSession, OtherBackend, hooks_
 from ovaction.worker.runtimes.version import Version, version_from
 
 if TYPE_CHECKING:
-    from ovaction.worker.checks.deployment import Findings
+    from ovaction.worker.checks.deployment import Deployment, Findings
 
 _REASONS: dict[Stage, Reason] = {"validate": "not-onnx", "import": "import-error", "compile": "compile-error"}
 # For each byte of weights: the file, the converted model and the device's layout. The reference adds its own.
@@ -102,18 +102,25 @@ class ModelTest:
         if job.until == "import":
             return replace(self._known, stage="import")
         context.enter("compile")
+        deployment = self._deployment(version, session)
         warnings = self._compile(version, session)
         self._learn(computed_in=session.computed_in)
         result, sets = self._executed(version, session)
         result = self._completed(replace(result, warnings=(*warnings, *result.warnings)))
+        # The further checks may release the session, and a failure of theirs comes first.
+        self.deployed = deployment.check(sets, result) if deployment else None
+        result = self._unless_only_nan(_with_further_checks(result, version, session), version, session, sets)
+        return self.deployed.added_to(result) if self.deployed else result
+
+    def _deployment(self, version: Version, session: LocalSession) -> "Deployment | None":
         if isinstance(session, OtherBackend) or not self._usages:
-            return self._unless_only_nan(_with_further_checks(result, version, session), version, session, sets)
+            return None
         from ovaction.worker.checks.deployment import Deployment
 
-        # The further checks may release the session, and a failure of theirs comes first.
-        self.deployed = Deployment(version, session, sets, result).check(self._usages)
-        result = self._unless_only_nan(_with_further_checks(result, version, session), version, session, sets)
-        return self.deployed.added_to(result)
+        deployment = Deployment(version, session, self._usages)
+        if not self._job.in_turn:
+            deployment.compile_ahead()
+        return deployment
 
     def _compile(self, version: Version, session: LocalSession) -> list[str]:
         """Gives the warnings."""
@@ -188,7 +195,7 @@ class ModelTest:
             self._learn(generated=result.generated)
             return result, sets
         finder = SetFinder(version, session.precision)
-        found = finder.find()
+        found = finder.find(may_spare_noise=True)
         self._learn(generated=found.made.generated)
         if found.made.reason == "bad-test-data" and not job.model.data.present:
             context.enter("execute")
@@ -197,6 +204,11 @@ class ModelTest:
         # A reused request goes on with its random numbers and its state, so it would differ for no fault.
         reuse = session.has_requests and not by_chance and not version.is_stateful
         result = Execution(session, self._announce, reuse).run(found.sets)
+        if found.need_noise(result.checks):
+            self._announce("execute", ())
+            found = finder.find()
+            self._learn(generated=found.made.generated)
+            result = Execution(session, self._announce, reuse).run(found.sets)
         self._announce(context.stage, result.checks)
         if by_chance:
             context.repeatable = False

@@ -35,7 +35,7 @@ _MOST_GROWTH = 384 * 2**20
 def serve(channel: Connection, setup: Setup, stage_file: int) -> None:
     at_birth = memory("RssAnon")
     # A full collection walks every sample, and at the usual rate those took two fifths of a large comparison.
-    gc.set_threshold(2000, 10, 1000)
+    gc.set_threshold(20_000, 10, 100)
     while True:
         job = pickle.loads(channel.recv_bytes())
         reset_peak_memory()

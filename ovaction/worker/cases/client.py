@@ -28,7 +28,6 @@ from ovaction.worker.faults import Fault, fault_from, raise_machine_trouble
 from ovaction.worker.model.data_sets import LoadedSet
 from ovaction.worker.model.dataflow import known_types
 from ovaction.worker.model.external_data import externals_in
-from ovaction.worker.model.ir_file import skeleton_of
 from ovaction.worker.model.skeleton import read_skeleton
 from ovaction.worker.model.values import Value, is_float, packed, unpacked
 
@@ -106,7 +105,9 @@ def settings_for(settings: Settings, bounds: Bounds) -> Settings:
     return replace(settings, recorded=measured, from_reference=True)
 
 
-def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], object] | None = None) -> list[LoadedSet]:
+def inputs_alone(
+    skeleton: onnx.ModelProto, settings: Settings, run: Callable[[list[Value]], object] | None = None
+) -> list[LoadedSet]:
     """Generated sets with no outputs, made without the reference. Those that `run` fails on are left out.
 
     Raises a Fault where no inputs can be made.
@@ -123,7 +124,6 @@ def inputs_alone(path: str, settings: Settings, run: Callable[[list[Value]], obj
             raise Fault("no-inputs", "the model gives NaN")
         return []
 
-    skeleton = skeleton_of(path)
     search = InputSearch(Generator(skeleton.graph, known_types(skeleton), settings.inputs, settings.seed), (), judge)
     first = search.first()
     # Only the reference can tell whether a corner is defined.

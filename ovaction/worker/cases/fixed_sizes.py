@@ -65,7 +65,7 @@ def _of_first_set(version: Version, names: list[str], ruled: Shapes) -> Shapes:
     def reshape(inputs: list[Value]) -> None:
         session.reshape({name: value.shape for name, value in zip(names, inputs, strict=True)})
 
-    return _shapes(lambda: inputs_alone(version.path, version.settings, reshape)[0], names)
+    return _shapes(lambda: inputs_alone(version.file.proto, version.settings, reshape)[0], names)
 
 
 def _shapes(read: Reader, names: list[str]) -> Shapes:

@@ -52,6 +52,7 @@ class SharedSets:
     def __init__(self, old: Version, new: Version) -> None:
         self.old, self.new, self.context = old, new, old.context
         self.precision = "f32"  # what the device computes in, which the bounds are measured for
+        self.is_smooth = False  # the old model, if the reference has said so and has spared its bounds
         self.sets: list[SharedSet] = []
         self._by_digest: dict[str, SharedSet] = {}
         self.untaken: list[str] = []  # the sets that only one of the two takes
@@ -113,8 +114,10 @@ class SharedSets:
             self.undefined.update(made.refused)
             yield from made.sets
 
-    def _learn(self, shared: SharedSet, made: MadeSet) -> None:
-        shared.bounds, shared.read_expected = made.bounds, self.context.put_aside(unpacked(made.outputs))
+    def _learn(self, shared: SharedSet, made: MadeSet, spared_noise: bool = False) -> None:
+        shared.read_expected = self.context.put_aside(unpacked(made.outputs))
+        shared.bounds = None if spared_noise else made.bounds
+        self.is_smooth |= spared_noise
 
     def _generate(
         self, owner: Version, settings: Settings, session: Session | None, suffix: str = ""
@@ -122,18 +125,19 @@ class SharedSets:
         # With its samples, this is what the old model's own test asked, so the answer is in the cache.
         own = self._old_samples if owner is self.old and not suffix else []
         given = tuple(given_set(sample, "sample") for sample in own)
-        made = ask_reference(MakeData(owner.path, settings, self.precision, given), self.context)
+        made = ask_reference(MakeData(owner.path, settings, self.precision, given, may_spare_noise=True), self.context)
         samples = []
         for made_set in made.sets:
             sample = loaded_set_of(made_set)
             shared = self.add(sample, made_set.origin, owner, suffix)
             if shared and owner is self.old:
-                self._learn(shared, made_set)
+                self._learn(shared, made_set, made.spared_noise)
             if made_set.origin == "generated":
                 samples.append(sample)
         if made.reason == "no-reference":
             try:
-                samples = inputs_alone(owner.path, settings, session.run if session and owner is self.old else None)
+                run = session.run if session and owner is self.old else None
+                samples = inputs_alone(owner.file.proto, settings, run)
             except Fault as fault:
                 self._obstacle = self._obstacle or fault.message
             for sample in samples:

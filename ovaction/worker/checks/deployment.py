@@ -5,13 +5,14 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ovaction.config.schema import Properties
-from ovaction.pool.machine import free_memory
+from ovaction.pool.machine import free_memory, usable_cores
 from ovaction.records.checks import Bound, Origin, OutputCheck
 from ovaction.records.results import Result
 from ovaction.records.terms import Usage
@@ -24,7 +25,7 @@ from ovaction.worker.context import memory
 from ovaction.worker.faults import Fault, detached, unless_faulty
 from ovaction.worker.metrics.output_rules import label_of
 from ovaction.worker.model.values import Value, dtype_name, fingerprint
-from ovaction.worker.runtimes.version import Version
+from ovaction.worker.runtimes.version import MEMORY_FACTOR, Version
 from ovaction.worker.usage.defaults import DEFAULTS, REMEDIES, defaults_may_differ
 from ovaction.worker.usage.rows import ROWS, BatchAxes, Row, batch_axes, batch_trial, shares_scales
 from ovaction.worker.usage.trials import Calls, Departure, Trial, Yardstick, in_turn
@@ -42,7 +43,7 @@ _CACHE_ADVICE = (
     "release."
 )
 _MOST_SETS = 8
-_MEMORY_FACTOR = 2  # for each byte of weights: a copy of them, and the device's layout
+_SECOND_SESSION = 2  # for each byte of weights: a copy of them, and the device's layout
 # Sound models that were measured lose a few percent to an 8-bit cache or 8-bit activations.
 _LOSS = 0.25
 
@@ -77,16 +78,27 @@ class Findings:
 
 
 class Deployment:
-    """`session` has the model compiled, and has written it to `session.cache_folder` if that is to be checked."""
+    """By the time of `check`, `session` has the model compiled, and has written it to any `session.cache_folder`."""
 
-    def __init__(self, version: Version, session: "OpenVino", sets: Sequence[InputSet], so_far: Result) -> None:
-        self._version, self._session, self._sets, self._so_far = version, session, sets, so_far
+    def __init__(self, version: Version, session: "OpenVino", usages: Sequence[Usage]) -> None:
+        self._version, self._session, self._usages = version, session, usages
+        self._tries_defaults = "defaults" in usages and defaults_may_differ(version)
+        self._with_defaults_ahead: Future[OpenVino] | None = None
         self._found = Findings()
 
-    def check(self, usages: Sequence[Usage]) -> Findings:
+    def compile_ahead(self) -> None:
+        """A compile keeps one core busy, so that for the defaults can run beside the model's first."""
+        if self._tries_defaults and usable_cores() > 1 and _room() > MEMORY_FACTOR * self._version.size:
+            session, thread = self._session.with_properties(DEFAULTS), ThreadPoolExecutor(1)
+            session.model = session.model.clone()  # each compile may reshape its own
+            self._version.context.callback(thread.shutdown)
+            self._with_defaults_ahead = thread.submit(self._compiled, session)
+
+    def check(self, sets: Sequence[InputSet], so_far: Result) -> Findings:
         """Memory that is enough to run a model may be too little for a second session, which is no fault of its."""
+        self._sets, self._so_far = sets, so_far
         context = self._version.context
-        for usage in usages:
+        for usage in self._usages:
             context.advance(0, 0)
             try:
                 self._run(usage)
@@ -101,7 +113,7 @@ class Deployment:
     def _run(self, usage: Usage) -> None:
         if usage == "cache" and self._session.cache_folder and self._subject:
             self._from_cache(self._subject)
-        if usage == "defaults" and defaults_may_differ(self._version) and self._subject:
+        if usage == "defaults" and self._tries_defaults and self._subject:
             self._with_defaults(self._subject)
         axes = batch_axes(self._version) if usage == "batch" else None
         if axes:
@@ -111,10 +123,12 @@ class Deployment:
 
     def _second_session(self, properties: Properties) -> "OpenVino":
         """Raises a Fault before the system would kill the process for it."""
-        room = min([free_memory(), *(limit - memory("VmData") for limit in memory_limits())])
-        if room < _MEMORY_FACTOR * self._version.size:
+        if _room() < _SECOND_SESSION * self._version.size:
             raise Fault("out-of-memory", "There is no room for a second session.")
-        session = self._session.compiled_with(properties)
+        return self._compiled(self._session.with_properties(properties))
+
+    def _compiled(self, session: "OpenVino") -> "OpenVino":
+        session.compile()
         if self._version.uses_strings:
             self._version.context.hold(session)  # releasing it may end the process
         return session
@@ -173,7 +187,8 @@ class Deployment:
 
     def _with_defaults(self, subject: TriedSet) -> None:
         def answers(remedy: Properties) -> Calls:
-            return in_turn(self._second_session(DEFAULTS | remedy), subject.trial.calls)
+            ahead, self._with_defaults_ahead = self._with_defaults_ahead, None
+            return in_turn(ahead.result() if ahead else self._second_session(DEFAULTS | remedy), subject.trial.calls)
 
         def is_mended_by(remedy: Properties) -> bool:
             with unless_faulty():
@@ -238,6 +253,10 @@ class Deployment:
                     trial = Trial(calls, plainly(calls), plainly, given.comparison.settings.recorded)
                     return TriedSet(given.name, given.origin, fingerprint(calls[0]), trial)
         return None
+
+
+def _room() -> int:
+    return min([free_memory(), *(limit - memory("VmData") for limit in memory_limits())])
 
 
 def name_of_check(set_name: str, usage: Usage) -> str:

@@ -54,7 +54,7 @@ def only_nan(version: Version, session: Session, samples: Sequence[InputSet]) ->
         with unless_faulty():
             watch.run(sample.read().inputs)
     with unless_faulty():
-        inputs_alone(version.path, version.settings, watch.run)
+        inputs_alone(version.file.proto, version.settings, watch.run)
     if not (watch.first and watch.suspects):
         return None
     inputs, outputs = watch.first

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from ovaction.config.plan import beyond_tolerances
 from ovaction.models import DataSet
 from ovaction.protocol import Bounds, GivenSet, MadeData, MadeSet, MakeData
-from ovaction.records.checks import Origin
+from ovaction.records.checks import Origin, OutputCheck
 from ovaction.worker.cases.client import ask_reference, batches, given_set, loaded_set_of, settings_for
 from ovaction.worker.cases.sample_sets import sample_sets
 from ovaction.worker.faults import Fault, bad_data, throw
 from ovaction.worker.metrics.output_rules import OutputRules
 from ovaction.worker.model.data_sets import LoadedSet, read_set
 from ovaction.worker.model.values import fingerprint
+from ovaction.worker.noise.noise import GRADES
 from ovaction.worker.runtimes.version import Version
 
 
@@ -38,6 +39,11 @@ class ModelSets:
     made: MadeData = field(default_factory=MadeData)  # the reference's answer, where it was asked
     warnings: list[str] = field(default_factory=list)
 
+    def need_noise(self, checks: Sequence[OutputCheck]) -> bool:
+        """Whether its measure was spared, and OpenVINO doesn't lie so near the reference that it has no say."""
+        near = GRADES["f32"].share
+        return self.made.spared_noise and any(not c.passed or c.largest_error > near * c.magnitude for c in checks)
+
     def drop(self, given: InputSet, why: str) -> None:
         self.sets.remove(given)
         generated = self.made.generated
@@ -55,9 +61,9 @@ class SetFinder:
         self.version, self.model, self.context, self.precision = version, version.model, version.context, precision
         self.comparison = OutputRules(version.output_names, version.settings, version.hooks.postprocess)
 
-    def find(self) -> ModelSets:
+    def find(self, may_spare_noise: bool = False) -> ModelSets:
         """Asks the reference only if a set needs it."""
-        found = self._all_sets()
+        found = self._all_sets(may_spare_noise)
         for given in found.sets[1:]:
             why = given.comparison.refusal(given.read) if self._is_generated(given) else None
             if why:
@@ -68,7 +74,7 @@ class SetFinder:
         recorded = self.comparison.settings.recorded_sets.get(given.name)
         return (recorded.origin if recorded else given.origin) == "generated"
 
-    def _all_sets(self) -> ModelSets:
+    def _all_sets(self, may_spare_noise: bool) -> ModelSets:
         settings = self.comparison.settings
         shipped = [self._shipped(data_set) for data_set in self.model.data.sets]
         unreadable: list[InputSet] = []
@@ -78,7 +84,7 @@ class SetFinder:
         found, from_reference = ModelSets(shipped), []
         generate = settings.corners or not shipped
         for number, given in enumerate(batches(wanted, at_least_one=generate)):
-            made = self._ask(given, generate and not number)
+            made = self._ask(given, generate and not number, may_spare_noise)
             from_reference += [self._from_reference(one) for one in made.sets if one.origin != "shipped"]
             found.sets = _with_measured_bounds(found.sets, made)
             found.warnings += [*made.warnings, *_not_served(given, made)]
@@ -99,8 +105,13 @@ class SetFinder:
         """These sets as `tolerance = "measured"` would hold them."""
         return _with_measured_bounds(shipped, self._ask(list(_given(shipped)), generate=False))
 
-    def _ask(self, given: list[GivenSet], generate: bool) -> MadeData:
+    def _ask(self, given: list[GivenSet], generate: bool, may_spare_noise: bool = False) -> MadeData:
         job = MakeData(self.version.path, self.comparison.settings, self.precision, tuple(given), generate)
+        if not self.model.data.sets:
+            # Every step asks this first, so that one answer in the cache serves them all.
+            made = ask_reference(replace(job, may_spare_noise=True), self.context)
+            if may_spare_noise or not made.spared_noise:
+                return made
         return ask_reference(job, self.context)
 
     def _shipped(self, data_set: DataSet) -> InputSet:

@@ -28,7 +28,7 @@ def only_run(version: Version, session: Session) -> tuple[Result, list[InputSet]
     seconds, rules = seconds_on_samples(version, session), OutputRules(version.output_names, version.settings)
     ran = [InputSet(name, read, rules, "sample") for name, read in sample_sets(version).items()]
     try:
-        sets = inputs_alone(version.path, version.settings, session.run)
+        sets = inputs_alone(version.file.proto, version.settings, session.run)
     except Fault as fault:
         if fault.reason != "no-inputs":
             raise

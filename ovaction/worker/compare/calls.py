@@ -85,6 +85,7 @@ class CallComparison:
             return
         try:
             self.samples = SampleSeries(self._old, self._new, self.metrics)
+            self.metrics.parts.classes_along = self.samples.classes_along
         except Fault as fault:
             self.samples_fault = detached(fault)
 
@@ -109,19 +110,19 @@ class CallComparison:
 
     def _without_noise(self) -> list[CaseDrift]:
         drifts = with_pooled_labels(self.metrics.drift, self.sets)
+        in_parts, most_excused = {each.output for each in self.metrics.parts.findings}, self._method.most_excused
         if self._method.outlines:
-            drifts = without_rounding(drifts, self.sets, lambda _: True)
-            return capped(without_twins_noise(drifts, self.sets), self._method.most_excused)
+            drifts = without_rounding(drifts, self.sets, lambda _: True, most_excused, in_parts)
+            return capped(without_twins_noise(drifts, self.sets), most_excused)
         # A copy's checks need a bound only where it can change their result.
         ruling = verdict(self._scores, self._limits)
         covered = () if {each.kind for each in ruling.objections} & {"unsure", "disagrees"} else ruling.covered
-        in_parts = {finding.output for finding in self.metrics.parts.findings}
 
         def matters(drift: CaseDrift) -> bool:
             is_allowed = is_within(drift.distance.drift, self._limits) and drift.output not in in_parts
             return not is_allowed and drift.output not in covered
 
-        return without_rounding(drifts, self.sets, matters)
+        return without_rounding(drifts, self.sets, matters, most_excused, in_parts)
 
     def _measurements(self) -> Measurements:
         measured = replace(self._scores, difference=self._difference(), findings=self._findings())
@@ -206,8 +207,11 @@ class CallComparison:
         # In a quantized copy, the very first tensor moves.
         if is_elsewhere or self._is_quantized_copy or is_within(drift, self._limits):
             return graph
-        from ovaction.worker.compare.trace import with_trace
+        from ovaction.worker.compare.trace import with_trace, without_a_trace
 
+        same_work = self._method.outlines and does_the_same_work(*self._method.outlines)
+        if known := same_work and old.compiled_as == new.compiled_as and without_a_trace(graph, old, new):
+            return known
         # The outputs are compared, so a traced copy that fails costs only this detail.
         with contextlib.suppress(Exception):
             return with_trace(graph, old, new, worst.case, self.metrics.outputs.positions[worst.position], drift)

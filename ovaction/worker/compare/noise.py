@@ -1,11 +1,11 @@
 """Whether a difference is only noise. Each function gives the drifts anew, with `same` or `unstable` where due."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ovaction.records.checks import Bound
 from ovaction.worker.cases.shared_sets import SharedSets
-from ovaction.worker.metrics.drift import CaseDrift, DriftMetric, by_position
+from ovaction.worker.metrics.drift import CaseDrift, DriftMetric, by_position, worst_of
 from ovaction.worker.metrics.elementwise import compare
 from ovaction.worker.model.dataflow import random_tensors
 from ovaction.worker.model.values import converted, is_float
@@ -49,15 +49,34 @@ def _share_of_flips(of_output: Sequence[CaseDrift], metric: DriftMetric) -> floa
 
 
 def without_rounding(
-    drifts: Sequence[CaseDrift], sets: SharedSets, matters: Callable[[CaseDrift], bool]
+    drifts: Sequence[CaseDrift],
+    sets: SharedSets,
+    matters: Callable[[CaseDrift], bool],
+    most_excused: float,
+    in_parts: Collection[str],
 ) -> list[CaseDrift]:
-    """Asks the reference for no further bound for an output that has already moved beyond one."""
-    known = [drift for drift in drifts if drift.moved and drift.case.bounds is not None and matters(drift)]
-    held = dict(zip(known, held_to_bounds(known, sets), strict=True))
-    moved = {drift.position for drift in held.values() if drift.moved}
-    unknown = [each for each in drifts if each.moved and each not in held and each.position not in moved]
-    unknown = list(filter(matters, unknown))
-    held |= zip(unknown, held_to_bounds(unknown, sets), strict=True)
+    """Asks the reference for no further bound for an output that has already moved beyond one.
+
+    `in_parts` are the outputs of which a part has moved. Whether that counts depends on the whole bound.
+    """
+    suspects = [drift for drift in drifts if drift.moved and matters(drift)]
+    held: dict[CaseDrift, CaseDrift] = {}
+
+    def hold(chosen: list[CaseDrift]) -> None:
+        held.update(zip(chosen, held_to_bounds(chosen, sets), strict=True))
+
+    def still_open() -> list[CaseDrift]:
+        moved = {drift.position for drift in held.values() if drift.moved}
+        return [drift for drift in suspects if drift not in held and drift.position not in moved]
+
+    hold([drift for drift in suspects if drift.case.bounds is not None])
+    if sets.is_smooth:
+        held |= {drift: drift for drift in still_open() if (drift.distance.drift or 0.0) > most_excused}
+        least = {drift: _least_bound(drift, sets) for drift in still_open() if drift.output not in in_parts}
+        within = (drift for drift in least if drift.distance.fault == "norm" and _is_within(drift, least[drift]))
+        held |= {drift: replace(drift, bound=least[drift], same=True) for drift in within}
+        hold(list(map(worst_of, by_position(still_open()).values())))
+    hold(still_open())
     return [held.get(drift, drift) for drift in drifts]
 
 

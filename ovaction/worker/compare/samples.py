@@ -6,7 +6,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -71,6 +71,7 @@ class SampleSeries(Series[ListedSample]):
         self._pairs: list[tuple[ListedSample, Reply, Reply]] = []  # both replies, which wait to be compared
         self._size_of_pairs = 0
         self._pixels: dict[str | None, Callable[[], Value]] = {}
+        self._inputs_of_rows: dict[tuple[ListedSample, int], Callable[[], list[Value]]] = {}  # by the first, and count
         room = min(_MOST_KEPT, shutil.disk_usage(self.context.setup.scratch or tempfile.gettempdir()).free // 8)
         self._room_for_outputs = self._room_for_pixels = room
 
@@ -115,13 +116,19 @@ class SampleSeries(Series[ListedSample]):
         return [self.prepare[side](call, pixels) for call in self._calls(side, sample)]
 
     def _rows(self, side: Side, rows: Sequence[ListedSample]) -> Iterable[tuple[ListedSample, list[Feed] | Fault]]:
-        feeds = None
+        key = rows[0], len(rows)
+        inputs = self._inputs_of_rows.pop(key)() if key in self._inputs_of_rows else self._stacked(side, rows)
+        if inputs is None:
+            return in_turn(rows, functools.partial(self._feeds, side))
+        if side == "old" and self.prepare["old"].takes_rows_like(self.prepare["new"]):
+            self._inputs_of_rows[key] = self.context.put_aside(inputs)
+        return zip(rows, ([Feed(list(row), 1)] for row in zip(*inputs, strict=True)), strict=True)
+
+    def _stacked(self, side: Side, rows: Sequence[ListedSample]) -> list[Value] | None:
         with unless_faulty():
             calls = [self._calls(side, listed.read()) for listed in rows]
-            feeds = self.prepare[side].rows([one for (one,) in calls]) if set(map(len, calls)) == {1} else None
-        if feeds is None:
-            return in_turn(rows, functools.partial(self._feeds, side))
-        return ((listed, [feed]) for listed, feed in zip(rows, feeds, strict=True))
+            return self.prepare[side].rows([one for (one,) in calls]) if set(map(len, calls)) == {1} else None
+        return None
 
     def _calls(self, side: Side, sample: Sample) -> list[Sample]:
         answers = self.answers.get(side)
@@ -157,6 +164,10 @@ class SampleSeries(Series[ListedSample]):
             cases, new, old = map(list, zip(*self._pairs, strict=True))
             self._metrics.add_samples(lambda row: self._as_set(cases[row]), new, old)
         self._pairs, self._size_of_pairs = [], 0
+
+    def classes_along(self, output: str, size: int) -> Mapping[int, str]:
+        task = self.answers["new"].task if "new" in self.answers else None
+        return task.classes_along(output, size) if task else {}
 
     def _as_set(self, case: ListedSample) -> SharedSet:
         return SharedSet(f"sample {case.name}", "sample", case.digest.hex(), functools.partial(self._inputs, case))

@@ -93,5 +93,6 @@ class SourceSetSeries(SetSeries):
         outputs = None if self.sets.new.ir else attempt(lambda: session.run(case.old))
         if isinstance(outputs, list):
             return outputs
-        self.sets.measure(self.sets.sets if self.sets.new.ir else [case])
+        if not case.expected:
+            self.sets.measure(each for each in (self.sets.sets if self.sets.new.ir else [case]) if not each.expected)
         return case.expected or session.run(case.old)

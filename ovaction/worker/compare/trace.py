@@ -15,7 +15,7 @@ from ovaction.worker.compare.twins import stores_weights_otherwise
 from ovaction.worker.faults import unless_faulty
 from ovaction.worker.metrics.distance import distance
 from ovaction.worker.model.dataflow import in_order, upstream, varying
-from ovaction.worker.model.graph import fed_inputs, text_of
+from ovaction.worker.model.graph import fed_inputs, reads, text_of
 from ovaction.worker.model.values import Value
 from ovaction.worker.runtimes.on_openvino import OpenVino
 from ovaction.worker.runtimes.version import Version
@@ -52,6 +52,16 @@ def with_trace(
     if first is None:
         return graph
     return replace(graph, first_moved=first.name, tensors=_thinned(tensors, first), traced_set=shared.name)
+
+
+def without_a_trace(graph: GraphDifference, old: Version, new: Version) -> GraphDifference | None:
+    """For versions that differ only in weights. Where one node reads all of those, its output is the first to move."""
+    changed = set(graph.changed_weights)
+    readers = [node for node in new.graph.node if not changed.isdisjoint(map(text_of, reads(node)))]
+    if graph.changed_weight_count > len(changed) or len(readers) != 1 or len(readers[0].output) != 1:
+        return None
+    [name] = readers[0].output
+    return replace(graph, first_moved=one_line(text_of(name), 200)) if name in _matched(old, new) else None
 
 
 def _matched(old: Version, new: Version) -> dict[str, str]:

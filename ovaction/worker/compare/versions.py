@@ -93,8 +93,7 @@ def _of_the_files(old: Version, new: Version, method: Method) -> Measurements:
     difference = ModelDifference(
         graph=graph_difference(*method.outlines), sizes=(old.size, new.size), on_reference=old.on_reference
     )
-    compiled_as = [(v.openvino, v.settings.device, v.settings.precision, v.settings.properties) for v in (old, new)]
-    if not method.has_other_graph and compiled_as[0] == compiled_as[1]:
+    if not method.has_other_graph and old.compiled_as == new.compiled_as:
         outputs = tuple(OutputDrift(name, 0.0, same=True) for name in OutputPairs(old, new).names.values())
         difference = replace(difference, identical=True, outputs=outputs)
     return Measurements(difference, interfaces=comparable_interfaces(old, new) if old.ir or new.ir else None)

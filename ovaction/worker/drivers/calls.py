@@ -6,9 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import TypeVar
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -26,8 +26,7 @@ _WORTH_COMPILING = 200  # samples
 _WORTH_STREAMS = 2**20  # bytes of a model; a smaller one takes less time than preparing its inputs
 
 
-@dataclass(slots=True)
-class Feed:
+class Feed(msgspec.Struct, gc=False):
     inputs: list[Value]
     copies: int  # of the sample, which fill a batch of a fixed size
 

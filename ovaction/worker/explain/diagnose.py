@@ -121,7 +121,7 @@ def _where_nan_starts(job: Explain, context: Context) -> Diagnosis:
     session = version.compiled()
     assert isinstance(session, OpenVino)
     # Any inputs will do that it runs on.
-    sets = inputs_alone(version.path, version.settings, lambda inputs: len(session.run(inputs)))
+    sets = inputs_alone(version.file.proto, version.settings, lambda inputs: len(session.run(inputs)))
     found = session.first_with_nan(sets[0].inputs)
     if found is None:
         return Diagnosis("No node gives NaN once each tensor is an output, which points to a fusion.")

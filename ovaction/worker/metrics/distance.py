@@ -76,6 +76,10 @@ def _between_numbers(new: Value, old: Value) -> Distance:
     special = spoilt = 0  # values that differ, of which one is not finite; and those where that is the new one
     for start in range(0, old.size, _CHUNK):
         ours, theirs = new[start : start + _CHUNK], old[start : start + _CHUNK]
+        if plain := _of_plain_floats(ours, theirs):
+            error_norm, old_norm = math.hypot(error_norm, plain[0]), math.hypot(old_norm, plain[1])
+            largest_error, magnitude = max(largest_error, plain[2]), max(magnitude, plain[3])
+            continue
         wide_ours, wide_theirs = widened(ours), widened(theirs)
         finite = np.isfinite(wide_ours) & np.isfinite(wide_theirs)
         agree = (wide_ours == wide_theirs) | (np.isnan(wide_ours) & np.isnan(wide_theirs))
@@ -97,6 +101,17 @@ def _between_numbers(new: Value, old: Value) -> Distance:
     if not old_norm:
         return Distance(None, False, f"has values up to {largest_error:.3g}, not all zeros", "values", largest_error)
     return Distance(min(error_norm / old_norm, _LARGEST), largest_error=largest_error, magnitude=magnitude)
+
+
+def _of_plain_floats(new: Value, old: Value) -> tuple[float, float, float, float] | None:
+    """The norms of the error and of the old values, and the largest of each. None unless all are finite float32."""
+    if not new.dtype == old.dtype == np.float32:
+        return None
+    wide = old.astype(np.float64)
+    error = new - wide
+    norms = math.sqrt(error @ error), math.sqrt(wide @ wide)
+    largest = float(max(error.max(), -error.min())), float(max(old.max(), -old.min()))
+    return (*norms, *largest) if math.isfinite(sum(norms)) else None
 
 
 def _norm(sizes: Value) -> float:

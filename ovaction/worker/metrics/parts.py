@@ -1,13 +1,13 @@
 """The metric of parts: columns of an output that died, or that drift on a scale which the whole norm hides."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ovaction.records.results import Finding
-from ovaction.text import percent
+from ovaction.text import first_few, one_line, percent
 from ovaction.worker.metrics.outputs import OutputPair
 from ovaction.worker.model.dataflow import has_few_bits
 from ovaction.worker.model.meanings import OutputMeaning
@@ -32,6 +32,7 @@ class Parts:
     def __init__(self, old: Version, new: Version) -> None:
         self._old, self._new = old, new
         self._columns: dict[tuple[int, str], dict[int, _Columns | None]] = {}  # by output, then by axis
+        self.classes_along: Callable[[str, int], Mapping[int, str]] = lambda output, size: {}  # as a task has it
 
     def add(self, output: OutputPair) -> None:
         new, old = output.new, output.old
@@ -41,7 +42,7 @@ class Parts:
         for axis in range(-old.ndim, 0):
             size = old.shape[axis]
             if axis not in by_axis:
-                by_axis[axis] = _Columns(size, old.ndim) if self._has_columns(output, axis) else None
+                by_axis[axis] = _Columns(size) if self._has_columns(output, axis) else None
             columns = by_axis[axis]
             if columns and columns.size == size:
                 columns.add(np.moveaxis(new, axis, -1).reshape(-1, size), np.moveaxis(old, axis, -1).reshape(-1, size))
@@ -71,7 +72,7 @@ class Parts:
         is_coarse = has_few_bits(self._old.file.proto) or has_few_bits(self._new.file.proto)
 
         def finding(part: Any, drift: float | None, problem: str, is_fatal: bool = False) -> Finding:
-            name = _in_words(part, axis, columns.rank)
+            name = _as_classes(part, self.classes_along(output, columns.size)) or _in_words(part, axis)
             return Finding(PART_DRIFT, output, drift, drift is not None, name, "", problem, is_fatal)
 
         # Features come and go with any training, and no caller counts on one.
@@ -93,15 +94,15 @@ class Parts:
         for column in columns.relabelled():
             share = float(columns.unequal[column] / columns.rows)
             if share > max_drift:
-                name, problem = _in_words([column], axis, columns.rank), f"has other labels in {share:.0%} of the rows"
+                name, problem = _in_words([column], axis), f"has other labels in {share:.0%} of the rows"
                 yield Finding("label agreement", output, 1 - share, is_share=True, part=name, problem=problem)
 
 
 class _Columns:
     """Sums over all rows of all cases, for each index along one axis. They are the old version's, unless named new."""
 
-    def __init__(self, size: int, rank: int) -> None:
-        self.size, self.rank, self.rows = size, rank, 0
+    def __init__(self, size: int) -> None:
+        self.size, self.rows = size, 0
         self.total, self.squares, self.error, self.live, self.new_live, self.unequal = np.zeros((6, size))
         self.lowest, self.new_lowest = np.full((2, size), np.inf)
         self.highest, self.new_highest = np.full((2, size), -np.inf)
@@ -109,28 +110,30 @@ class _Columns:
 
     def add(self, new: Value, old: Value) -> None:
         step = 1 + 2**20 // self.size
+        kind = np.float32 if new.dtype == old.dtype == np.float32 else np.float64
         for start in range(0, len(old), step):
             with np.errstate(all="ignore"):
-                self._add(new[start : start + step].astype(np.float64), old[start : start + step].astype(np.float64))
+                self._add(*(side[start : start + step].astype(kind, copy=False) for side in (new, old)))
 
     def _add(self, new: Any, old: Any) -> None:
-        is_finite = np.isfinite(new + old)
+        is_finite = np.isfinite(new) & np.isfinite(old)
         if not is_finite.all():
             new, old = np.where(is_finite, new, 0), np.where(is_finite, old, 0)
-        error = new - old
+        wide = old.astype(np.float64, copy=False)
+        error = new - wide
         self.rows += len(old)
-        self.total += old.sum(axis=0)
-        self.squares += np.einsum("ij,ij->j", old, old)
+        self.total += wide.sum(axis=0)
+        self.squares += np.einsum("ij,ij->j", wide, wide)
         self.error += np.einsum("ij,ij->j", error, error)
-        self.live += np.count_nonzero(np.abs(old) > _NEGLIGIBLE, axis=0)
-        self.new_live += np.count_nonzero(np.abs(new) > _NEGLIGIBLE, axis=0)
+        self.live += (np.abs(old) > _NEGLIGIBLE).sum(axis=0, dtype=np.int32)
+        self.new_live += (np.abs(new) > _NEGLIGIBLE).sum(axis=0, dtype=np.int32)
         self.lowest, self.highest = np.minimum(self.lowest, old.min(axis=0)), np.maximum(self.highest, old.max(axis=0))
         self.new_lowest = np.minimum(self.new_lowest, new.min(axis=0))
         self.new_highest = np.maximum(self.new_highest, new.max(axis=0))
         if self.is_whole.any():
             self.is_whole &= ((old == np.floor(old)) & (new == np.floor(new))).all(axis=0)
             self.unequal += np.count_nonzero(error, axis=0)
-        self.sums_to_one = self.sums_to_one and bool(old.min() >= 0 and np.allclose(old.sum(axis=1), 1, atol=0.01))
+        self.sums_to_one = self.sums_to_one and bool(old.min() >= 0 and np.allclose(wide.sum(axis=1), 1, atol=0.01))
 
     @property
     def peak(self) -> Any:
@@ -183,7 +186,15 @@ def _are_numbers(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "bc" and dtype_name(value) != "string"
 
 
-def _in_words(columns: Any, axis: int, rank: int) -> str:
+def _as_classes(columns: Any, names: Mapping[int, str]) -> str:
+    """Empty unless each column is a class's."""
+    if not all(column in names for column in columns):
+        return ""
+    listed = first_few([f'"{one_line(names[column], 60)}"' for column in columns], 3)
+    return f"class {listed}" if len(columns) == 1 else f"the part with classes {listed}"
+
+
+def _in_words(columns: Any, axis: int) -> str:
     runs = [[each for _, each in run] for _, run in itertools.groupby(enumerate(columns), lambda at: at[1] - at[0])]
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs]
     listed = ", ".join(spans[:3]) + (" and more" if spans[3:] else "")

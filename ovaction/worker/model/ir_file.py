@@ -8,7 +8,7 @@ from typing import BinaryIO, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from onnx import ModelProto, TensorProto
+from onnx import TensorProto
 
 from ovaction.containment import EscapeError, locate
 from ovaction.models import weights_of_ir
@@ -21,7 +21,6 @@ from ovaction.worker.model.ir_graph import model_of
 from ovaction.worker.model.ir_layers import CONSTANTS, shape_of
 from ovaction.worker.model.ir_operators import element_type
 from ovaction.worker.model.onnx_file import ModelFile, read_model
-from ovaction.worker.model.skeleton import read_skeleton
 
 MAX_XML_BYTES = 512 * 2**20
 MAX_DEPTH = 100  # OpenVINO reads the bodies of loops by recursion
@@ -42,11 +41,6 @@ class IrFile(ModelFile):
 
 def read_either(path: str) -> ModelFile:
     return read_ir(path) if may_be_ir(path) else read_model(path)
-
-
-def skeleton_of(path: str, digests: bool = False) -> ModelProto:
-    """As `read_skeleton`, for a validated model in either format."""
-    return read_ir(path).proto if may_be_ir(path) else read_skeleton(path, ModelProto, digests)
 
 
 def read_ir(path: str) -> IrFile:

@@ -68,6 +68,8 @@ _DATA_POSITIONS = {
     **dict.fromkeys(names("Range ConstantOfShape OneHot Bernoulli Multinomial NonMaxSuppression"), ()),
     **dict.fromkeys(names("BlackmanWindow HammingWindow HannWindow MelWeightMatrix ImageDecoder"), ()),
 }
+# A value decides how large their outputs are, or how much they compute.
+VARYING_WORK = names("If Loop Scan NonZero NonMaxSuppression Compress Unique")
 # Their first input can't be negative.
 NEED_POSITIVE = names("Sqrt Log Acosh ReduceLogSum")
 

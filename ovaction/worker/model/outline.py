@@ -16,14 +16,15 @@ from ovaction.text import one_line
 from ovaction.worker.model.computation import computation_digest
 from ovaction.worker.model.external_data import External
 from ovaction.worker.model.graph import operators_of, subgraphs, tensors_in, text_of, with_nested
-from ovaction.worker.model.ir_file import skeleton_of
+from ovaction.worker.model.ir_file import read_ir
 from ovaction.worker.model.ir_operators import layer_counts
-from ovaction.worker.model.operators import names
+from ovaction.worker.model.operators import VARYING_WORK, names
+from ovaction.worker.model.skeleton import read_skeleton
 
 _LISTED_WEIGHTS = 8
 _DIGEST_BYTES = 32
 _MOST_SIZES = 8
-_VARYING_WORK = names("If Loop Scan NonZero NonMaxSuppression Compress Unique Ceil Floor Round")
+_VARYING_WORK = VARYING_WORK | names("Ceil Floor Round")
 _CHUNK = 2**22
 # Exporters rename and regroup these at will: they hold shapes, axes and switches.
 _NOT_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL)
@@ -45,7 +46,7 @@ class Outline:
 
 def outline_of(path: str) -> Outline:
     """For a validated IR or binary ONNX model."""
-    proto = skeleton_of(path, digests=True)
+    proto = read_ir(path).proto if may_be_ir(path) else read_skeleton(path, onnx.ModelProto, digests=True)
     for tensor in tensors_in(proto):
         content = _digest_of_values(tensor, path) + f"{tensor.data_type} {list(tensor.dims)}".encode()
         for field, _ in tensor.ListFields():

@@ -9,6 +9,7 @@ from onnx import helper
 from ovaction.protocol import Bounds
 from ovaction.worker.model.dataflow import NOISE_SOURCES, downstream, is_random, random_tensors, replace_nodes
 from ovaction.worker.model.graph import text_of, with_nested
+from ovaction.worker.model.operators import VARYING_WORK
 from ovaction.worker.model.values import Value
 from ovaction.worker.noise.jitter import Sensitivity
 from ovaction.worker.noise.noise import Exposure, Noise, bound_for, grade_of
@@ -92,8 +93,19 @@ class Measurer:
         self._jittered: dict[int, RunModel | None] = {}  # by seed
         self.random = self._randomness.tensors
 
+    @property
+    def is_smooth(self) -> bool:
+        """Rounding moves its outputs a little: it flips no tie, no quantizer's step and no shape."""
+        jumpy = self.random | self.sensitivity.quantized | self.sensitivity.selected
+        is_fixed = VARYING_WORK.isdisjoint(node.op_type for node in self.model.graph.node) and not self.model.functions
+        return is_fixed and self.grade.name == "f32" and jumpy.isdisjoint(self._names)
+
     def bounds(self, inputs: list[Value], expected: list[Value]) -> Bounds:
         return self._bounds_from(self._noises(inputs, expected))
+
+    def least_bounds(self, inputs: list[Value], expected: list[Value]) -> Bounds:
+        """Of a smooth model, as if it had no noise."""
+        return self._bounds_from(list(map(Noise, expected)))
 
     def _noises(self, inputs: list[Value], expected: list[Value]) -> list[Noise]:
         random = self._randomness.varying_outputs(inputs, expected)

@@ -50,10 +50,11 @@ class Noise:
         self.unstable = not isinstance(expected, np.ndarray)
         self.sizes: Any = None if self.unstable or expected.dtype.kind in "OU" else _magnitudes(expected)
         self.largest: Any = None  # for each value
-        self.most_changed = 0
+        self.most_changed = self.trials = 0
         self.relative_rms = 0.0
 
     def add(self, value: Value) -> None:
+        self.trials += 1
         self.unstable |= not isinstance(value, np.ndarray) or value.shape != np.shape(self.expected)
         changed = 0 if self.unstable else int(np.count_nonzero(value != self.expected))
         self.most_changed = max(self.most_changed, changed)
@@ -120,7 +121,7 @@ def _float_bound(noise: Noise, grade: Grade, exposure: Exposure) -> Bound:
     rms_margin = doubt * _RMS_MARGIN if is_coarse(noise, grade, exposure) and not outliers else margin
     rms = max(grade.rtol + grade.share, rms_margin * noise.relative_rms)
     facts = f"{'quantized, ' * exposure.quantized}{grade.name}, typical value {typical:.2g}"
-    source = f"measured: {facts}, reference noise {largest:.2g}"
+    source = f"measured: {facts}" + f", reference noise {largest:.2g}" * bool(noise.trials)
     return Bound(grade.rtol, round_up(min(atol, _HUGE)), source, outliers, round_up(min(rms, _HUGE)), measured=True)
 
 

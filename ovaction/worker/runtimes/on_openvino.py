@@ -177,11 +177,10 @@ class OpenVino:
         if self._compiled is None:
             self.compile()
 
-    def compiled_with(self, properties: Properties) -> "OpenVino":
-        """The same model, in a session of its own."""
-        other = OpenVino(replace(self._settings, properties=self._settings.properties | properties, reshape=False))
+    def with_properties(self, properties: Properties) -> "OpenVino":
+        """The same model, in a session of its own that is yet to be compiled."""
+        other = OpenVino(replace(self._settings, properties=self._settings.properties | properties))
         other.adopt(self.model, self._graph)
-        other.compile()
         return other
 
     @property
@@ -212,7 +211,9 @@ class OpenVino:
 
     def without_8_bit_kernels(self) -> "OpenVino":
         """The same model, compiled so that the CPU does its quantized arithmetic in floats."""
-        return self.compiled_with({"LP_TRANSFORMS_MODE": False})
+        other = self.with_properties({"LP_TRANSFORMS_MODE": False})
+        other.compile()
+        return other
 
     def first_with_nan(self, inputs: list[Value]) -> tuple[str, str] | None:
         """The type and the name of the first node that gives a NaN."""

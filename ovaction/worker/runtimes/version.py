@@ -63,6 +63,10 @@ class Version:
     def size(self) -> int:
         return self.file.size
 
+    @property
+    def compiled_as(self) -> object:
+        return self.openvino, self.settings.device, self.settings.precision, self.settings.properties
+
     @functools.cached_property
     def meanings(self) -> tuple[OutputMeaning, ...]:
         return meanings_of(self.file.proto, self.interface)
@@ -76,7 +80,7 @@ class Version:
         """An infer request remembers its earlier calls."""
         return any(node.op_type == "ReadValue" for node in with_nested(self.graph.node))
 
-    @property
+    @functools.cached_property
     def computed_types(self) -> dict[str, onnx.ValueInfoProto]:
         """Those of its tensors, but for the 16 bits in which an IR only stores weights."""
         types = known_types(self.file.proto)

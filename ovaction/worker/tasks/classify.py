@@ -3,16 +3,19 @@
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from ovaction.gate.verdict import direction_of
 from ovaction.records.quality import Gap, QualityMetric
+from ovaction.side_files.summary import METADATA
 from ovaction.text import counted, one_line
 from ovaction.worker.cases.samples.classes import classes_for, plain
 from ovaction.worker.cases.samples.listing import ListedSample, label_text
+from ovaction.worker.cases.samples.model_info import ModelInfo
 from ovaction.worker.faults import bad_data
 from ovaction.worker.model.values import Value, as_text
 from ovaction.worker.tasks.auroc import Auroc, ranked_tallies
@@ -26,7 +29,7 @@ _FITS = 0.25  # of the way from guessing to a perfect accuracy, that a threshold
 _TELLING = 8  # samples of one label
 
 
-class ClassAnswer(NamedTuple):
+class ClassAnswer(msgspec.Struct, gc=False):
     top: int | str | None  # None where one score decides, or a score is NaN
     scores: Value | None = None
 
@@ -45,6 +48,7 @@ class Classification(Task[ClassAnswer]):
         self._is_text = value.dtype.kind in "OUS"
         self.count = None if is_label(value) else max(value.size, 2)
         self._is_one_score = value.size == 1
+        self._threshold = _threshold_of(setup) if self._is_one_score else setup.version.settings.threshold
         self.is_bulky = sum(np.size(each) for each in outputs.values()) > 32
         self.classes = classes_for(() if self._is_text else labels, setup.side_files)
         self._gives_logit = meanings[output].is_logit
@@ -53,6 +57,7 @@ class Classification(Task[ClassAnswer]):
         self._scores_output = output if self.count else next(beside, None)
         # Of scores beside a label that isn't their index: each top column, with the label that came with it.
         self._tops: dict[str, set[tuple[int, object]]] = defaultdict(set)
+        self._counts: dict[tuple[str | None, bool], dict[str, tuple[float, float]]] = {}  # which the tallies share
         self._shares = set(outputs)  # the outputs whose values all lay between 0 and 1
         if self.classes.file and not self._is_text:
             sampled = {index for indices in self.classes.meant.values() for index in indices}
@@ -88,12 +93,14 @@ class Classification(Task[ClassAnswer]):
         """It takes all answers to tell a single logit from a probability, so this comes after them."""
         if answer is None or answer.top is not None or answer.scores is None:
             return answer.top if answer else None
-        threshold = self.setup.version.settings.threshold
-        return int(answer.scores[0] > ((0 if self._gives_logit else 0.5) if threshold is None else threshold))
+        usual = 0 if self._gives_logit else 0.5
+        return int(answer.scores[0] > (usual if self._threshold is None else self._threshold))
 
     def tally(self, sample: ListedSample, answer: ClassAnswer | None) -> Tally:
         is_right = self._is_right(sample, self.class_of(answer))
-        return Tally(float(is_right), classes={self.label_in_words(sample): (is_right, 1)})
+        if (sample.label, is_right) not in self._counts:
+            self._counts[sample.label, is_right] = {self.label_in_words(sample): (is_right, 1)}
+        return Tally(float(is_right), classes=self._counts[sample.label, is_right])
 
     def _is_right(self, sample: ListedSample, top: int | str | None) -> bool:
         if isinstance(top, str):
@@ -136,9 +143,8 @@ class Classification(Task[ClassAnswer]):
         guards = self._guards(old, evidence, are_probabilities=output in self._shares)
         if guards is None:
             return
-        threshold = self.setup.version.settings.threshold
         clauses = itertools.chain(
-            guards.of_scores(evidence.allowed, evidence.has_gained, threshold), self._rank(evidence)
+            guards.of_scores(evidence.allowed, evidence.has_gained, self._threshold), self._rank(evidence)
         )
         yield from (Gap(clause) for clause in itertools.islice(clauses, 1))
         yield from guards.of_unsampled(self.classes.names)
@@ -197,13 +203,16 @@ class Classification(Task[ClassAnswer]):
     def as_fitted(self, judge: Task[Any], samples: Sequence[ListedSample], answers: Lookup[Any]) -> Task[ClassAnswer]:
         """Where no threshold is set and the usual one only finds the larger class, the order of the scores counts."""
         is_one_score = isinstance(judge, Classification) and judge.count == self.count == 2
-        if not is_one_score or self.setup.version.settings.threshold is not None:
+        if not is_one_score or self._threshold is not None:
             return self
         tallies = list(judge.tallies(samples, answers).values())
         guessing = self.guessing(tallies)
         if whole_figure(judge, tallies) >= guessing + _FITS * (1 - guessing) or guessing == 1:
             return self
         return _RankedClassification(self)
+
+    def classes_along(self, output: str, size: int) -> Mapping[int, str]:
+        return self.classes.names if output == self._output and size == self.count else {}
 
     def covered_outputs(self, old: Task[ClassAnswer]) -> set[str]:
         """Accuracy doesn't see a softmax come or go, or the scores beside a label change places, but a caller does."""
@@ -238,6 +247,18 @@ class _RankedClassification(Auroc, Classification):
 
     def in_words(self, answer: ClassAnswer) -> str:
         return "NaN" if answer.scores is None else f"scores {answer.scores[-1]:.4g}"
+
+
+def _threshold_of(setup: TaskSetup) -> float | None:
+    """For a single score: the rule's, or else the one that an anomaly detector is deployed with."""
+    if setup.version.settings.threshold is not None:
+        return setup.version.settings.threshold
+    info = ModelInfo(setup.side_files)
+    own = info("image_threshold")
+    if not isinstance(own, int | float):
+        return None
+    setup.side_files.use(METADATA, info.read)
+    return own
 
 
 def _refuse_misspelt(samples: Sequence[ListedSample], sides: Sequence[tuple[Task[Any], Lookup[Any]]]) -> None:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,10 @@ from ovaction.worker.model.values import Value
 from ovaction.worker.tasks.detect_changes import BoxChanges, Shown, changes_between, changes_in_words
 from ovaction.worker.tasks.detect_guards import BoxGuards
 from ovaction.worker.tasks.detect_labels import BoxLabels, TrueBoxes, check_units, true_boxes
-from ovaction.worker.tasks.detect_precision import matched
-from ovaction.worker.tasks.detect_scoring import BoxScoring, box_tally, hair_of, margins_of
+from ovaction.worker.tasks.detect_matching import matched
+from ovaction.worker.tasks.detect_scoring import BoxScoring, box_tally, false_kinds, hair_of, margins_of
 from ovaction.worker.tasks.layouts.boxes import MOST_CLASSES, Boxes, overlaps
-from ovaction.worker.tasks.layouts.detectors import READERS, Head, boxes_of
+from ovaction.worker.tasks.layouts.detectors import FIRST_SCORE, READERS, Head, boxes_of
 from ovaction.worker.tasks.task import Agreed, Evidence, Lookup, Outputs, Tally, Task, TaskSetup
 from ovaction.worker.tasks.vision_drawing import Mark, with_boxes
 
@@ -49,6 +49,7 @@ class Detection(BoxScoring, Task[Boxes]):
         first = int(str(info("model_type")).lower() == "maskrcnn")  # its list of names starts with the background
         self._head = Head(min(count, MOST_CLASSES), first, task, per_keypoint, overlap, least)
         self._layout, self._count = "", self._head.count or None
+        self._width = 0  # of the rows that hold a score for each class
         self._tallies: dict[ListedSample, Tally] = {}
 
     def answer(self, sample: ListedSample, outputs: Outputs, *more: Outputs) -> Boxes:
@@ -66,6 +67,7 @@ class Detection(BoxScoring, Task[Boxes]):
                 message = f'The sizes of the outputs don\'t fit the layout "{self._layout}". Set layout, or a scorer.'
                 raise bad_data(message, "a detector's layout is unknown") from None
         self.outputs, self._count = set(found.outputs), len(boxes.peaks) or None
+        self._width = found.width(self._layout)
         return boxes
 
     def _truth(self, sample: ListedSample, size: Size = (1, 1)) -> TrueBoxes:
@@ -79,7 +81,7 @@ class Detection(BoxScoring, Task[Boxes]):
         return self._labels.titles_of(truth, self._titles)
 
     def _name_of(self, index: int) -> str:
-        return one_line(self.classes.names.get(int(index), str(index)), 100)
+        return sys.intern(one_line(self.classes.names.get(int(index), str(index)), 100))
 
     def tally(self, sample: ListedSample, answer: Boxes | None) -> Tally:
         if sample not in self._tallies:
@@ -91,7 +93,7 @@ class Detection(BoxScoring, Task[Boxes]):
         kinds = self._labels.kind_of_class[boxes.classes], self._labels.kinds_of(truth)
         matches = matched(boxes.scores, *kinds, ious, truth.is_ignored, truth.is_crowd)
         names = [name for name, ignored in zip(self._names_of(truth), truth.is_ignored, strict=True) if not ignored]
-        tally = box_tally(matches, list(map(sys.intern, names)), self.threshold, self._name_of)
+        tally = box_tally(matches, list(map(sys.intern, names)), self.threshold)
         tally.counts = tally.counts._replace(matches=self.setup.version.context.put_aside(matches))
         return tally
 
@@ -147,10 +149,20 @@ class Detection(BoxScoring, Task[Boxes]):
                 tallies = old.tally(sample, was), self.tally(sample, now)
                 gained = sum(gain for _, gain, _ in self.gains_by_class(*tallies))
                 guards.add_labelled(tallies[0].counts, tallies[1].counts, gained)
+                guards.add_false(old._false(tallies[0]), self._false(tallies[1]), tallies[1].counts.names)
             elif changes:
                 guards.add_unlabelled(changes, was.classes[was.scores >= old.threshold])
         yield from guards.of_boxes(evidence.allowed, self.threshold, self.classes.names)
         yield from guards.of_extras(_EXTRAS.get(self._head.task, "masks"), self.outputs)
+
+    def _false(self, tally: Tally) -> list[str]:
+        return list(map(self._name_of, false_kinds(tally.counts.matches(), self.threshold).tolist()))
+
+    def classes_along(self, output: str, size: int) -> Mapping[int, str]:
+        first = FIRST_SCORE.get(self._layout)
+        if first is None or output not in self.outputs or size != self._width:
+            return {}
+        return {first + index: name for index, name in self.classes.names.items()}
 
     def in_words(self, answer: Boxes) -> str:
         shown = self._shown(answer)

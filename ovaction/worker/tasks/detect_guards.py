@@ -13,7 +13,7 @@ from ovaction.worker.model.values import Value
 from ovaction.worker.tasks.detect_changes import BoxChanges
 from ovaction.worker.tasks.detect_scoring import BoxCounts
 from ovaction.worker.tasks.layouts.boxes import Boxes
-from ovaction.worker.tasks.vision_guards import ROUNDING, Gains, UnsampledClasses, of_classes
+from ovaction.worker.tasks.vision_guards import ROUNDING, Gain, Gains, UnsampledClasses, of_classes
 
 
 class BoxGuards:
@@ -21,11 +21,11 @@ class BoxGuards:
 
     def __init__(self) -> None:
         self._unsampled = UnsampledClasses()
-        self._found: Gains = []  # of all classes together, like the next
-        self._all_false: Gains = []
-        self._false: Gains = []
-        self._fits: Gains = []
-        self._reaching: Gains = []  # however narrowly
+        self._found: Gains = Counter()  # of all classes together, like the next
+        self._all_false: Gains = Counter()
+        self._false: Gains = Counter()
+        self._fits: Gains = Counter()
+        self._reaching: Gains = Counter()  # however narrowly
         self._extras: list[Value] = []  # for each image and column: the squared difference, and the squared old value
 
     def add_answers(self, was: Boxes, now: Boxes, pairs: list[tuple[int, int]]) -> None:
@@ -37,28 +37,28 @@ class BoxGuards:
 
     def add_labelled(self, was: BoxCounts, now: BoxCounts, gained: float) -> None:
         self._unsampled.add_image(now.matches().kinds)
-        self._found.append(("", gained, len(now.names)))
-        self._reaching += _by_name(now.names, 1 * (now.margins >= 0) - (was.margins >= 0))
-        self._add_false(was.false, now.false, now.names)
+        self._found[("", gained, len(now.names))] += 1
+        self._reaching.update(_by_name(now.names, 1 * (now.margins >= 0) - (was.margins >= 0)))
         both = np.flatnonzero((was.margins >= 0) & (now.margins >= 0))
-        self._fits += _by_name([now.names[index] for index in both], now.fits[both] - was.fits[both])
+        self._fits.update(_by_name([now.names[index] for index in both], now.fits[both] - was.fits[both]))
 
     def add_unlabelled(self, changes: BoxChanges, classes: Value) -> None:
         self._unsampled.add_image(classes)
-        self._add_false([], changes.found, changes.had)
+        self.add_false([], changes.found, changes.had)
         for name, count in Counter(changes.had).items():
-            self._fits.append((name, -changes.moved.count(name), count))
-            self._reaching.append((name, changes.has.count(name) - count, count))
+            self._fits[(name, -changes.moved.count(name), count)] += 1
+            self._reaching[(name, changes.has.count(name) - count, count)] += 1
 
-    def _add_false(self, before: list[str], after: list[str], true: list[str]) -> None:
-        self._all_false.append(("", len(before) - len(after), len(before) + len(true)))
-        for name in {*before, *after, *true}:
-            self._false.append((name, before.count(name) - after.count(name), before.count(name) + true.count(name)))
+    def add_false(self, before: list[str], after: list[str], true: list[str]) -> None:
+        self._all_false[("", len(before) - len(after), len(before) + len(true))] += 1
+        was, now, own = Counter(before), Counter(after), Counter(true)
+        for name in was | now | own:
+            self._false[(name, was[name] - now[name], was[name] + own[name])] += 1
 
     def of_boxes(self, allowed: float, threshold: float, names: Mapping[int, str]) -> Iterator[Gap]:
         """AP doesn't see all scores fall, nor false boxes that rank below the true ones, and it dilutes one class."""
-        if losers_among(self._found, allowed):
-            _, gains, sizes = zip(*self._found, strict=True)
+        if losers_among(self._found.elements(), allowed):
+            _, gains, sizes = zip(*self._found.elements(), strict=True)
             yield Gap(f"at the threshold of {threshold:g}, it lost {-sum(gains):,} of {counted(sum(sizes), 'box')}")
         yield from of_classes("far fewer boxes of {} reach the threshold", self._reaching, allowed)
         false = of_classes("it finds many more false boxes of {}", self._false, allowed)
@@ -77,6 +77,6 @@ class BoxGuards:
             yield Gap(f"its {noun} differ, and only its boxes were judged", label_of(min(outputs)), drift)
 
 
-def _by_name(names: list[str], gains: Value) -> Gains:
+def _by_name(names: list[str], gains: Value) -> list[Gain]:
     """Takes each box's."""
     return [(name, float(gains[np.equal(names, name)].sum()), count) for name, count in Counter(names).items()]

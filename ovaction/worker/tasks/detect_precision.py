@@ -1,88 +1,115 @@
-"""COCO's mean average precision, as a function of the images' weights. Boxes are matched and sorted once."""
+"""COCO's mean average precision, as a function of the images' weights. Only boxes that match are held in memory."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ovaction.worker.model.values import Value
+from ovaction.worker.tasks.detect_matching import OVERLAPS, Matches
 from ovaction.worker.tasks.task import Figure, Floats
 
-OVERLAPS = np.linspace(0.5, 0.95, 10).tolist()
+Images = Sequence[Callable[[], Matches]]
+
 _RECALLS = np.linspace(0, 1, 101)
-_MOST_OF_A_CLASS = 100  # in one image
-# Each of `hits` and `ignored` has a bit for each of the overlaps.
-DETECTION = np.dtype([("score", np.float32), ("kind", np.int16), ("hits", np.uint16), ("ignored", np.uint16)])
+_AT_A_TIME = 64  # images
 
 
-class Matches(NamedTuple):
-    """Of one image."""
+class _Listed(NamedTuple):
+    """Some detections of many images."""
 
-    detections: Value  # of DETECTION
-    kinds: Value  # the class of each true box that counts
-    finders: Value  # the detection that finds each of them at the loosest overlap, or -1
+    detections: Value
+    images: Value  # the number of each one's image
+    numbers: Value  # among all detections, which settles a tie of scores
 
+    @property
+    def keys(self) -> Value:
+        """They order by class, and then the best score first."""
+        bits = (self.detections["score"] + np.float32(0)).view(np.int32).astype(np.int64)
+        return (self.detections["kind"].astype(np.int64) << 33) - np.where(bits < 0, -(2**31) - bits, bits)
 
-def matched(scores: Value, kinds: Value, true_kinds: Value, ious: Value, is_ignored: Value, is_crowd: Value) -> Matches:
-    """In the order of their scores, detections take the free true box of their class that they overlap most."""
-    detections = np.zeros(len(scores), DETECTION)
-    detections["score"], detections["kind"] = scores, kinds
-    by_kind = np.argsort(kinds, kind="stable")
-    counts = np.ones(len(kinds), bool)
-    counts[by_kind] = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind]) < _MOST_OF_A_CLASS
-    rows, columns = np.nonzero((ious >= OVERLAPS[0]) & (kinds[:, None] == true_kinds) & counts[:, None])
-    order = np.lexsort((-columns, -ious[rows, columns], is_ignored[columns], rows))
-    rows, columns = rows[order], columns[order]
-    # All overlaps are matched at once, each in its own bit.
-    reached = (1 << np.searchsorted(OVERLAPS, ious[rows, columns], "right")) - 1
-    taken, finders = [0] * len(true_kinds), np.full(len(true_kinds), -1)
-    hits: dict[int, int] = defaultdict(int)
-    ignored: dict[int, int] = defaultdict(int)
-    for row, column, bits in zip(rows.tolist(), columns.tolist(), reached.tolist(), strict=True):
-        free = bits & ~(taken[column] | hits[row] | ignored[row])
-        (ignored if is_ignored[column] else hits)[row] |= free
-        taken[column] |= 0 if is_crowd[column] else free
-        if free & 1:
-            finders[column] = row
-    detections["hits"][list(hits)], detections["ignored"][list(ignored)] = list(hits.values()), list(ignored.values())
-    finders = np.where(finders < 0, -1, np.r_[counts.cumsum() - 1, 0][finders])
-    return Matches(detections[counts], true_kinds[~is_ignored], finders[~is_ignored].astype(np.int16))
+    @property
+    def have_matched(self) -> Value:
+        return self.detections["hits"] | self.detections["ignored"] > 0
+
+    def only(self, chosen: Value) -> "_Listed":
+        return _Listed(*(each[chosen] for each in self))
 
 
-def mean_average_precision(images: Iterable[Matches]) -> Figure:
+def _in_chunks(images: Images) -> Iterator[_Listed]:
+    count = 0
+    for start in range(0, len(images), _AT_A_TIME):
+        each = [read().detections for read in images[start : start + _AT_A_TIME]]
+        owners = np.repeat(start + np.arange(len(each)), list(map(len, each)))
+        yield _Listed(np.concatenate(each), owners, count + np.arange(len(owners)))
+        count += len(owners)
+
+
+class _Ranking:
+    """The detections that match a true box, in their order. Any other counts only by which of them it precedes."""
+
+    def __init__(self, images: Images) -> None:
+        self._images = images
+        chunks = [chunk.only(chunk.have_matched) for chunk in _in_chunks(images)]
+        listed = _Listed(*map(np.concatenate, zip(*chunks, strict=True)))
+        self.listed = listed.only(np.argsort(listed.keys, kind="stable"))
+        self.kinds, self._keys = self.listed.detections["kind"], self.listed.keys
+        self._ranks = (self._keys.searchsorted(self._keys) << 32) + self.listed.numbers
+
+    def false_ones(self) -> Iterator[tuple[Value, Value]]:
+        """The place and the image of each that precedes a match of its class."""
+        for chunk in _in_chunks(self._images) if self.kinds.size else ():
+            false = chunk.only(~chunk.have_matched)
+            keys = false.keys
+            places = self._keys.searchsorted(keys)
+            tied = np.flatnonzero(self._keys.take(places, mode="clip") == keys)
+            places[tied] = self._ranks.searchsorted((places[tied] << 32) + false.numbers[tied])
+            counts = (places < self.kinds.size) & (self.kinds.take(places, mode="clip") == false.detections["kind"])
+            yield places[counts], false.images[counts]
+
+
+def mean_average_precision(images: Images) -> Figure:
     """Over the classes that have a true box. Exact for equal weights, and to first order for others.
 
     So a replicate of the bootstrap is one product with the images' influences, however many boxes there are.
     """
-    packed, true, counts = bytearray(), [], []
-    for image in images:
-        packed += image.detections.tobytes()
-        true += image.kinds.tolist()
-        counts.append((len(image.detections), len(image.kinds)))
-    detections, true_kinds = np.frombuffer(packed, DETECTION), np.array(true)
-    owners, true_owners = (np.repeat(np.arange(len(counts), dtype=np.int32), each) for each in np.transpose(counts))
-    kinds, figure, influence = detections["kind"].copy(), 0.0, np.zeros(len(counts))
-    for kind in sorted(set(true)):
-        own, holders = np.flatnonzero(kinds == kind), true_owners[true_kinds == kind]
-        own = own[np.argsort(-detections["score"][own], kind="stable")]
-        precision, of_detections = _average_precision(detections[own], len(holders))
+    ranking, true = _Ranking(images), [read().kinds for read in images]
+    true_kinds, holders = np.concatenate(true), np.repeat(np.arange(len(true)), list(map(len, true)))
+    false, of_matches, of_false = np.zeros((3, ranking.kinds.size))
+    for places, _ in ranking.false_ones():
+        np.add.at(false, places, 1.0)
+    figure, of_true, kinds = 0.0, np.zeros(len(true_kinds)), np.unique(true_kinds)
+    for kind in kinds.tolist():
+        own, is_true = np.flatnonzero(ranking.kinds == kind), true_kinds == kind
+        found = _average_precision(ranking.listed.detections[own], false[own].cumsum(), int(is_true.sum()))
+        precision, of_matches[own], of_false[own] = found
         figure += precision
-        influence += np.bincount(owners[own], of_detections, len(counts))
         # The figure stays as it is where all weights grow alike.
-        influence -= np.bincount(holders, minlength=len(counts)) * of_detections.sum() / len(holders)
-    classes = max(len(set(true)), 1)
-    return lambda weights: (figure + (weights / weights.mean(axis=1, keepdims=True) - 1) @ influence) / classes
+        of_true[is_true] = -(of_matches[own].sum() + of_false[own] @ false[own]) / is_true.sum()
+
+    @functools.cache
+    def influence() -> Floats:
+        total = np.zeros(len(images))
+        np.add.at(total, np.r_[ranking.listed.images, holders], np.r_[of_matches, of_true])
+        for places, owners in ranking.false_ones():
+            np.add.at(total, owners, of_false[places])
+        return total
+
+    def weighted(weights: Floats) -> Floats:
+        excess = weights / weights.mean(axis=1, keepdims=True) - 1
+        change = excess @ influence() if excess.any() else np.zeros(len(weights))
+        return (figure + change) / max(len(kinds), 1)
+
+    return weighted
 
 
-def _average_precision(detections: Value, true: int) -> tuple[float, Floats]:
-    """Of one class, with how fast it grows with the weight of each detection. The best come first."""
-    total, influence, burden = 0.0, np.zeros(len(detections)), np.zeros(len(detections))
-    all_hits, all_ignored = np.flatnonzero(detections["hits"]), np.flatnonzero(detections["ignored"])
-    hit_bits, ignored_bits = detections["hits"][all_hits], detections["ignored"][all_ignored]
+def _average_precision(matches: Value, false_before: Floats, true: int) -> tuple[float, Floats, Floats]:
+    """Of one class, with how fast it grows with the weight of each match, and of a false box just before that."""
+    total, influence, burden = 0.0, np.zeros(len(matches)), np.zeros(len(matches))
     for bit in range(len(OVERLAPS)):
-        hits, ignored = all_hits[hit_bits & 1 << bit > 0], all_ignored[ignored_bits & 1 << bit > 0]
-        found, tried = np.arange(1, len(hits) + 1), hits + 1 - ignored.searchsorted(hits)
+        hits, ignored = (np.flatnonzero(matches[field] & 1 << bit) for field in ("hits", "ignored"))
+        found, tried = np.arange(1, len(hits) + 1), hits + 1 + false_before[hits] - ignored.searchsorted(hits)
         precisions = found / tried
         best = np.maximum.accumulate(precisions[::-1])[::-1]
         total += np.append(best, 0)[(found / true).searchsorted(_RECALLS)].mean()
@@ -93,7 +120,8 @@ def _average_precision(detections: Value, true: int) -> tuple[float, Floats]:
         influence[hits] += best + _from_here_on(shares)
         burden[hits] += shares * precisions
         influence[ignored] += np.append(_from_here_on(shares * precisions), 0)[hits.searchsorted(ignored)]
-    return total / len(OVERLAPS), (influence - _from_here_on(burden)) / (true * len(OVERLAPS))
+    scale = true * len(OVERLAPS)
+    return total / len(OVERLAPS), (influence - _from_here_on(burden)) / scale, -_from_here_on(burden) / scale
 
 
 def _from_here_on(values: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ovaction.records.quality import QualityMetric
 from ovaction.worker.model.values import Value
-from ovaction.worker.tasks.detect_precision import OVERLAPS, Matches, mean_average_precision
+from ovaction.worker.tasks.detect_matching import OVERLAPS, Matches
+from ovaction.worker.tasks.detect_precision import mean_average_precision
 from ovaction.worker.tasks.task import Figure, Scoring, Tally
 
 _HAIR = 0.4  # of the way from the threshold to 0 or 1, whichever is nearer
@@ -22,7 +23,6 @@ class BoxCounts(NamedTuple):
     names: list[str]  # of the true boxes
     margins: Value  # by how many hairs each one's finder clears the threshold
     fits: Value  # the share of the overlaps at which it does so
-    false: list[str]  # the names of the boxes at the threshold that find nothing
 
 
 def hair_of(threshold: float) -> float:
@@ -39,18 +39,28 @@ def is_lost(was: Value, now: Value) -> Value:
     return (was >= 0) & (now < 0) & (now < was - 1)
 
 
-def box_tally(matches: Matches, names: list[str], threshold: float, name_of: Callable[[int], str]) -> Tally:
+def _shown(matches: Matches, threshold: float) -> Value:
+    detections = matches.detections
+    return detections[(detections["score"] >= threshold) & (detections["ignored"] & 1 == 0)]
+
+
+def false_kinds(matches: Matches, threshold: float) -> Value:
+    """Of the boxes at the threshold that find nothing."""
+    shown = _shown(matches, threshold)
+    return shown["kind"][shown["hits"] & 1 == 0]
+
+
+def box_tally(matches: Matches, names: list[str], threshold: float) -> Tally:
     """Its value is the F1 at the threshold, averaged over the overlaps. `names` are those of the true boxes."""
     detections = matches.detections
-    shown = detections[(detections["score"] >= threshold) & (detections["ignored"] & 1 == 0)]
+    shown = _shown(matches, threshold)
     margins = margins_of(np.append(detections["score"], np.float32(-np.inf))[matches.finders], threshold)
     fits = np.append(np.bitwise_count(detections["hits"]), 0)[matches.finders] / len(OVERLAPS)
-    false = list(map(name_of, shown["kind"][shown["hits"] & 1 == 0].tolist()))
     right = Counter(name for name, margin in zip(names, margins.tolist(), strict=True) if margin >= 0)
     both = len(shown) + len(names)
     f1 = 2 * float(np.bitwise_count(shown["hits"]).sum()) / len(OVERLAPS) / both if both else 1.0
     classes = {name: (right[name], count) for name, count in Counter(names).items()}
-    return Tally(f1, classes=classes, counts=BoxCounts(lambda: matches, names, margins, fits, false))
+    return Tally(f1, classes=classes, counts=BoxCounts(lambda: matches, names, margins, fits))
 
 
 class BoxScoring(Scoring):
@@ -58,7 +68,7 @@ class BoxScoring(Scoring):
     metric: QualityMetric = "map"
 
     def figure(self, tallies: Sequence[Tally]) -> Figure:
-        return mean_average_precision(tally.counts.matches() for tally in tallies)
+        return mean_average_precision([tally.counts.matches for tally in tallies])
 
     def guessing(self, tallies: Sequence[Tally]) -> float:
         return _GUESSING

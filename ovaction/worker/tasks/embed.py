@@ -4,10 +4,10 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ovaction.records.quality import Gap
 from ovaction.text import counted, one_line

@@ -4,8 +4,9 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from ovaction.records.terms import TaskName
 from ovaction.worker.cases.samples.catalog import samples_of

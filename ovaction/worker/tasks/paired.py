@@ -1,6 +1,5 @@
 """The one paired test: how far a figure moved between two versions' tallies of the same samples, and how surely."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
@@ -148,4 +147,4 @@ def _with_values(scoring: Scoring, *sides: Sequence[Tally]) -> Sequence[Sequence
         raise bad_data(message, "no sample has a figure")
     typical = sum(map(abs, values)) / len(values) or 1.0
     worst = min(min(values), max(values) - typical) if METRICS[scoring.metric].sign > 0 else max(values) + typical
-    return [[dataclasses.replace(one, value=worst) if one.value is None else one for one in side] for side in sides]
+    return [[replace(one, value=worst) if one.value is None else one for one in side] for side in sides]

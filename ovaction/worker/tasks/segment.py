@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -162,7 +162,7 @@ class Segmentation(Task[Mask]):
 
     def gaps(self, evidence: Evidence[Mask]) -> Iterator[Gap]:
         unsampled = UnsampledClasses()
-        gains: Gains = []
+        gains = Gains()
         for sample in evidence.samples:
             was, now = evidence.old(sample), evidence.new(sample)
             if not (was and now):
@@ -172,10 +172,13 @@ class Segmentation(Task[Mask]):
             else:
                 old, new = (self._tally(overlap_counts(mask.pixels, was.pixels)) for mask in (was, now))
             unsampled.add_image(old.counts[old.counts[:, 2] > 0, 0])
-            gains += self._gains_in_iou(old, new)
+            gains.update(self._gains_in_iou(old, new))
             unsampled.add_peaks(was.peaks, now.peaks)
         yield from of_classes("the masks of {} fit much worse", gains, evidence.allowed)
         yield from unsampled.gaps(self._names)
+
+    def classes_along(self, output: str, size: int) -> Mapping[int, str]:
+        return self._names if output in self.outputs and size == len(self._names) else {}
 
     def covered_outputs(self, old: Task[Mask]) -> set[str]:
         """The masks don't show a softmax come or go, but a caller sees it."""

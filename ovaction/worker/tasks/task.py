@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,13 +43,12 @@ class TaskSetup:
         return dict(zip(self.version.output_names, self.version.meanings, strict=False))
 
 
-@dataclass(slots=True)
-class Tally:
+class Tally(msgspec.Struct, gc=False):
     """The counts of one sample."""
 
     value: float | None  # its own figure, such as 1 for right or its error; None where the answer is no number
     size: float = 1.0  # its weight in the whole set, such as its number of words
-    classes: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # how many it got right, and of how many
+    classes: Mapping[str, tuple[float, float]] = {}  # how many it got right, and of how many
     counts: Any = None  # whatever else the task's figure needs
 
 
@@ -162,6 +162,10 @@ class Task(Scoring, ABC, Generic[AnswerT]):
 
     def label_in_words(self, sample: ListedSample) -> str:
         return sample.label or ""
+
+    def classes_along(self, output: str, size: int) -> Mapping[int, str]:
+        """The class that each index stands for, along this output's axis of this size. Empty for another axis."""
+        return {}
 
     def covered_outputs(self, old: "Task[AnswerT]") -> set[str]:
         """The outputs of this, the new version, that a passing figure speaks for."""

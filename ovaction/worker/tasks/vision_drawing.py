@@ -13,28 +13,35 @@ from ovaction.worker.cases.samples.pictures import as_jpeg, decoded
 from ovaction.worker.cases.samples.sample import Sample
 from ovaction.worker.model.reading import library
 from ovaction.worker.model.values import Value
+from ovaction.worker.tasks.layouts.boxes import overlaps
 
 Mark = Literal["right", "wrong", "missing"]
 
 _SIDE = 320
 _COLOURS = {"right": (0, 158, 115), "wrong": (213, 40, 0), "missing": (240, 200, 0)}  # they differ in lightness too
+_PREFIXES = {"right": "", "wrong": "extra: ", "missing": "missed: "}
 _MOST_CAPTIONS = 12
+_LINE = 12  # pixels
 
 
 def with_boxes(sample: Sample, boxes: Iterable[tuple[Value, Mark, str]]) -> View:
     """Takes each box's corners, whether it is right, and its caption."""
     image, scale = _small(sample)
     pen = library("PIL.ImageDraw", "An image").Draw(image)
-    for number, (corners, mark, caption) in enumerate(sorted(boxes, key=lambda box: box[1] == "right")):
+    captions = []
+    for corners, mark, caption in sorted(boxes, key=lambda box: box[1] == "right"):
         left, top, right, bottom = np.clip(corners * scale, 0, _SIDE).tolist()
         pen.rectangle((left, top, max(left, right), max(top, bottom)), outline=_COLOURS[mark], width=2)
-        if number < _MOST_CAPTIONS:
-            text = (
-                one_line(f"missed: {caption}" if mark == "missing" else caption, 32).encode("ascii", "replace").decode()
-            )
-            place = max(0, min(left, image.width - pen.textlength(text))), max(0, top - 12)
-            pen.rectangle(pen.textbbox(place, text), fill=_COLOURS[mark])
-            pen.text(place, text, fill="black" if mark == "missing" else "white")
+        captions.append((left, top, mark, one_line(_PREFIXES[mark] + caption, 32).encode("ascii", "replace").decode()))
+    taken = np.zeros((0, 4))
+    for left, top, mark, text in captions[:_MOST_CAPTIONS]:
+        left = max(0, min(left, image.width - pen.textlength(text)))
+        places = [(left, max(0, top - lines * _LINE)) for lines in (1, 2, 3)]
+        frames = np.array([pen.textbbox(place, text) for place in places])
+        for free in np.flatnonzero(~overlaps(frames, taken).any(axis=1))[:1]:
+            taken = np.vstack([taken, frames[free]])
+            pen.rectangle(frames[free].tolist(), fill=_COLOURS[mark])
+            pen.text(places[free], text, fill="black" if mark == "missing" else "white")
     return View(as_jpeg(image))
 
 

@@ -10,7 +10,8 @@ from ovaction.text import first_few, one_line
 from ovaction.worker.metrics.statistics import losers_among
 from ovaction.worker.model.values import Value
 
-Gains = list[tuple[str, float, float]]  # for each class in each image: its name, what it gained, and of how many
+Gain = tuple[str, float, float]  # of one class in one image: its name, what it gained, and of how many
+Gains = Counter[Gain]
 
 ROUNDING = 2**-8
 _FEWEST_IMAGES = 5  # of a class that the other guards can speak for
@@ -20,7 +21,7 @@ _NOTABLE = 0.2  # of a class: retraining moves these guards by more than it move
 
 def of_classes(what: str, gains: Gains, allowed: float) -> list[Gap]:
     """`what` is a clause with a blank for the classes that lost much, beyond chance."""
-    losers = losers_among(gains, max(allowed, _NOTABLE))
+    losers = losers_among(gains.elements(), max(allowed, _NOTABLE))
     return [Gap(what.format(_listed(losers)))] if losers else []
 
 

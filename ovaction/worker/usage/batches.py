@@ -24,7 +24,7 @@ Prepared = Iterable[tuple[CaseT, list[Feed] | Fault]]
 Prepare = Callable[[Sequence[CaseT]], Prepared[CaseT]]
 
 SAMPLES_IN_A_BATCH = 32
-_MOST_WAITING = 8 * SAMPLES_IN_A_BATCH
+_MOST_WAITING, _TINY_ROWS_AT_ONCE = 8 * SAMPLES_IN_A_BATCH, 1024
 _MANY, _TRIED = 1000, 16  # cases
 _SMALL, _TINY = 4096, 2**20  # bytes of a case's inputs or outputs, and of a model
 _ROUNDING = 1e-4  # a row that a batch moves further sends that batch through singly
@@ -81,10 +81,10 @@ def small_rows(
         if size_of(session.run(sets[0])) > _SMALL:
             return None
         is_tiny = version.size < _TINY
-        chunks = (cases[start : start + _MOST_WAITING] for start in range(0, len(cases), _MOST_WAITING))
+        chunks = (cases[at : at + _TINY_ROWS_AT_ONCE] for at in range(0, len(cases), _TINY_ROWS_AT_ONCE))
         prepared = itertools.chain.from_iterable(map(prepare, chunks))
         if len({tuple(map(np.shape, inputs)) for inputs in sets}) == 1 and independent_rows(version, session, sets):
-            return call_in_batches(version, session, prepared, _MOST_WAITING if is_tiny else SAMPLES_IN_A_BATCH)
+            return call_in_batches(version, session, prepared, _TINY_ROWS_AT_ONCE if is_tiny else SAMPLES_IN_A_BATCH)
         return _call_in_turn(session, prepared) if is_tiny else None
     return None
 
@@ -122,7 +122,7 @@ def call_in_batches(
             continue
         alike = waiting.setdefault(kind, [])
         alike.append((case, feeds[0].inputs))
-        if len(alike) == size or sum(map(len, waiting.values())) > _MOST_WAITING:
+        if len(alike) == size or sum(map(len, waiting.values())) > max(size, _MOST_WAITING):
             fullest = max(waiting, key=lambda kind: len(waiting[kind]))
             yield from _answers(axes, session, waiting.pop(fullest), as_alone)
     for batch in waiting.values():

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ovaction.worker.runtimes.version import Version
 from ovaction.worker.usage.trials import DYNAMIC_QUANTIZERS, Calls, Trial, Yardstick, operators_in
 
 ROWS = 3
+_SHAPE = operator.attrgetter("shape")
 _SURELY_A_BATCH = re.compile(r"batch|^bs?$", re.IGNORECASE)
 Row = list[Value]  # a model's inputs or outputs, at a batch of 1
 
@@ -41,6 +43,8 @@ class BatchAxes:
 
     def kind_of(self, row: Row) -> object:
         """Rows can share a batch where this is equal."""
+        if None not in self.axes:
+            return tuple(map(_SHAPE, row))
         pairs = zip(row, self.axes, strict=True)
         return tuple(fingerprint(value) if axis is None else value.shape for value, axis in pairs)
 

@@ -214,10 +214,10 @@ def test_given_inputs_get_outputs_and_bounds_even_where_none_can_be_generated(ma
 
 def test_without_the_reference_the_inputs_are_the_same(made, path):
     found = made(encoder())
-    alone = inputs_alone(str(path), Settings())
+    alone = inputs_alone(onnx.load(path), Settings())
     assert [sample.name for sample in alone] == [each.name for each in found.data.sets]
     assert all(np.array_equal(sample.inputs[0], found.inputs[short(sample.name)][0]) for sample in alone)
-    only_one_row = inputs_alone(str(path), Settings(), lambda inputs: inputs[0].reshape(1, inputs[0].shape[1]))
+    only_one_row = inputs_alone(onnx.load(path), Settings(), lambda inputs: inputs[0].reshape(1, inputs[0].shape[1]))
     assert "batch of 3" not in [short(sample.name) for sample in only_one_row]
 
 

@@ -69,8 +69,10 @@ def test_the_first_tensor_that_moves_tells_the_head_from_the_normalisation(diffe
         return parsed(steps, **{"k": np.float32(3), "v": V} | weights)
 
     head = differ(network(), network(v=V * np.float32(1.1))).graph
+    assert (head.first_moved, head.tensors) == ("m", ())  # no other node differs, so nothing had to be traced
+    head = differ(network(), network(v=V * np.float32(1.1), w=W * np.float32(1 + 1e-7))).graph
     assert head.first_moved == "m"
-    assert [(t.name, t.drift > 0) for t in head.tensors] == list(zip("nhrmy", [0, 0, 0, 1, 1], strict=True))
+    assert [(t.name, t.drift > 1e-5) for t in head.tensors] == list(zip("nhrmy", [0, 0, 0, 1, 1], strict=True))
     assert differ(network(), network("n = Identity(x)")).graph.first_moved in ("n", "h")
     # "n" moves too, but the next step undoes that.
     assert differ(network(), network(k=np.float32(6), w=W / 2, v=-V)).graph.first_moved == "m"

@@ -6,7 +6,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ovaction.gate.verdict import direction_of
-from ovaction.worker.tasks.detect_precision import matched, mean_average_precision
+from ovaction.worker.tasks.detect_matching import matched
+from ovaction.worker.tasks.detect_precision import mean_average_precision
 from ovaction.worker.tasks.detect_scoring import BoxScoring, box_tally
 from ovaction.worker.tasks.layouts.boxes import overlaps, unsuppressed
 from ovaction.worker.tasks.paired import paired_quality
@@ -53,19 +54,18 @@ def by_pycocotools(images):
 
 
 def figure_of(images):
-    return mean_average_precision(
-        [
-            matched(scores, classes, kinds, overlaps(found, true, crowds), crowds, crowds)
-            for true, kinds, crowds, found, classes, scores in images
-        ]
-    )
+    matches = [
+        matched(scores, classes, kinds, overlaps(found, true, crowds), crowds, crowds)
+        for true, kinds, crowds, found, classes, scores in images
+    ]
+    return mean_average_precision([lambda each=each: each for each in matches])
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_map_is_that_of_pycocotools(seed):
+@pytest.mark.parametrize(("seed", "count"), list(enumerate([15, 15, 15, 15, 15, 140])))
+def test_map_is_that_of_pycocotools(seed, count):
     random = np.random.default_rng(seed)
-    images = [image(random) for _ in range(15)]
-    assert figure_of(images)(np.ones((1, 15)))[0] == pytest.approx(by_pycocotools(images), abs=1e-12)
+    images = [image(random) for _ in range(count)]
+    assert figure_of(images)(np.ones((1, count)))[0] == pytest.approx(by_pycocotools(images), abs=1e-12)
 
 
 def test_weights_move_map_as_repeating_the_images_does():
@@ -99,14 +99,14 @@ def simulated(random, images, missed):
             )
             order = np.argsort(-scores)
             matches = matched(scores[order], np.r_[kinds, kinds][order], kinds, ious[order], none, none)
-            side.append(box_tally(matches, list(map(str, kinds)), 0.25, str))
+            side.append(box_tally(matches, list(map(str, kinds)), 0.25))
     return paired_quality(BoxScoring(), *sides, 0.03)
 
 
 def test_equal_detectors_are_seldom_worse_and_twice_the_allowed_loss_seldom_passes():
     random = np.random.default_rng(0)
-    equal, lossy = ([simulated(random, 100, missed) for _ in range(20)] for missed in (0, 0.077))
+    equal, lossy = ([simulated(random, 100, missed) for _ in range(60)] for missed in (0, 0.077))
     assert np.mean([each.old - each.new for each in lossy]) == pytest.approx(0.06, abs=0.008)
-    assert sum(direction_of(each) == "worse" for each in equal) <= 2
-    assert sum(direction_of(each) in ("better", "no-worse") for each in equal) >= 15
-    assert sum(direction_of(each) in ("better", "no-worse") for each in lossy) <= 1
+    assert sum(direction_of(each) == "worse" for each in equal) <= 4
+    assert sum(direction_of(each) in ("better", "no-worse") for each in equal) >= 45
+    assert sum(direction_of(each) in ("better", "no-worse") for each in lossy) <= 3

@@ -4,10 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from vision import NAMES, SIDE, ULTRALYTICS, compared, picture, reciting
+from labelled import put
+from vision import NAMES, SIDE, ULTRALYTICS, compared, picture, planned, reciting
 
+from ovaction.config.plan import Plan
 from ovaction.config.values import Preprocess
+from ovaction.protocol import CompareModels
 from ovaction.worker.cases.samples import annotations
+from ovaction.worker.compare.versions import compare_models
+from ovaction.worker.context import Context
 from ovaction.worker.faults import Fault
 
 # In a picture of 64x16 that is the box from (16, 4) to (48, 12), of a dog.
@@ -257,3 +262,17 @@ def test_classes_go_by_name_when_they_change_places(tmp_path):
     assert (
         judged(tmp_path, changed(), changed(metadata=ULTRALYTICS | {"names": "['dog', 'cat', 'owl']"}), True).new == 0
     )
+
+
+def test_a_column_that_died_is_called_by_its_class(tmp_path):
+    models = changed(), changed((np.s_[..., 5], 0))
+    [dead] = [each for each in whole_comparison(tmp_path, *models).findings if each.is_fatal]
+    assert (dead.part, dead.problem) == ('class "dog"', "is now always 0")
+
+
+def whole_comparison(root, old, new):
+    for name, content in SCENES.items():
+        put(root / name, content)
+    sides = [planned(root, side, proto, "data/data.yaml") for side, proto in {"old": old, "new": new}.items()]
+    with Context() as context:
+        return compare_models(CompareModels(*(Plan(side.model, side.settings) for side in sides)), context)

@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import onnx
 import pytest
 from labelled import parsed, put, table, version
 from zoos import ovaction, write
@@ -126,6 +127,17 @@ def test_one_score_with_no_threshold_is_judged_by_its_ranking(ruling):
     files = rows(label=np.array(["good", "scratch", "good", "dent", "good", "good"])[Y])
     found = ruling(detector(W[:, 1] + W[:, 3]), detector(W[:, 1]), files).quality
     assert (found.metric, found.old, found.direction) == ("auroc", 1, "worse")
+
+
+def test_an_anomaly_detector_is_judged_at_the_threshold_in_its_metadata(ruling):
+    def detector(threshold):
+        w = (W[:, 1] + W[:, 3])[:, None]
+        model = parsed("(float[n,8] x) => (float[n,1] pred_score)", "pred_score = MatMul(x, w)", w=w)
+        onnx.helper.set_model_props(model, {"model_info image_threshold": threshold})
+        return model
+
+    found = ruling(detector("2.5"), detector("9"), rows(label=np.isin(Y, (1, 3)).astype(int))).quality
+    assert (found.metric, found.old, found.direction) == ("accuracy", pytest.approx(1, abs=0.01), "worse")
 
 
 def test_columns_in_any_case_empty_cells_and_rules_for_other_inputs(ruling):

@@ -96,6 +96,8 @@ class _Maker:
         self._reference_name = reference.name
         self._validator = Validator(model, types, reference)
         self._measurer = Measurer(model, types, reference, job.precision)
+        self._spares_noise = job.may_spare_noise and self._measurer.is_smooth
+        self._bounds = self._measurer.least_bounds if self._spares_noise else self._measurer.bounds
         self.sets: list[MadeSet] = []
         self._made = MadeData()
 
@@ -124,14 +126,14 @@ class _Maker:
     def _add_first(self, search: InputSearch) -> ValidSet:
         for draw in range(_DRAWS):
             first = search.first(draw)
-            bounds = self._measurer.bounds(first.inputs, first.outputs)
+            bounds = self._bounds(first.inputs, first.outputs)
             if not self._tied(self._left_out([bounds])):
                 break
         self.sets.append(self._generated_set(first, bounds))
         return first
 
     def _add_further(self, found: ValidSet) -> None:
-        bounds = self._measurer.bounds(found.inputs, found.outputs)
+        bounds = self._bounds(found.inputs, found.outputs)
         if len(self._left_out([bounds])) == len(self._outputs):
             raise Fault("nondeterministic", "no output can be compared by value")
         self.sets.append(self._generated_set(found, bounds))
@@ -147,7 +149,7 @@ class _Maker:
             # Real inputs are valid by being real. Made-up ones must show it.
             is_made_up = given.origin == "generated"
             outputs = self._validator.judge(inputs, Recipe(Sizes(1))) if is_made_up else self._validator.run(inputs)
-            bounds = self._measurer.bounds(inputs, outputs)
+            bounds = self._bounds(inputs, outputs)
         except Exception as error:
             fault = fault_from(error, "no-reference")
             refused = self._made.refused | {given.name: _said(fault.message, self._job)}
@@ -157,7 +159,8 @@ class _Maker:
             self.sets.append(self._made_set(given.name, given.origin, inputs, outputs, bounds))
 
     def answer(self) -> MadeData:
-        made, random = replace(self._made, sets=tuple(self.sets)), self._measurer.random
+        made = replace(self._made, sets=tuple(self.sets), spared_noise=self._spares_noise)
+        random = self._measurer.random
         bounds = [each.bounds for each in self.sets]
         left_out = self._left_out(bounds) if bounds else []
         why = remarks.why_left_out(left_out, random)

@@ -10,7 +10,6 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 from xml.etree import ElementTree
 
@@ -48,12 +47,12 @@ class Annotations(Generic[EntryT]):
             twice = next(parts for parts, entry in named if self._entries[tuple(parts[shared:])] is not entry)
             raise bad_data(f'The labels name "{twice[-1]}" twice. Give each image a name of its own.', "bad labels")
         self._read, self.example = read, "/".join(next(iter(self._entries), ()))
-        self.taken: dict[tuple[str, ...], Sample] = {}
+        self.taken: dict[tuple[str, ...], Sample] = {}  # without their labels
 
     def __call__(self, sample: Sample) -> Any:
         parts = tuple(posixpath.splitext(self._path_of(sample))[0].split("/"))
         key = next((parts[start:] for start in range(len(parts)) if parts[start:] in self._entries), None)
-        if key and self.taken.setdefault(key, sample).path != sample.path:
+        if key and self.taken.setdefault(key, Sample(sample.name, path=sample.path)).path != sample.path:
             problem = f'The labels of "{"/".join(key)}" fit both {self.taken[key].name} and {sample.name}'
             raise bad_data(f"{problem}. Rename one, or give the labels the same folders.", "labels fit two images")
         return self._read(self._entries[key] if key else None)
@@ -95,7 +94,8 @@ def _content_of(path: str, most: int = MAX_FILE_BYTES) -> bytes:
     if os.path.getsize(path) > most:
         problem = f"{name_of(path)} has {size_in_words(os.path.getsize(path))}, over the limit of {size_in_words(most)}"
         raise bad_data(f"{problem} for such labels. Keep only those of the samples.", "a file of labels is too large")
-    return Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    with open(path, "rb") as file:
+        return file.read().removeprefix(b"\xef\xbb\xbf")
 
 
 def _names_in(path: str) -> dict[int, str]:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ovaction.config.plan import Settings
 from ovaction.models import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Model

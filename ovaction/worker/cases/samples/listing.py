@@ -6,21 +6,21 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ovaction.worker.cases.samples.annotations import MaskFile
 from ovaction.worker.cases.samples.sample import Sample
+from ovaction.worker.cases.samples.shelf import Shelf
 from ovaction.worker.context import Context
 from ovaction.worker.model.values import fingerprint
 
 _WHOLE = re.compile(r"(-?[0-9]+)\.0*")
 
 
-@dataclass(slots=True, eq=False)
-class ListedSample:
+class ListedSample(msgspec.Struct, eq=False, gc=False):
     """A sample, whose content waits on disk."""
 
     name: str
@@ -60,13 +60,14 @@ def listed_samples(
     `old` is None where it is the same as `new`. `is_scored`: a scorer judges them, and needs no label.
     """
     known: dict[tuple[bytes, object], ListedSample] = {}  # by content and label
+    shelf = Shelf(context)
     for is_new, side in enumerate((old or (), new)):
         for sample in side:
             digest, label = _content_digest(sample), label_text(sample.label)
             key = digest, label if label and not sample.path else _label_digest(sample)
             listed = known.get(key)
             if listed is None:
-                read, has_label = context.put_aside(sample), sample.label is not None or is_scored
+                read, has_label = shelf.put(sample), sample.label is not None or is_scored
                 listed = known[key] = ListedSample(sample.name, digest, label, read, has_label, sample.group)
             if is_new and not listed.in_new:
                 listed.in_new, listed.name, listed.group = True, sample.name, listed.group or sample.group

@@ -102,7 +102,7 @@ def decoded(sample: Sample) -> Any:
         if image.mode.startswith("I"):
             # pillow would clip 16 bits at 255.
             return _picture_of((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def framed(image: Any, framing: Framing, sample: Sample) -> Value:
@@ -114,7 +114,7 @@ def framed(image: Any, framing: Framing, sample: Sample) -> Value:
         if height * width > MAX_PIXELS:
             raise _too_large(sample, height, width, "would be resized to")
         if framing.library == "opencv" and image.size != (width, height):
-            image = _picture_of(_interpolated(np.asarray(image), height, width))
+            image = _interpolated(image, height, width)
         else:
             image = image.resize((width, height), framing.resample)
     if framing.crop:
@@ -165,21 +165,33 @@ def _centre(image: Any, size: Size, framing: Framing) -> Any:
     return frame
 
 
-def _interpolated(pixels: Value, height: int, width: int) -> Value:
+def _interpolated(image: Any, height: int, width: int) -> Any:
     """OpenCV's linear resizing, which unlike pillow's doesn't blur an image that it shrinks."""
-    for axis, size in enumerate((height, width)):
-        last = pixels.shape[axis] - 1
-        places = np.clip((np.arange(size) + 0.5) * (last + 1) / size - 0.5, 0, last)
-        before = places.astype(int)
-        after = np.minimum(before + 1, last)
-        share = (places - before).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - axis - 1))
-        # numpy is slow to broadcast along a last axis of three channels.
-        share = share.repeat(pixels.shape[-1], -1) if (axis, pixels.ndim) == (1, 3) else share
-        near, far = (pixels.take(at, axis).astype(np.float32, copy=False) for at in (before, after))
-        far -= near
-        far *= share
-        pixels = np.add(near, far, out=near)
-    return np.rint(pixels, out=pixels).astype(np.uint8)
+    # numpy gathers whole pixels quickest as one number each.
+    mode, channels = ("RGBX", 4) if image.mode == "RGB" else ("L", 1)
+    pixels = np.frombuffer(image.tobytes("raw", mode), f"u{channels}").reshape(image.height, image.width)
+    (rows, down), (columns, across) = _neighbours(image.height, height), _neighbours(image.width, width)
+
+    lines = [pixels.take(at, 0) for at in rows]
+    corners = ([line.take(at, 1).view(np.uint8).astype(np.float32) for line in lines] for at in columns)
+    left, right = (_between(upper, lower, down[:, None]) for upper, lower in corners)
+    mixed = _between(left, right, across.repeat(channels))
+    packed = np.rint(mixed, out=mixed).astype(np.uint8)
+    return library("PIL.Image", "An image").frombytes(image.mode, (width, height), packed, "raw", mode)
+
+
+def _neighbours(own: int, wanted: int) -> tuple[tuple[Value, Value], Value]:
+    """The two pixels that each new one lies between, and its share of the way from the first."""
+    places = np.clip((np.arange(wanted) + 0.5) * own / wanted - 0.5, 0, own - 1)
+    before = places.astype(int)
+    return (before, np.minimum(before + 1, own - 1)), (places - before).astype(np.float32)
+
+
+def _between(near: Value, far: Value, share: Value) -> Value:
+    """Overwrites both."""
+    far -= near
+    far *= share
+    return np.add(near, far, out=near)
 
 
 def _picture_of(pixels: Value) -> Any:

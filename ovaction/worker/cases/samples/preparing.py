@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -78,8 +79,8 @@ class Preparer:
             inputs.append(array)
         return Feed(inputs, copies)
 
-    def rows(self, samples: Sequence[Sample]) -> list[Feed] | None:
-        """The feeds of rows of numbers, made at once. None where anything about them needs a closer look."""
+    def rows(self, samples: Sequence[Sample]) -> list[Value] | None:
+        """Each input for rows of numbers, made at once. None where anything about them needs a closer look."""
         first, ports = samples[0], self._ports
         is_alike = len({(sample.path, *sample.fields) for sample in samples}) == 1
         if not is_alike or self.scorer or self.ruled or first.path or "text" in first.fields:
@@ -90,7 +91,10 @@ class Preparer:
             inputs = [_stacked(samples, *pair) for pair in zip(columns, model.inputs, strict=True)]
         except (Fault, TypeError, ValueError, OverflowError):
             return None
-        return [Feed(list(row), 1) for row in zip(*inputs, strict=True)] if model.copies == 1 else None
+        return inputs if model.copies == 1 else None
+
+    def takes_rows_like(self, other: "Preparer") -> bool:
+        return (self._ports, self._group_by) == (other._ports, other._group_by) and not (self.ruled or other.ruled)
 
     @functools.cached_property
     def layouts(self) -> list[str]:
@@ -169,17 +173,22 @@ class Preparer:
 
 def _stacked(samples: Sequence[Sample], columns: list[str], like: Value) -> Value:
     """Each sample's values for one input, in the type and shape of `like`. Raises a ValueError or a TypeError."""
-    cells = [sample.fields[column] for sample in samples for column in columns]
-    if isinstance(cells[0], np.ndarray):
-        values = np.stack(cells)
-    else:
-        values = np.array([float(cell) if cell != "" and cell is not None else math.nan for cell in cells])
+    cells = list(map(operator.itemgetter(*columns), map(operator.attrgetter("fields"), samples)))
+    cells = list(itertools.chain.from_iterable(cells)) if columns[1:] else cells
+    values = np.stack(cells) if isinstance(cells[0], np.ndarray) else _floats(cells)
     # A float would round a large integer.
     is_exact = like.dtype.kind == "f" or values.dtype.kind != "f" or np.abs(values).max() < 2**53
     result = converted(values, like.dtype) if is_exact and like.ndim else None
     if result is None:
         raise ValueError
     return result.reshape(len(samples), *like.shape)
+
+
+def _floats(cells: list[Any]) -> Value:
+    try:
+        return np.fromiter(map(float, cells), np.float64, len(cells))
+    except (TypeError, ValueError):
+        return np.array([float(cell) if cell != "" and cell is not None else math.nan for cell in cells])
 
 
 def _ruled(rule: InputRule, port: Port, declared: onnx.ValueInfoProto) -> Value | None:

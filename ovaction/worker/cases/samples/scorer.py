@@ -1,5 +1,6 @@
 """The user's own Python, which scores a sample and may prepare it."""
 
+import copy
 import sys
 import threading
 import traceback
@@ -100,6 +101,7 @@ class Scorer:
 
 
 def _as_mapping(sample: Sample, side_files: SideFiles) -> Watched:
+    sample = copy.deepcopy(sample)  # a scorer may change it in place
     own = {"name": sample.name, "path": sample.path, "side_files": Watched(side_files.paths, side_files.read_whole)}
     label = {} if sample.label is None else {"label": sample.label, sample.label_column: sample.label}
     return Watched(own | sample.fields | ({"path": sample.path} if sample.path else {}) | label, set())

@@ -27,14 +27,13 @@ class Boxes:
 
 def overlaps(first: Value, second: Value, of_first_alone: Value | bool = False) -> Value:
     """The IoU of each of the first boxes with each of the second, or else the share of the first that it covers."""
-    widths, heights = (
-        np.minimum(first[:, None, axis + 2], second[:, axis + 2]) - np.maximum(first[:, None, axis], second[:, axis])
-        for axis in (0, 1)
-    )
-    shared = np.maximum(widths, 0) * np.maximum(heights, 0)
-    own, other = ((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) for boxes in (first, second))
-    whole = np.where(of_first_alone, own[:, None], own[:, None] + other - shared)
-    return shared / np.maximum(whole, 1e-12)
+    these, those = first.T[..., None], np.ascontiguousarray(second.T)
+    widths, heights = (np.minimum(these[at + 2], those[at + 2]) - np.maximum(these[at], those[at]) for at in (0, 1))
+    shared = np.maximum(widths, 0, out=widths) * np.maximum(heights, 0, out=heights)
+    own, other = ((boxes[2] - boxes[0]) * (boxes[3] - boxes[1]) for boxes in (these, those))
+    whole = own + other - shared
+    np.copyto(whole, own, where=of_first_alone)
+    return shared / np.maximum(whole, 1e-12, out=whole)
 
 
 def from_centres(boxes: Value) -> Value:

@@ -13,6 +13,8 @@ from ovaction.worker.tasks.layouts.boxes import MOST_BOXES, MOST_CLASSES, Boxes,
 from ovaction.worker.tasks.score_guards import probabilities_of
 from ovaction.worker.tasks.task import Outputs
 
+# Where a row's scores for the classes start.
+FIRST_SCORE = {"yolov5": 5, "yolov8": 4, "yolo-detr": 4, "yolox": 5, "detr": 0, "rt-detr": 0, "rf-detr": 0}
 _LEAST_SCORE = 0.001
 _UNLISTED = 0.05  # the most that a class is taken to score where a list of boxes lacks it
 
@@ -37,6 +39,13 @@ class Proposals:
     classes: Value | None = None
     extras: Value | None = None
     needs_nms: bool = False
+
+    def width(self, layout: str) -> int:
+        """Of the rows in which the model gives its scores. 0 where it gives one class for each box."""
+        if self.classes is not None:
+            return 0
+        extras = 0 if self.extras is None else self.extras.shape[1]
+        return int(FIRST_SCORE.get(layout, 0) + self.scores.shape[1] + extras + (layout == "detr"))
 
 
 def boxes_of(found: Proposals, head: Head, size: Size, placement: Placement) -> Boxes:
