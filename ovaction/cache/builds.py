@@ -1,5 +1,6 @@
 """Which build of a library the workers would import, found out without importing it."""
 
+import functools
 import hashlib
 import os
 import re
@@ -58,3 +59,12 @@ def own_fingerprint() -> str:
 def steering_variables() -> list[tuple[str, str]]:
     """The environment variables that choose among OpenVINO's and the reference's kernels."""
     return sorted((name, value) for name, value in os.environ.items() if _STEERING.match(name))
+
+
+@functools.cache
+def preparing_libraries() -> list[str]:
+    """The versions of those that turn samples into inputs."""
+    import importlib.metadata
+
+    names = ("pillow", "tokenizers", "soundfile", "soxr")
+    return [f"{name} {found.version}" for name in names for found in importlib.metadata.distributions(name=name)]

@@ -1,18 +1,23 @@
-"""Keeps what happened to a model, never its verdict, under a key of everything that could change it."""
+"""Keeps what happened to a model or a pair, never its verdict, under a key of all that could change it."""
 
 import contextlib
+import hashlib
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+from ovaction.cache.builds import preparing_libraries
 from ovaction.cache.digests import Content, Digester
 from ovaction.cache.entries import Entries
 from ovaction.containment import EscapeError, is_plain, locate
 from ovaction.files import stamp_of
 from ovaction.models import Model
-from ovaction.protocol import Checked
+from ovaction.protocol import Checked, Measurements
 from ovaction.records.results import Result
 from ovaction.records.terms import Record
+
+Tried = tuple[Model, Content, Checked]
 
 
 class _CachedResult(Record, frozen=True):
@@ -39,8 +44,7 @@ class ResultCache(Entries):
 
     def keep(self, model: Model, content: Content, checked: Checked) -> None:
         if checked.repeatable:
-            files = model.files
-            named = [(files[owner], os.fsdecode(location)) for owner, location in checked.named]
+            named = _named(model, checked)
             digests = [self._digester.of_external(owner, location) for owner, location in named]
             if not self._changed_meanwhile(model, content, named):
                 triples = tuple((*pair, digest) for pair, digest in zip(checked.named, digests, strict=True))
@@ -48,6 +52,22 @@ class ResultCache(Entries):
                 return
         # An older entry would now be the less informed one.
         self.forget(content.whole)
+
+    def key_of_pair(self, sides: Sequence[Tried], circumstances: object) -> bytes:
+        """For the comparison of two versions, whose own tests have told which files they name."""
+        facts = [
+            (content.whole, [self._digester.of_external(*file) for file in _named(model, checked)])
+            for model, content, checked in sides
+        ]
+        return hashlib.sha256(ascii((facts, circumstances, preparing_libraries())).encode()).digest()
+
+    def keep_comparison(self, key: bytes, sides: Sequence[Tried], measured: Measurements) -> None:
+        """One that met an obstacle is tried again, since that may have passed."""
+        has_changed = (self._changed_meanwhile(model, content, _named(model, one)) for model, content, one in sides)
+        if measured.repeatable and not measured.difference.problem and not any(has_changed):
+            self.write(key, measured)
+        else:
+            self.forget(key)
 
     def _changed_meanwhile(self, model: Model, content: Content, named: list[tuple[str, str]]) -> bool:
         """Then the worker may have seen other bytes than the digests did."""
@@ -67,3 +87,9 @@ class ResultCache(Entries):
                 return True
         unwatched = set(external.values()) - linked
         return any(self._opened_at < stamp_of(path).changed <= time.time_ns() for path in unwatched)
+
+
+def _named(model: Model, checked: Checked) -> list[tuple[str, str]]:
+    """The owner and the location of each file of external data."""
+    files = model.files if checked.named else ()
+    return [(files[owner], os.fsdecode(location)) for owner, location in checked.named]

@@ -59,10 +59,23 @@ class Comparer:
         )
 
     def compare(self, old: Tested, new: Tested) -> "Generator[Attempt, Ending, Measurements]":
-        from ovaction.pool.scheduler import Attempt
-
         if obstacle := _obstacle(old.entry, new.entry):
             return Measurements(ModelDifference(problem=obstacle))
+        cache, old_cache = self._resources.cache, self._old_resources.cache
+        sides = [(one.plan.model, one.content, one.checked) for one in (old, new) if one.content]
+        is_repeatable = old.checked.repeatable and new.checked.repeatable and len(sides) == 2
+        if not (cache and old_cache and is_repeatable) or self._resources.hooks_for(new.plan.model.id):
+            return (yield from self._measure(old, new))
+        key = cache.key_of_pair(sides, (old_cache.fingerprint, old.entry.gives_outputs))
+        measured = None if self._resources.options.no_cache else cache.read(key, Measurements)
+        if measured is None:
+            measured = yield from self._measure(old, new)
+            cache.keep_comparison(key, sides, measured)
+        return measured
+
+    def _measure(self, old: Tested, new: Tested) -> "Generator[Attempt, Ending, Measurements]":
+        from ovaction.pool.scheduler import Attempt
+
         model_id = new.plan.model.id
         self._progress.comparing(model_id)
         old_path = self._old_resources.first_on_path

@@ -223,3 +223,24 @@ def test_a_sample_that_moved_to_another_folder_is_checked_under_its_new_name(tmp
     (folder / "day").rename(folder / "night")
     checks = run(tmp_path / "zoo", model=rule)["m"].checks
     assert [check.data_set for check in checks if check.origin == "sample"] == ["sample night/1.npz"]
+
+
+def test_a_comparison_is_made_again_only_when_either_side_has_changed(tmp_path):
+    def side(name, weights):
+        write(tmp_path / name / "model.onnx", times(stored_in("w")))
+        write(tmp_path / name / "w", weights.tobytes())
+
+    def drift(**flags):
+        compared, progress = [], Progress()
+        progress.comparing = compared.append
+        flags |= {"sources": [str(tmp_path / "new")], "against": str(tmp_path / "old")}
+        [model] = run_zoo(load_options(None, flags), Gate(), progress).run.models
+        return round(model.change.difference.drift, 3), bool(compared)
+
+    side("old", W)
+    side("new", 2 * W)
+    assert [drift(), drift(), drift(no_cache=True), drift(seed=1)] == [(1, True), (1, False), (1, True), (1, True)]
+    side("old", 4 * W)
+    assert [drift(), drift()] == [(0.5, True), (0.5, False)]
+    side("new", 3 * W)
+    assert drift() == (0.25, True)

@@ -1,7 +1,6 @@
 """Keeps a version's outputs for the samples from run to run."""
 
 import hashlib
-import importlib.metadata
 import itertools
 import math
 import sys
@@ -10,7 +9,7 @@ from typing import TypeGuard
 
 import msgspec
 
-from ovaction.cache.builds import find_installed
+from ovaction.cache.builds import find_installed, preparing_libraries
 from ovaction.config.identity import identity_of
 from ovaction.config.plan import Settings
 from ovaction.models import Model
@@ -24,7 +23,6 @@ Replies = Iterator[tuple[ListedSample, Called]]
 
 _CHUNK = 50  # samples in an entry of the cache
 _MOST_CACHED = 64 * 2**10  # bytes of one sample's outputs
-_LIBRARIES = ("pillow", "tokenizers", "soundfile", "soxr")
 
 
 class CachedAnswers:
@@ -73,7 +71,6 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
     openvino = find_installed("openvino", sys.path)
     if prepare.scorer or not (runs_plainly(version) and openvino and openvino.fingerprint):
         return None
-    libraries = [found.version for name in _LIBRARIES for found in importlib.metadata.distributions(name=name)]
     settings = Settings(precision=own.precision, properties=own.properties, frontend=own.frontend)
     model = Model("", version.model.path, side_files=prepare.side_files.paths, parts=version.model.decoding_parts)
     identity = identity_of(model, settings)
@@ -81,7 +78,7 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
     facts = (
         identity.outline,
         openvino,
-        libraries,
+        preparing_libraries(),
         version.interface,
         prepare.rules,
         own.task,  # it says what the calls are
