@@ -104,6 +104,8 @@ class ModelTest:
         context.enter("compile")
         deployment = self._deployment(version, session)
         warnings = self._compile(version, session)
+        if deployment:
+            deployment.load_ahead()
         self._learn(computed_in=session.computed_in)
         result, sets = self._executed(version, session)
         result = self._completed(replace(result, warnings=(*warnings, *result.warnings)))

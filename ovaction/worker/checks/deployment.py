@@ -83,16 +83,28 @@ class Deployment:
     def __init__(self, version: Version, session: "OpenVino", usages: Sequence[Usage]) -> None:
         self._version, self._session, self._usages = version, session, usages
         self._tries_defaults = "defaults" in usages and defaults_may_differ(version)
-        self._with_defaults_ahead: Future[OpenVino] | None = None
+        self._ahead: dict[Usage, Future[OpenVino]] = {}
         self._found = Findings()
 
     def compile_ahead(self) -> None:
         """A compile keeps one core busy, so that for the defaults can run beside the model's first."""
         if self._tries_defaults and usable_cores() > 1 and _room() > MEMORY_FACTOR * self._version.size:
-            session, thread = self._session.with_properties(DEFAULTS), ThreadPoolExecutor(1)
+            session = self._session.with_properties(DEFAULTS)
             session.model = session.model.clone()  # each compile may reshape its own
-            self._version.context.callback(thread.shutdown)
-            self._with_defaults_ahead = thread.submit(self._compiled, session)
+            self._ahead["defaults"] = self._thread.submit(self._compiled, session)
+
+    def load_ahead(self) -> None:
+        """Then the same thread can load it from the cache, beside the search for inputs, which isn't timed."""
+        model, folder = self._version.model, self._session.cache_folder
+        if self._ahead and folder and not (model.samples or model.data.present):
+            self._ahead["cache"] = self._thread.submit(self._second_session, {"CACHE_DIR": folder})
+
+    @functools.cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        return self._version.context.enter_context(ThreadPoolExecutor(1))
+
+    def _session_for(self, usage: Usage, properties: Properties) -> "OpenVino":
+        return self._ahead.pop(usage).result() if usage in self._ahead else self._second_session(properties)
 
     def check(self, sets: Sequence[InputSet], so_far: Result) -> Findings:
         """Memory that is enough to run a model may be too little for a second session, which is no fault of its."""
@@ -135,7 +147,7 @@ class Deployment:
 
     def _from_cache(self, subject: TriedSet) -> None:
         def answers() -> Calls | None:
-            loaded = self._second_session({"CACHE_DIR": self._session.cache_folder or ""})
+            loaded = self._session_for("cache", {"CACHE_DIR": self._session.cache_folder or ""})
             if not loaded.came_from_cache:
                 self._found.warnings.append("OpenVINO can't load it from its compile cache, so that wasn't checked.")
                 return None
@@ -187,8 +199,7 @@ class Deployment:
 
     def _with_defaults(self, subject: TriedSet) -> None:
         def answers(remedy: Properties) -> Calls:
-            ahead, self._with_defaults_ahead = self._with_defaults_ahead, None
-            return in_turn(ahead.result() if ahead else self._second_session(DEFAULTS | remedy), subject.trial.calls)
+            return in_turn(self._session_for("defaults", DEFAULTS | remedy), subject.trial.calls)
 
         def is_mended_by(remedy: Properties) -> bool:
             with unless_faulty():
