@@ -55,7 +55,7 @@ class Digester:
             return None
         paths = [model.path, *weights]
         digests = list(map(self.as_last_read, paths))
-        return _short(digests) if all(len(digest) == _DIGEST_SIZE for digest in digests) else None
+        return _short(digests) if all(map(is_digest, digests)) else None
 
     def of_other_parts(self, model: Model, named: Sequence[tuple[int, bytes]]) -> list[tuple[str, str | None]]:
         """The role and the digest of each part that the model decodes with."""
@@ -89,6 +89,10 @@ class Digester:
             self._known[stamp] = digest
         self._latest[path] = digest
         return digest
+
+
+def is_digest(found: bytes) -> bool:
+    return len(found) == _DIGEST_SIZE
 
 
 def _short(digests: Sequence[bytes]) -> str:

@@ -65,8 +65,9 @@ def tally(run: Run) -> str:
     statuses = f"{counts.passed:,} passed, {counts.failed:,} failed, {counts.skipped:,} skipped"
     if counts.unchanged:
         statuses += f", {counts.unchanged:,} unchanged"
-    names = ("regressed", "changed", "accepted", "failing", "known", "fixed", "flaky")
-    verdicts = listed(*((getattr(counts, name), f"{getattr(counts, name):,} {name}") for name in names))
+    names = ("regressed", "worse", "unsure", "changed", "accepted", "failing", "known", "fixed", "flaky")
+    figures = {name: getattr(counts, name) for name in names} | {"changed": counts.otherwise_changed}
+    verdicts = listed(*((count, f"{count:,} {name}") for name, count in figures.items()))
     return f"{extent(run.models)}: {statuses}" + (f" ({verdicts})." if verdicts else ".")
 
 

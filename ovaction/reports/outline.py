@@ -39,6 +39,10 @@ class Counts(Record, frozen=True):
     known_closing: int  # known failures that close it, under --fail-on failure
     cached: int
 
+    @property
+    def otherwise_changed(self) -> int:
+        return self.changed - self.worse - self.unsure
+
     @classmethod
     def of(cls, run: Run) -> Self:
         return cls.among(run.models)
@@ -95,12 +99,11 @@ def mood(run: Run) -> Mood:
 def headline(run: Run) -> str:
     """The answer, in one line."""
     counts, state = Counts.of(run), mood(run)
-    otherwise_changed = counts.changed - counts.worse - counts.unsure
     faults = listed(
         (counts.regressed, f"{counts.regressed:,} regressed"),
         (counts.worse, f"{counts.worse:,} worse"),
         (counts.unsure, f"{counts.unsure:,} unsure"),
-        (otherwise_changed, f"{otherwise_changed:,} changed"),
+        (counts.otherwise_changed, f"{counts.otherwise_changed:,} changed"),
         (counts.failing, f"{counts.failing:,} failing"),
         (counts.known_closing, f"{counted(counts.known_closing, 'known failure')} with no xfail"),
     )

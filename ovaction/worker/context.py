@@ -18,6 +18,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 
 from ovaction.cache.builds import find_installed, own_fingerprint, steering_variables
+from ovaction.cache.digests import Digester, is_digest
 from ovaction.cache.entries import Entries
 from ovaction.files import Stamp, stamp_of
 from ovaction.pool import machine
@@ -34,6 +35,7 @@ T = TypeVar("T")
 _WORTH_ASKING = 64 * 2**20
 _SECONDS_BETWEEN_ADVANCES = 0.25
 _IN_MEMORY = 4 * 2**20  # of what is put aside; more goes to disk
+_digester = Digester()  # it lasts from job to job, since a large model is asked about again and again
 _helpers: dict[tuple[str, tuple[str, ...]], Pool] = {}
 
 
@@ -152,6 +154,11 @@ class Context(contextlib.ExitStack):
         entries = _entries_in(access.folder) if access else None
         if access and entries:
             entries.write(key, value, most_bytes=access.size // 8)
+
+    def digest_of(self, paths: Iterable[str]) -> bytes | None:
+        """For a key of those. None where a file can't be read."""
+        digests = list(map(_digester.of_file, paths))
+        return b"".join(digests) if all(map(is_digest, digests)) else None
 
     def scratch(self) -> Path:
         try:

@@ -44,7 +44,7 @@ def ask_reference(job: MakeData, context: Context) -> MadeData:
     if importlib.util.find_spec(name) is None:
         return no_data("no-reference", f"{name} is not installed", 'Install ovaction with the extra "reference".')
     with context.consulting_reference():
-        key = _cache_key(job)
+        key = _cache_key(job, context)
         made = key and context.recall(key, MadeData)
         if not made:
             made = _call(job, context)
@@ -71,24 +71,17 @@ def _call(job: MakeData, context: Context) -> MadeData:
     return replace(made, warnings=made.warnings + warnings, repeatable=False)
 
 
-def _cache_key(job: MakeData) -> bytes | None:
+def _cache_key(job: MakeData, context: Context) -> bytes | None:
     """All that shapes the answer, and so not OpenVINO. None where a rule's file can't be read."""
     settings = job.settings
     relevant = Settings(
         reference=settings.reference, seed=settings.seed, corners=settings.corners, inputs=settings.inputs
     )
     identity = identity_of(Model("", job.path), relevant)
-    digest = hashlib.sha256(ascii(identity.outline).encode())
-    digest.update(msgspec.msgpack.encode(replace(job, path="", settings=identity.settings)))
+    facts = ascii(identity.outline).encode() + msgspec.msgpack.encode(replace(job, path="", settings=identity.settings))
     weights = dict.fromkeys(each.path for each in externals_in(job.path, read_skeleton(job.path, onnx.ModelProto)))
-    try:
-        for path in (*identity.paths, *weights):
-            with open(path, "rb") as file:
-                # Twice as fast as SHA-256 on a CPU with no instructions for that.
-                digest.update(hashlib.file_digest(file, "blake2b").digest())
-    except OSError:
-        return None
-    return digest.digest()
+    files = context.digest_of([*identity.paths, *weights])
+    return files and hashlib.sha256(facts + files).digest()
 
 
 def given_set(sample: LoadedSet, origin: Origin) -> GivenSet:

@@ -85,11 +85,5 @@ def _identity_of(version: Version, prepare: Preparer) -> bytes | None:
         borrowed,
         fingerprint(prepare.ruled),
     )
-    digest = hashlib.sha256(ascii(facts).encode() + msgspec.msgpack.encode(identity.settings))
-    try:
-        for path in dict.fromkeys([*identity.paths, *(external.path for external in version.file.externals)]):
-            with open(path, "rb") as file:
-                digest.update(hashlib.file_digest(file, "blake2b").digest())
-    except OSError:
-        return None
-    return digest.digest()
+    files = version.context.digest_of([*identity.paths, *(external.path for external in version.file.externals)])
+    return files and hashlib.sha256(ascii(facts).encode() + msgspec.msgpack.encode(identity.settings) + files).digest()

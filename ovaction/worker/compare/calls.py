@@ -1,6 +1,7 @@
 """Compares two versions of a model that answers each case in one call."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,10 @@ class Method:
     @property
     def has_other_graph(self) -> bool:
         return self.outlines is not None and self.outlines[0].digest != self.outlines[1].digest
+
+    @functools.cached_property
+    def has_same_work(self) -> bool:
+        return self.outlines is not None and does_the_same_work(*self.outlines)
 
     @property
     def most_excused(self) -> float:
@@ -152,7 +157,7 @@ class CallComparison:
             outputs=tuple(outputs.values()),
             set_count=self.usual.compared + (self.samples.compared if self.samples else 0),
             notes=notes_on(self.usual, self.samples, self.drifts),
-            same_work=self._method.outlines is not None and does_the_same_work(*self._method.outlines),
+            same_work=self._method.has_same_work,
             quantized_copy=self._is_quantized_copy and has_quantizer_pairs(self._new.file.proto),
             on_samples=bool(real) and all(output.same or output.data_set in real for output in outputs.values()),
         )
@@ -209,8 +214,8 @@ class CallComparison:
             return graph
         from ovaction.worker.compare.trace import with_trace, without_a_trace
 
-        same_work = self._method.outlines and does_the_same_work(*self._method.outlines)
-        if known := same_work and old.compiled_as == new.compiled_as and without_a_trace(graph, old, new):
+        differs_in_weights_alone = self._method.has_same_work and old.compiled_as == new.compiled_as
+        if differs_in_weights_alone and (known := without_a_trace(graph, old, new)):
             return known
         # The outputs are compared, so a traced copy that fails costs only this detail.
         with contextlib.suppress(Exception):

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -49,7 +50,9 @@ def compare_models(job: CompareModels, context: Context) -> Measurements:
     try:
         old, new = _versions(job, context)
         with _failing_as(_NO_COMPARISON, context):
-            method = Method(_add_sets, (outline_of(old.path), outline_of(new.path)))
+            with ThreadPoolExecutor(1) as thread:  # hashing the weights keeps a core busy
+                before, after = thread.submit(outline_of, old.path), outline_of(new.path)
+            method = Method(_add_sets, (before.result(), after))
             known = measured = _of_the_files(old, new, method)
             known, whole = _with_other_parts(known, old, new, method)
             measured = _joined(known, _of_the_outputs(old, new, method, whole, known.difference.identical))
