@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _ROUNDS_TO_8_BITS = {
     *("FakeQuantize", "FakeConvert"),
 }
 _ROUNDING_PROPERTIES = ("CACHE_PRECISION", "DYNAMIC_QUANTIZATION", "EXECUTION_MODE")
+# What the encoder made of the noise, and of the latest other source. Several checks drive one session.
+_encoded_for: WeakKeyDictionary[Session, dict[Source, Encoded]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -124,12 +127,18 @@ class Driver:
         """`noise` is what its encoder is given where a passage has no source."""
         self.decoder, self.noise = decoder, noise or noise_for(decoder)
         self.loaded = session if isinstance(session, Loaded) else Loaded(decoder, session)
-        self._encoded: dict[Source, Encoded] = {}  # of the noise, and of the latest other source
+        self._encoded = _encoded_for.setdefault(session, {})
+
+    def on(self, session: Session) -> "Driver":
+        """For a session that stands in for its own."""
+        _encoded_for[session] = self._encoded
+        return Driver(self.decoder, session, self.noise)
 
     def start(self, paddings: Sequence[int] = (0,), first_position: int = 0, source: Source | None = None) -> TokenRun:
         source = source or self.noise
         if source not in self._encoded:
-            self._encoded = {known: value for known, value in self._encoded.items() if known == self.noise}
+            for known in self._encoded.keys() - {self.noise}:
+                del self._encoded[known]
             self._encoded[source] = self.encode(source)
         return TokenRun(self.decoder, self.loaded, self._encoded[source], paddings, first_position)
 

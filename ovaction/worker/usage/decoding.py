@@ -42,7 +42,7 @@ def decoding_trial(version: Version, session: Session) -> Trial | None:
         return [[value if at == decoder.logits else None for at, value in enumerate(outputs)] for outputs in answers]
 
     recorder = _NotingSession(session)
-    driver = Driver(decoder, recorder)
+    driver = Driver(decoder, session).on(recorder)
     with unless_faulty():
         # Tokens that come again make a model lean on its context.
         tokens, run = driver.seeded(_PROMPT - 2) * 2, driver.start()
