@@ -18,6 +18,7 @@ from ovaction.worker.model.reading import reading
 from ovaction.worker.model.values import Value, converted, dtype_name, fits
 
 Shape = tuple[int, ...]
+_READ_AT_ONCE = 2**14  # values
 
 
 @dataclass
@@ -33,10 +34,12 @@ class StoredArray:
         return self._next(self.shape)
 
     def rows(self) -> Iterator[Value]:
+        count, shape = self.shape[0], self.shape[1:]
         # A row's values don't lie together where pandas stored them by column.
-        whole = self.whole() if self.by_column else None
-        for index in range(self.shape[0]):
-            yield self._next(self.shape[1:]) if whole is None else whole[index, ...].copy()
+        step = max(count if self.by_column else _READ_AT_ONCE // max(math.prod(shape), 1), 1)
+        for start in range(0, count, step):
+            block = self._next((min(step, count - start), *shape))
+            yield from (block[index, ...].copy() for index in range(len(block)))
 
     def _next(self, shape: Shape) -> Value:
         values = np.frombuffer(self.file.read(math.prod(shape) * self.dtype.itemsize), self.dtype)
