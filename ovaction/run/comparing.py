@@ -64,7 +64,9 @@ class Comparer:
         cache, old_cache = self._resources.cache, self._old_resources.cache
         sides = [(one.plan.model, one.content, one.checked) for one in (old, new) if one.content]
         is_repeatable = old.checked.repeatable and new.checked.repeatable and len(sides) == 2
-        if not (cache and old_cache and is_repeatable) or self._resources.hooks_for(new.plan.model.id):
+        # What Python code does can't be told from its bytes.
+        runs_code = old.plan.model.scorer or new.plan.model.scorer or self._resources.hooks_for(new.plan.model.id)
+        if not (cache and old_cache and is_repeatable) or runs_code:
             return (yield from self._measure(old, new))
         key = cache.key_of_pair(sides, (old_cache.fingerprint, old.entry.gives_outputs))
         measured = None if self._resources.options.no_cache else cache.read(key, Measurements)

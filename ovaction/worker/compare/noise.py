@@ -72,9 +72,9 @@ def without_rounding(
     hold([drift for drift in suspects if drift.case.bounds is not None])
     if sets.is_smooth:
         held |= {drift: drift for drift in still_open() if (drift.distance.drift or 0.0) > most_excused}
-        least = {drift: _least_bound(drift, sets) for drift in still_open() if drift.output not in in_parts}
-        within = (drift for drift in least if drift.distance.fault == "norm" and _is_within(drift, least[drift]))
-        held |= {drift: replace(drift, bound=least[drift], same=True) for drift in within}
+        plain = [drift for drift in still_open() if drift.distance.fault == "norm" and drift.output not in in_parts]
+        least = {drift: _least_bound(drift, sets) for drift in plain}
+        held |= {one: replace(one, bound=least[one], same=True) for one in plain if _is_within(one, least[one])}
         hold(list(map(worst_of, by_position(still_open()).values())))
     hold(still_open())
     return [held.get(drift, drift) for drift in drifts]

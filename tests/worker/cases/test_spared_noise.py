@@ -65,3 +65,15 @@ def test_a_comparison_asks_only_in_doubt(tmp_path, monkeypatch, old, new, weight
         difference = compare_models(CompareModels(*(Plan(each, Settings()) for each in models)), context).difference
     assert only(difference).same == is_same
     assert any(not job.may_spare_noise for job in jobs) == is_asked
+
+
+def test_an_output_that_is_no_tensor_does_not_end_the_comparison(tmp_path):
+    def plan(name, w):
+        ports = "(float[n,8] x) => (float[n,8] y, seq(float) z)"
+        model = parsed("y = MatMul(x, w) z = SequenceConstruct(y)", ports, w=w)
+        return Plan(Model(name, str(write(tmp_path / name, model))), Settings())
+
+    with Context() as context:
+        job = CompareModels(plan("old.onnx", W), plan("new.onnx", 2 * W), on_reference=True)
+        difference = compare_models(job, context).difference
+    assert difference.problem is None and difference.outputs[0].drift == pytest.approx(1)
