@@ -56,3 +56,8 @@ def seconds_of(*arguments, path=None):
     if done.code not in (0, 1):
         sys.exit(f"ovaction {arguments[0]} {arguments[1]} gave no verdict.")
     return done.seconds
+
+
+def check_out(revision, folder):
+    archive = subprocess.check_output(["git", "archive", revision], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)

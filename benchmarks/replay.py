@@ -15,6 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from measure import check_out
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 SHARED = CHECKOUT.parent / "shared"
 ZOO_GROUPS = ("core", "external", "layouts", "ordinary", "generated", "corners", "faults")
@@ -74,8 +76,7 @@ def replay(case, revision, work):
         subprocess.run([sys.executable, *write], cwd=folder, check=True)
     if not released.exists():
         released.mkdir()
-        archive = subprocess.run(["git", "archive", revision], cwd=CHECKOUT, check=True, capture_output=True)
-        subprocess.run(["tar", "-x"], cwd=released, input=archive.stdout, check=True)
+        check_out(revision, released)
     kept = folder / f"{revision}.json"
     if not kept.exists():
         kept.write_text(json.dumps(results(released, folder, arguments)))

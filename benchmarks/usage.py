@@ -8,12 +8,11 @@ Exits with 1 if a ratio is over 1.3. A zoo with test data should read 1.0, since
 import argparse
 import compileall
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import seconds_of
+from measure import check_out, seconds_of
 
 BEFORE, LIMIT = "072215e", 1.3
 
@@ -25,9 +24,8 @@ def main():
     args = parser.parse_args()
     ratios = []
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", BEFORE, "ovaction"], cwd=Path(__file__).parents[1])
-        subprocess.run(["tar", "-x"], input=archive, cwd=earlier, check=True)
-        compileall.compile_dir(earlier, quiet=1)
+        check_out(BEFORE, earlier)
+        compileall.compile_dir(f"{earlier}/ovaction", quiet=1)
         for source in args.sources:
             rounds = [(seconds_of("run", source, path=earlier), seconds_of("run", source)) for _ in range(args.rounds)]
             was, now = map(statistics.median, zip(*rounds, strict=True))

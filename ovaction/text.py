@@ -1,7 +1,7 @@
 """Wording that messages and reports share."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 
 # Controls, lone surrogates, non-characters, and the marks that reorder or break a line.
@@ -74,3 +74,8 @@ def percent(share: float) -> str:
     if not share < 1e4:
         return "over 1,000,000%"
     return f"{float(f'{100 * share:.2g}'):,.10g}%"
+
+
+def quoted_names(names: Iterable[str]) -> str:
+    """The first few of some classes."""
+    return first_few([f'"{one_line(name, 60)}"' for name in names], 3)

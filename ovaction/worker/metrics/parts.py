@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ovaction.records.results import Finding
-from ovaction.text import first_few, one_line, percent
+from ovaction.text import percent, quoted_names
 from ovaction.worker.metrics.outputs import OutputPair
 from ovaction.worker.model.dataflow import has_few_bits
 from ovaction.worker.model.meanings import OutputMeaning
@@ -190,7 +190,7 @@ def _as_classes(columns: Any, names: Mapping[int, str]) -> str:
     """Empty unless each column is a class's."""
     if not all(column in names for column in columns):
         return ""
-    listed = first_few([f'"{one_line(names[column], 60)}"' for column in columns], 3)
+    listed = quoted_names(names[column] for column in columns)
     return f"class {listed}" if len(columns) == 1 else f"the part with classes {listed}"
 
 

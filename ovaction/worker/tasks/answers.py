@@ -31,9 +31,7 @@ class Answers:
     def add(self, sample: ListedSample, outputs: list[Value]) -> None:
         """`outputs` are those of each of the sample's calls, in a row."""
         names = self.setup.version.output_names
-        by_call = [dict(zip(names, outputs, strict=False))]
-        for start in range(len(names), len(outputs), len(names)):
-            by_call.append(dict(zip(names, outputs[start:], strict=False)))
+        by_call = [dict(zip(names, outputs[start:], strict=False)) for start in range(0, len(outputs), len(names))]
         self.task = self.task or task_by_outputs(self.setup, by_call[0])
         answer = self.task.answer(sample, *by_call)
         self._answers[sample] = self.setup.version.context.put_aside(answer) if self.task.is_bulky else answer

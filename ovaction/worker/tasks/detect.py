@@ -81,7 +81,7 @@ class Detection(BoxScoring, Task[Boxes]):
         return self._labels.titles_of(truth, self._titles)
 
     def _name_of(self, index: int) -> str:
-        return sys.intern(one_line(self.classes.names.get(int(index), str(index)), 100))
+        return one_line(self.classes.names.get(int(index), str(index)), 100)
 
     def tally(self, sample: ListedSample, answer: Boxes | None) -> Tally:
         if sample not in self._tallies:

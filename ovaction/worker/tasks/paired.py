@@ -19,7 +19,7 @@ from ovaction.worker.metrics.statistics import (
     tango_interval,
 )
 from ovaction.worker.tasks.guards import class_losses, class_tallies
-from ovaction.worker.tasks.task import Scoring, Tally
+from ovaction.worker.tasks.task import Figure, Scoring, Tally
 
 _LUCK = 0.5  # standard errors by which further samples may fall short of these
 _FEWEST = 8  # fewer samples too often miss the long tail of a skewed loss altogether
@@ -68,7 +68,11 @@ def with_strictest_samples(whole: Quality, own: Quality) -> Quality:
 
 
 def whole_figure(scoring: Scoring, tallies: Sequence[Tally]) -> float:
-    return float(scoring.figure(tallies)(np.ones((1, len(tallies))))[0])
+    return _unweighted(scoring.figure(tallies), len(tallies))
+
+
+def _unweighted(figure: Figure, count: int) -> float:
+    return float(figure(np.ones((1, count)))[0])
 
 
 def gains_of(scoring: Scoring, old: Iterable[Tally], new: Iterable[Tally]) -> np.ndarray:
@@ -95,9 +99,10 @@ def _exactly(quality: Quality) -> Quality:
 
 def _by_bootstrap(quality: Quality, scoring: Scoring, old: Sequence[Tally], new: Sequence[Tally]) -> Quality:
     metric, count = METRICS[scoring.metric], len(new)
-    was, middle = whole_figure(scoring, old), whole_figure(scoring, new) - whole_figure(scoring, old)
-    allowed = (quality.max_drop or 0.0) * (1 if metric.is_share else abs(scoring.reported(was)))
     before, after = scoring.figure(old), scoring.figure(new)
+    was = _unweighted(before, count)
+    middle = _unweighted(after, count) - was
+    allowed = (quality.max_drop or 0.0) * (1 if metric.is_share else abs(scoring.reported(was)))
     sizes, unseen = np.array([tally.size for tally in old], np.float64), _unseen(scoring, old, new)
     low, high, error = bootstrap(lambda weights: after(weights) - before(weights), sizes, unseen, scoring.resamples)
 

@@ -1,12 +1,12 @@
 """Guards that detectors and segmenters share."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from ovaction.records.quality import Gap
-from ovaction.text import first_few, one_line
+from ovaction.text import quoted_names
 from ovaction.worker.metrics.statistics import losers_among
 from ovaction.worker.model.values import Value
 
@@ -22,7 +22,7 @@ _NOTABLE = 0.2  # of a class: retraining moves these guards by more than it move
 def of_classes(what: str, gains: Gains, allowed: float) -> list[Gap]:
     """`what` is a clause with a blank for the classes that lost much, beyond chance."""
     losers = losers_among(gains.elements(), max(allowed, _NOTABLE))
-    return [Gap(what.format(_listed(losers)))] if losers else []
+    return [Gap(what.format(quoted_names(losers)))] if losers else []
 
 
 class UnsampledClasses:
@@ -47,9 +47,5 @@ class UnsampledClasses:
         drifts = np.sqrt(errors / np.maximum(squares, 1e-30))
         moved = np.flatnonzero((errors > _NOISE_MARGIN**2 * errors[sampled].max(initial=0)) & (drifts > ROUNDING))
         if sampled and moved.size:
-            listed = _listed([names.get(index, str(index)) for index in moved[np.argsort(-drifts[moved])]])
+            listed = quoted_names([names.get(index, str(index)) for index in moved[np.argsort(-drifts[moved])]])
             yield Gap(f"the scores of {listed} moved, which few images or none have", drift=float(drifts[moved].max()))
-
-
-def _listed(names: Collection[str]) -> str:
-    return first_few([f'"{one_line(name, 60)}"' for name in names], 3)

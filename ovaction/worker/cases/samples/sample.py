@@ -6,7 +6,7 @@ import msgspec
 
 
 class Sample(msgspec.Struct, gc=False):
-    """No dataclass, like the other things of which a table of a million rows makes one for each."""
+    """A Struct is several times quicker to make and to pickle than a dataclass, and there may be a million."""
 
     name: str  # the same on both sides, such as "val/cat/1.jpg" or "reviews.csv line 7"
     fields: dict[str, Any] = {}  # a row's columns or an .npz's arrays, but for the label
